@@ -1,0 +1,38 @@
+"""A report as a CSV file that a spreadsheet can open safely."""
+
+import csv
+import io
+import re
+from typing import TYPE_CHECKING
+
+from lightning_symnoise._files import PathLike, atomic_write
+from lightning_symnoise.report._rows import columns, ranking
+
+if TYPE_CHECKING:
+    from lightning_symnoise.report._report import NoiseReport
+
+_ROWS_AT_ONCE = 50_000
+# A signed number, such as a class called -1, is no formula and stays as it is.
+_FORMULA = re.compile(r"[\t\r\n]|\s*(?![+-]\d+(\.\d+)?\Z)[=+\-@]")
+
+
+def write_csv(report: "NoiseReport", path: PathLike) -> None:
+    with atomic_write(path) as file:
+        for number, rows in enumerate(ranking(report).split(_ROWS_AT_ONCE)):
+            table = columns(report, rows)
+            table["score"] = [f"{score:.7g}" for score in table["score"]]
+            table["flagged"] = ["true" if flag else "false" for flag in table["flagged"]]
+            for name in table.keys() & {"id", "label_name", "suggested_name"}:
+                table[name] = [_inert(str(cell)) for cell in table[name]]
+            lines = io.StringIO(newline="")
+            writer = csv.writer(lines)
+            if number == 0:
+                writer.writerow(table)
+            writer.writerows(zip(*table.values(), strict=True))
+            # File names that are not valid UTF-8 reach Python as lone surrogates.
+            file.write(lines.getvalue().encode(errors="backslashreplace"))
+
+
+def _inert(text: str) -> str:
+    """Spreadsheets take a cell that starts with an apostrophe for text."""
+    return f"'{text}" if _FORMULA.match(text) else text

@@ -1,0 +1,181 @@
+"""The one result type that every route returns."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lightning_symnoise._files import PathLike
+from lightning_symnoise.functional._verdict import Window
+from lightning_symnoise.report._csv import write_csv
+from lightning_symnoise.report._storage import read_fields, write_report
+from lightning_symnoise.report._summary import summarise
+from lightning_symnoise.report._types import COLUMNS, Action, ReportWarning
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class NoiseReport:
+    """A verdict on each label of a data set. Print it for a summary.
+
+    Rows are CPU tensors in the order of the data set that was trained on. Unseen and unlabelled
+    rows are kept, unflagged, with score 0. Two reports are equal when all their fields are.
+
+    Attributes:
+        ids: ``[N]`` indices in the underlying data set, or the user's own ids.
+        labels: ``[N]`` given classes; -1 for a blank label or a row that was never seen.
+        suggested: ``[N]`` our best guess, or -1 where we have none.
+        flagged: ``[N]`` whether the label looks wrong. A flag is a suspicion, not a finding.
+        score: ``[N]`` how suspect the label is, from 0 to 1.
+        action: ``[N]`` `Action` codes.
+        seen: ``[N]`` false for a row that was never trained on.
+        mass: ``[N]`` Theorem 4's mass: the share of the vote that went to ``suggested``.
+        top_classes: ``[N, M]`` the likeliest classes, -1 for an empty place.
+        top_weights: ``[N, M]`` their weights, heaviest first, adding up to at most 1.
+        noise_rate: The estimated share of wrong labels among the seen and labelled rows.
+        num_classes: K, the number of classes that the model chooses from.
+        source: The route that made the report, such as ``"crt"``.
+        class_names: Names by class number. Classes past its end go by their number.
+        window: The epochs that voted, from the first up to but not including the second.
+        warnings: Reasons to doubt the verdict.
+    """
+
+    ids: Tensor | list[str]
+    labels: Tensor
+    suggested: Tensor
+    flagged: Tensor
+    score: Tensor
+    action: Tensor
+    seen: Tensor
+    mass: Tensor
+    top_classes: Tensor
+    top_weights: Tensor
+    noise_rate: float
+    num_classes: int
+    source: str
+    class_names: tuple[str, ...] | None = None
+    window: tuple[int, int] | None = None
+    warnings: tuple[ReportWarning, ...] = ()
+
+    def __post_init__(self) -> None:
+        # One form for each field, so that a report, its fingerprint and its file always agree.
+        settled: dict[str, Any] = {
+            name: _column(name, getattr(self, name), dtype) for name, dtype in COLUMNS.items()
+        }
+        settled.update(
+            ids=_ids(self.ids),
+            noise_rate=float(self.noise_rate),
+            num_classes=int(self.num_classes),
+            class_names=None if self.class_names is None else tuple(map(str, self.class_names)),
+            window=None if self.window is None else tuple(map(int, self.window)),
+            warnings=tuple(self.warnings),
+        )
+        for name, value in settled.items():
+            object.__setattr__(self, name, value)
+        self._check_shapes()
+        self._check_values()
+
+    @property
+    def corrected(self) -> Tensor:
+        """``[N]`` labels after our fixes: ``suggested`` where the action is relabel."""
+        return torch.where(self.action == Action.RELABEL, self.suggested, self.labels)
+
+    @property
+    def fingerprint(self) -> str:
+        """A SHA-256 digest of ids and labels in their order, the same on every machine."""
+        if isinstance(self.ids, Tensor):
+            digest = hashlib.sha256(b"int:" + self.ids.numpy().astype("<i8").tobytes())
+        else:
+            digest = hashlib.sha256(b"str:" + json.dumps(self.ids).encode())
+        digest.update(self.labels.numpy().astype("<i8").tobytes())
+        return digest.hexdigest()
+
+    def save(self, path: PathLike) -> None:
+        """Write the whole report to a safetensors file, atomically."""
+        write_report(self, path)
+
+    @classmethod
+    def load(cls, path: PathLike) -> "NoiseReport":
+        """Read what `save` wrote. Any other file raises a ``ValueError`` that says why."""
+        return cls(**read_fields(path))
+
+    @classmethod
+    def from_checkpoint(cls, path: PathLike, *, window: Window | None = None) -> "NoiseReport":
+        """The report of the run that wrote a Lightning checkpoint, without its model or data.
+
+        ``window`` is as for ``CRTCallback``; by default, the one that the run was given.
+        """
+        # That module builds reports, so it imports this one.
+        from lightning_symnoise.report._from_history import from_checkpoint
+
+        return from_checkpoint(path, window)
+
+    def to_csv(self, path: PathLike) -> None:
+        """Write one line a row, most suspect first, atomically."""
+        write_csv(self, path)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, NoiseReport):
+            return NotImplemented
+        return all(_same(value, getattr(other, name)) for name, value in vars(self).items())
+
+    def __str__(self) -> str:
+        return summarise(self)
+
+    def __repr__(self) -> str:
+        return (
+            f"<NoiseReport: {int(self.flagged.sum()):,} of {len(self):,} rows flagged, "
+            f"noise rate {self.noise_rate:.1%}, warnings {[w.code for w in self.warnings]}>"
+        )
+
+    def _check_shapes(self) -> None:
+        places = self.top_classes.shape[-1:]
+        for name in COLUMNS:
+            expected = [len(self), *places] if name.startswith("top_") else [len(self)]
+            if (shape := list(getattr(self, name).shape)) != expected:
+                raise ValueError(
+                    f"With {len(self)} ids, `{name}` must have shape {expected}, but has {shape}."
+                )
+
+    def _check_values(self) -> None:
+        classes = (-1, self.num_classes - 1)
+        limits = {
+            "labels": classes,
+            "suggested": classes,
+            "top_classes": classes,
+            "score": (0, 1),
+            "action": (0, len(Action) - 1),
+        }
+        for name, (low, high) in limits.items():
+            values = getattr(self, name)
+            outside = values[~((values >= low) & (values <= high))]
+            if len(outside):
+                raise ValueError(
+                    f"`{name}` must lie between {low} and {high}, but holds {outside[0].item()}."
+                )
+        if not 0 <= self.noise_rate <= 1:
+            raise ValueError(f"`noise_rate` must lie between 0 and 1, but is {self.noise_rate}.")
+
+
+def _column(name: str, values: Any, dtype: torch.dtype) -> Tensor:
+    tensor = torch.as_tensor(values)
+    if tensor.numel() and not torch.can_cast(tensor.dtype, dtype):
+        raise TypeError(f"`{name}` must hold {dtype}, but holds {tensor.dtype}.")
+    return tensor.detach().to("cpu", dtype).contiguous()
+
+
+def _ids(ids: Tensor | list[str]) -> Tensor | list[str]:
+    if not isinstance(ids, Tensor) and any(isinstance(one, str) for one in ids):
+        return [str(one) for one in ids]
+    return _column("ids", ids, torch.int64)
+
+
+def _same(ours: object, theirs: object) -> bool:
+    if isinstance(ours, Tensor) and isinstance(theirs, Tensor):
+        return torch.equal(ours, theirs)
+    return type(ours) is type(theirs) and ours == theirs

@@ -1,0 +1,60 @@
+"""A report's rows in the order and the words in which people read them."""
+
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor
+
+from lightning_symnoise.report._types import Action
+
+if TYPE_CHECKING:
+    from lightning_symnoise.report._report import NoiseReport
+
+
+def ranking(report: "NoiseReport") -> Tensor:
+    """The positions of all rows, most suspect first. Ties keep the data set's order."""
+    return report.score.argsort(descending=True, stable=True)
+
+
+def suspects(report: "NoiseReport") -> Tensor:
+    """The positions of the flagged rows, most suspect first."""
+    order = ranking(report)
+    return order[report.flagged[order]]
+
+
+def ids_at(report: "NoiseReport", rows: Tensor) -> list[int] | list[str]:
+    if isinstance(report.ids, Tensor):
+        return report.ids[rows].tolist()
+    return [report.ids[row] for row in rows.tolist()]
+
+
+def class_name(report: "NoiseReport", number: int) -> str:
+    """A class's name, or its number where it has none. A blank gives the empty string."""
+    if number < 0:
+        return ""
+    names = report.class_names or ()
+    return names[number] if number < len(names) else str(number)
+
+
+def columns(report: "NoiseReport", rows: Tensor) -> dict[str, list[Any]]:
+    """Some rows as plain values by column name, with ``None`` for a blank class."""
+    classes = {"label": report.labels[rows].tolist(), "suggested": report.suggested[rows].tolist()}
+    actions = [action.name.lower() for action in Action]
+    table = {
+        "index": rows.tolist(),
+        "id": ids_at(report, rows),
+        **{key: [k if k >= 0 else None for k in numbers] for key, numbers in classes.items()},
+        "score": report.score[rows].tolist(),
+        "flagged": report.flagged[rows].tolist(),
+        "action": [actions[code] for code in report.action[rows].tolist()],
+    }
+    if report.class_names is not None:
+        for key, numbers in classes.items():
+            table[f"{key}_name"] = [class_name(report, k) for k in numbers]
+    return table
+
+
+def clip(text: object, width: int) -> str:
+    """Users' text on one printable line. A long one keeps its end, where paths differ."""
+    line = "".join(char if char.isprintable() else " " for char in str(text))
+    half = (width - 3) // 2
+    return line if len(line) <= width else f"{line[:half]}...{line[-half:]}"

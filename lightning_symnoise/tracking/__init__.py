@@ -1,0 +1,7 @@
+"""What goes to loggers and W&B. Nothing here is public."""
+
+from lightning_symnoise.tracking._curves import crt_curves as crt_curves
+from lightning_symnoise.tracking._loggers import log_curves as log_curves
+from lightning_symnoise.tracking._wandb import log_crt_summary as log_crt_summary
+
+__all__: list[str] = []

@@ -1,0 +1,69 @@
+"""The numbers that are logged at the end of each epoch."""
+
+from collections.abc import Mapping
+
+from torch import Tensor
+
+from lightning_symnoise.functional._verdict import Verdict
+from lightning_symnoise.metrics import (
+    DetectionF1,
+    DetectionPrecision,
+    DetectionRecall,
+    RectificationError,
+)
+
+# More lines than this can't be told apart in one chart.
+MOST_CLASSES_SHOWN = 20
+
+
+def crt_curves(
+    verdict: Verdict,
+    labels: Tensor,
+    seen: Tensor,
+    fractions: Mapping[int, float],
+    churn: float | None,
+    true_labels: Tensor | None,
+) -> dict[str, float]:
+    """One epoch's point on each curve. A value that isn't known yet is left out.
+
+    Args:
+        verdict: The verdict so far, on N rows.
+        labels: ``[N]`` given classes, -1 for a blank.
+        seen: ``[N]`` whether a row was ever trained on.
+        fractions: The latest zero-loss fraction of each class in use.
+        churn: The share of rows whose label changed since the epoch before.
+        true_labels: ``[N]``, -1 where unknown. They score the verdict and nothing else.
+    """
+    judged = seen & (labels >= 0)
+    values = {
+        "flagged_fraction": int(verdict.flagged.sum()) / max(int(judged.sum()), 1),
+        "noise_rate": verdict.noise_rate,
+        "steady_state_epoch": verdict.window[1] - 1,
+    }
+    if churn is not None:
+        values["label_churn"] = churn
+    if z := list(fractions.values()):
+        values["zero_loss/min"], values["zero_loss/max"] = min(z), max(z)
+        values["zero_loss/mean"] = sum(z) / len(z)
+    if len(fractions) <= MOST_CLASSES_SHOWN:
+        values.update({f"zero_loss/class_{k}": value for k, value in fractions.items()})
+    if true_labels is not None:
+        values.update(_scores(verdict, labels, true_labels.long().masked_fill(~judged, -1)))
+    return {f"crt/{name}": float(value) for name, value in values.items()}
+
+
+def _scores(verdict: Verdict, labels: Tensor, true_labels: Tensor) -> dict[str, float]:
+    if not (true_labels >= 0).any():
+        return {}
+    # The verdict is merged already, and may exist in one process alone: a sync would hang.
+    error = RectificationError(sync_on_compute=False)
+    error.update(verdict.suggested.where(verdict.relabel, labels), true_labels)
+    scores = {"error": float(error.compute())}
+    for name, metric in (
+        ("precision", DetectionPrecision(sync_on_compute=False)),
+        ("recall", DetectionRecall(sync_on_compute=False)),
+        ("f1", DetectionF1(sync_on_compute=False)),
+    ):
+        metric.update(verdict.flagged, labels, true_labels)
+        scores[name] = float(metric.compute())
+    return scores

@@ -1,0 +1,40 @@
+"""Talking to loggers without any effect on the training run."""
+
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+from weakref import WeakValueDictionary
+
+from lightning.pytorch.utilities.seed import isolate_rng
+
+# By id, because a user's logger need not be hashable.
+_warned_about: WeakValueDictionary[int, Any] = WeakValueDictionary()
+
+
+def log_curves(loggers: Iterable[Any], values: Mapping[str, float], step: int) -> None:
+    """Send numbers to Lightning loggers of either namespace."""
+    for logger in loggers:
+        with harmless(logger):
+            logger.log_metrics(dict(values), step=step)
+            logger.save()
+
+
+@contextmanager
+def harmless(logger: Any) -> Iterator[None]:
+    """Put the global random streams back afterwards, and turn an error into a warning.
+
+    A logger is warned about once, and tried again each time, as its trouble may pass.
+    """
+    with isolate_rng(include_cuda=False):
+        try:
+            yield
+        except Exception as error:
+            if id(logger) not in _warned_about:
+                _warned_about[id(logger)] = logger
+                warnings.warn(
+                    f"{type(logger).__name__} failed to log the label-noise results "
+                    f"({type(error).__name__}: {error}). Training and the report are not "
+                    "affected, and further failures of this logger are not shown.",
+                    stacklevel=3,
+                )

@@ -17,6 +17,8 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     Missing folders are made, and a symbolic link is written through.
     """
     target = Path(path).resolve()
+    if target.is_dir():
+        raise IsADirectoryError(f"{path} is a folder. Give the name of a file to write.")
     target.parent.mkdir(parents=True, exist_ok=True)
     # Not `tempfile`: its files are readable by their owner alone, whatever the umask says.
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")

@@ -89,7 +89,7 @@ def _check_kind(metadata: dict[str, str], path: PathLike) -> None:
     if metadata.get("format") != FORMAT:
         raise ValueError(f"{path} is a safetensors file, but not one from NoiseReport.save.")
     version = metadata.get("version", "")
-    if not version.isdecimal():
+    if not version.isdecimal() or int(version) < 1:
         raise ValueError(f"{path} is damaged: its format version is {version!r}.")
     if int(version) > VERSION:
         raise ValueError(

@@ -1,0 +1,267 @@
+"""The Concept Recovery Test as a callback."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Literal
+
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.utilities import rank_zero_info
+from torch import Tensor
+
+from lightning_symnoise.callbacks._curves import Curves, aligned
+from lightning_symnoise.capture._processes import Mailbox, is_spawned
+from lightning_symnoise.capture._recorder import Recorder
+from lightning_symnoise.functional._trajectory import Trajectory
+from lightning_symnoise.history._history import Settings
+from lightning_symnoise.history._run import STATE_KEY, Run
+from lightning_symnoise.report import NoiseReport
+from lightning_symnoise.report._beside_logs import save_beside
+from lightning_symnoise.report._from_history import checked_window, from_run
+from lightning_symnoise.tracking import log_crt_summary, log_curves
+
+
+class CRTCallback(Callback):
+    """Finds wrong labels by a vote across the epochs of a run that it leaves untouched.
+
+    Args:
+        window: Which epochs vote. ``"auto"`` finds the steady state, ``"all"`` is the paper's
+            formula, and ``(start, stop)`` is a range of epochs that excludes ``stop``.
+        sweep: Predict with one fixed model at each epoch's end, instead of reading the training
+            steps. It costs a forward pass, and suits mixup and heavy augmentation. A function
+            ``(module, batch) -> (logits, labels)`` says how, where ``forward`` is not enough.
+        on_unsupported: What to do at the first step of a run that cannot be recorded: raise a
+            `RecordingError`, or warn and let it train on without a report.
+        zero_loss_tolerance: Count a sample towards z when its loss is at most this, as in
+            Theorem 2. By default it counts when it is classified as labelled, as in the test.
+        max_history_mb: Past this size, epochs are thinned.
+        class_names: For the report. By default, the data set's ``classes``.
+        true_labels: For experiments: adds error and F1 to the curves, and changes no verdict.
+        save_report: Whether to save the report beside the logs when ``fit`` ends.
+    """
+
+    def __init__(
+        self,
+        window: Literal["auto", "all"] | tuple[int, int] = "auto",
+        sweep: bool | Callable[[Any, Any], tuple[Tensor, Tensor]] = False,
+        on_unsupported: Literal["raise", "warn"] = "raise",
+        *,
+        zero_loss_tolerance: float | None = None,
+        max_history_mb: float = 64,
+        class_names: Sequence[str] | None = None,
+        true_labels: Sequence[int] | Tensor | None = None,
+        save_report: bool = True,
+    ) -> None:
+        if on_unsupported not in ("raise", "warn"):
+            raise ValueError(f'on_unsupported must be "raise" or "warn", not {on_unsupported!r}.')
+        if not isinstance(sweep, bool) and not callable(sweep):
+            raise ValueError(f"sweep must be True, False or a function, not {sweep!r}.")
+        if zero_loss_tolerance is not None and not zero_loss_tolerance >= 0:
+            raise ValueError(f"zero_loss_tolerance must be 0 or more, not {zero_loss_tolerance}.")
+        if not 0 < max_history_mb < torch.inf:
+            raise ValueError(f"max_history_mb must be a positive number, not {max_history_mb}.")
+        self.class_names = class_names
+        self.true_labels = true_labels
+        self._window = checked_window(window)
+        self._sweep, self._strict, self._save_report = sweep, on_unsupported == "raise", save_report
+        self._settings = Settings(float(max_history_mb), zero_loss_tolerance)
+        self._run = Run(window=self._window)
+        self._mailbox = Mailbox()
+        self._curves = Curves()
+        self._recorder: Recorder | None = None
+        self._report_dir: str | None = None
+        self._log_dir = ""
+        self._resumed = self._evaluating = self._training = False
+
+    def report(self, window: Literal["auto", "all"] | tuple[int, int] | None = None) -> NoiseReport:
+        """The verdict so far, by the callback's own window unless another is given.
+
+        Raises:
+            RecordingError: If nothing was recorded, or not correctly.
+        """
+        return from_run(self._current(), window)
+
+    @property
+    def epochs(self) -> Tensor:
+        """``[E]`` numbers of the epochs that are kept."""
+        return self._trajectory().epochs
+
+    @property
+    def predictions(self) -> Tensor:
+        """``[E, N]`` predicted classes, -1 where a row was not seen in an epoch."""
+        return self._trajectory().predictions().long()
+
+    @property
+    def zero_loss_fractions(self) -> Tensor:
+        """``[E, K]`` shares of each class's samples that had zero loss: the paper's z."""
+        return self._trajectory().zero_loss_fractions.clone()
+
+    @property
+    def report_dir(self) -> str | None:
+        """The folder that the latest ``fit`` saved its report in, if it saved one."""
+        self._collect()
+        return self._report_dir
+
+    @property
+    def state_key(self) -> str:
+        return STATE_KEY
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._current().state()
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._collect()
+        # test(ckpt_path="best") restores callbacks too, which would discard the later epochs.
+        if self._evaluating and self._run.history is not None:
+            return
+        self._run, self._resumed = Run.from_state(state_dict), True
+        self._run.window = self._window
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._collect()
+        self._detach()
+        self._resumed, self._evaluating = False, stage != "fit"
+        if stage == "fit":
+            self._recorder = Recorder(trainer, self._settings, self._sweep, self._strict)
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        assert self._recorder is not None
+        self._recorder.start(self._run, self._resumed)
+        self._log_dir = str(trainer.log_dir or trainer.default_root_dir)
+        self._curves, self._report_dir, self._training = Curves(), None, True
+
+    def on_train_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
+    ) -> None:
+        assert self._recorder is not None
+        if self._recorder.epoch not in (None, trainer.current_epoch):
+            self._close_epoch(trainer)  # a resumed run can skip the hook at an epoch's end
+        self._recorder.begin_step()
+
+    def on_before_backward(
+        self, trainer: Trainer, pl_module: LightningModule, loss: Tensor
+    ) -> None:
+        if self._recorder is not None:
+            self._recorder.saw_backward(loss)
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        assert self._recorder is not None
+        self._recorder.end_step(outputs, batch)
+        if trainer.is_last_batch:  # so that a checkpoint of this step holds every rank's epoch
+            self._close_epoch(trainer)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._close_epoch(trainer)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._close_epoch(trainer)
+        if not self._curves.exact:
+            self._log_curves(trainer, trainer.current_epoch - 1, exact=True)
+        self._finish(trainer)
+
+    def on_exception(
+        self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
+    ) -> None:
+        self._detach()
+        if self._training:
+            self._finish(trainer)
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._detach()
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = self.state_dict()
+        return {**vars(self), "_run": state, "_recorder": None, "_curves": Curves()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _run=Run.from_state(state["_run"]))
+
+    def _current(self) -> Run:
+        """The run as it stands, with the open epoch and the user's class names."""
+        self._collect()
+        run = Run(**vars(self._run))
+        if self._recorder is not None and self._training:
+            run.unfinished = self._recorder.unfinished()
+        if self.class_names is not None:
+            run.class_names = [str(name) for name in self.class_names]
+        return run
+
+    def _trajectory(self) -> Trajectory:
+        return self._current().usable_history().trajectory()
+
+    def _collect(self) -> None:
+        if not self._training and (mail := self._mailbox.collect()) is not None:
+            self._run, self._report_dir = Run.from_state(mail["run"]), mail["report_dir"]
+
+    def _post(self, trainer: Trainer) -> None:
+        if is_spawned(trainer) and trainer.local_rank == 0:
+            with _only_warn("hand its history back to the main process"):
+                self._mailbox.post({"run": self._run.state(), "report_dir": self._report_dir})
+
+    def _detach(self) -> None:
+        if self._recorder is not None:
+            if self._training:
+                self._run.unfinished = self._recorder.unfinished()
+            self._recorder.detach()
+        self._recorder, self._evaluating = None, False
+
+    def _close_epoch(self, trainer: Trainer) -> None:
+        if self._recorder is not None and (epoch := self._recorder.epoch) is not None:
+            self._recorder.close_epoch()
+            self._log_curves(trainer, epoch, exact=epoch + 1 == trainer.max_epochs)
+            self._post(trainer)  # each epoch, as spawned processes get no hook on Ctrl-C
+
+    def _log_curves(self, trainer: Trainer, epoch: int, exact: bool) -> None:
+        history, truth = self._run.history, None
+        if self._run.fault is not None or history is None or not history.epochs:
+            return
+        if self.true_labels is not None:
+            with _only_warn("score the curves"):
+                truth = aligned(self.true_labels, history)
+        with _only_warn("log its curves"):
+            values = self._curves.values(history, self._window, truth, exact)
+            trainer.callback_metrics.update({k: torch.tensor(v) for k, v in values.items()})
+            if trainer.is_global_zero:
+                log_curves(trainer.loggers, {**values, "epoch": epoch}, _step(trainer))
+
+    def _finish(self, trainer: Trainer) -> None:
+        self._training = False
+        run = self._run
+        if (
+            trainer.is_global_zero
+            and run.fault is None
+            and run.history
+            and not trainer.fast_dev_run
+        ):
+            with _only_warn("save its report"):
+                self._publish(trainer)
+        self._post(trainer)
+
+    def _publish(self, trainer: Trainer) -> None:
+        report, kept = self.report(), self._trajectory()
+        step = _step(trainer)
+        log_crt_summary(trainer.loggers, report, kept.epochs, kept.zero_loss_fractions, step)
+        if self._save_report:
+            self._report_dir = save_beside(report, self._log_dir)
+            lines = [
+                f"CRTCallback: {int(report.flagged.sum()):,} suspects among {len(report):,} rows. "
+                f"The report is in {self._report_dir}",
+                *(f"CRTCallback warns: {warning.message}" for warning in report.warnings),
+            ]
+            rank_zero_info("\n".join(lines))
+
+
+def _step(trainer: Trainer) -> int:
+    """The step that Lightning gives to its own values at an epoch's end."""
+    return max(trainer.global_step - 1, 0)
+
+
+@contextmanager
+def _only_warn(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        warnings.warn(f"CRTCallback could not {what}. {error}", stacklevel=3)

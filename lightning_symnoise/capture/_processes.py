@@ -1,0 +1,71 @@
+"""Share records between processes, and bring them home from spawned ones."""
+
+import os
+import shutil
+import tempfile
+import uuid
+import weakref
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from lightning.pytorch import Trainer
+
+from lightning_symnoise._files import atomic_write
+
+T = TypeVar("T")
+
+
+def from_all_ranks(trainer: Trainer, value: T) -> list[T]:
+    """Every rank's value, by rank. Every rank must call this at the same point."""
+    if trainer.world_size == 1:
+        return [value]
+    values = [value] * trainer.world_size
+    torch.distributed.all_gather_object(values, value)
+    return values
+
+
+def is_spawned(trainer: Trainer) -> bool:
+    """Whether this is a copy of the user's process, whose callbacks Lightning throws away."""
+    return type(trainer.strategy.launcher).__name__ == "_MultiProcessingLauncher"
+
+
+class Mailbox:
+    """A temporary folder through which a spawned process returns state to the user's process.
+
+    Its name is fixed at construction, because a fork copies the callback without telling it.
+    """
+
+    def __init__(self) -> None:
+        self._path = Path(tempfile.gettempdir(), f"symnoise-{uuid.uuid4().hex}", "state.pt")
+        self._owner = os.getpid()
+        self._collected: tuple[int, int] | None = None
+        weakref.finalize(self, _remove, self._path, self._owner)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["_owner"] == os.getpid():  # a deep copy must not read the original's mail
+            Mailbox.__init__(self)
+        else:
+            vars(self).update(state)
+
+    def post(self, state: dict[str, Any]) -> None:
+        self._path.parent.mkdir(mode=0o700, exist_ok=True)
+        with atomic_write(self._path) as file:
+            torch.save(state, file)
+        self._collected = self._stamp()
+
+    def collect(self) -> dict[str, Any] | None:
+        """What another process has posted since the last call, if anything."""
+        if not self._path.exists() or (stamp := self._stamp()) == self._collected:
+            return None
+        self._collected = stamp
+        return torch.load(self._path, weights_only=True)
+
+    def _stamp(self) -> tuple[int, int]:
+        status = self._path.stat()
+        return status.st_ino, status.st_mtime_ns
+
+
+def _remove(path: Path, owner: int) -> None:
+    if os.getpid() == owner:  # a forked worker exits with a copy of this finaliser
+        shutil.rmtree(path.parent, ignore_errors=True)

@@ -1,0 +1,259 @@
+"""Follow one fit and write its epochs into a run's history."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from lightning.pytorch import Trainer
+from torch import Tensor
+
+from lightning_symnoise._errors import RecordingError
+from lightning_symnoise.capture._batches import row_sums
+from lightning_symnoise.capture._datasets import class_names, resolve
+from lightning_symnoise.capture._identity import describe, holds_other_inputs
+from lightning_symnoise.capture._indices import IndexTap
+from lightning_symnoise.capture._losses import LossCall, LossListener, calls_behind, is_compiled
+from lightning_symnoise.capture._processes import from_all_ranks
+from lightning_symnoise.capture._reader import handed_over
+from lightning_symnoise.capture._routes import returning
+from lightning_symnoise.capture._steps import OwnPass, SecondPass, current_rows, obstacle
+from lightning_symnoise.capture._sweep import Predict
+from lightning_symnoise.history._history import History, LabelsChangedError, Settings
+from lightning_symnoise.history._roster import Roster
+from lightning_symnoise.history._run import Run
+from lightning_symnoise.history._visits import Ids, Visits
+
+_NO_LOSS_SEEN = (
+    "Batches were trained on, but Lightning saw no backward pass. Call self.manual_backward(loss) "
+    "instead of loss.backward(), or end training_step with" + returning("logits").rstrip()
+)
+
+
+class Recorder:
+    """Lives from ``setup`` to ``teardown``. Only the first step's checks ever raise.
+
+    Attributes:
+        epoch: The Trainer's number of the epoch that is open, if one is.
+    """
+
+    def __init__(
+        self, trainer: Trainer, settings: Settings, sweep: bool | Predict, strict: bool
+    ) -> None:
+        self._trainer, self._settings, self._sweep, self._strict = trainer, settings, sweep, strict
+        self._tap = IndexTap.attach(trainer)
+        compiled = is_compiled(trainer.lightning_module) and not sweep
+        self._listener = LossListener(trainer) if compiled else None
+        self._run = Run()
+        self._steps: OwnPass | SecondPass | None = None
+        self._load = 0
+        self._calls: list[LossCall] | None = None
+        self._new_fit = self._stopped = self._unconfirmed = self._streaming = False
+        self._first_ids: Ids = []
+        self._first_global_step = 0
+        self.epoch: int | None = None
+
+    def detach(self) -> None:
+        self._tap.detach()
+        if self._listener is not None:
+            self._listener.detach()
+
+    def start(self, run: Run, resumed: bool) -> None:
+        self._run, self._new_fit = run, not resumed
+        self._first_global_step = self._trainer.global_step
+        if run.fault is not None:
+            run.forget()
+        if not resumed:
+            run.unfinished = None
+            if run.history is not None and run.history.epochs:
+                run.offset = run.history.epochs[-1] + 1 - self._trainer.current_epoch
+
+    def begin_step(self) -> None:
+        self.epoch, self._calls = self._trainer.current_epoch, None
+
+    def saw_backward(self, loss: Tensor) -> None:
+        planning = self._steps is None
+        if self._stopped or self._listener is not None or (self._sweep and not planning):
+            return
+        # LBFGS and SAM go backward again on the same samples, and the first pass is the one that
+        # predicts. A pass with other targets is another head, which the first step must refuse.
+        if self._calls and not planning:
+            return
+        try:
+            earlier = self._calls or []
+            self._calls = earlier + [
+                call
+                for call in calls_behind(loss)
+                if not any(call.target.equal(other.target) for other in earlier)
+            ]
+        except Exception as error:
+            self._fail(error, may_raise=planning)
+
+    def end_step(self, outputs: Any, batch: Any) -> None:
+        if self._stopped or batch is None:
+            return
+        first = self._steps is None
+        try:
+            given = handed_over(outputs)
+            calls, self._calls = self._step_calls(first), None
+            if calls is None and "logits" not in given and not self._sweep:
+                if first and self._trained_unseen(outputs):
+                    raise RecordingError(_NO_LOSS_SEEN)
+                return  # the step skipped this batch
+            if self._steps is None or self._load != self._tap.loads:
+                self._steps = self._plan(calls or [], given, batch)
+            self._steps.record(calls or [], given, batch)
+        except Exception as error:
+            self._fail(error, may_raise=first)
+
+    def unfinished(self) -> tuple[int, Visits] | None:
+        """This process's part of the open epoch. It involves no other process."""
+        run = self._run
+        try:
+            visits = None if self._stopped or self._steps is None else self._steps.so_far()
+        except Exception:  # closing the epoch will meet this again, and report it
+            return None
+        if self.epoch is None or visits is None:
+            return run.unfinished
+        return self.epoch + run.offset, self._after_unfinished(visits)
+
+    def close_epoch(self) -> None:
+        """Merge the ranks' records. Every rank calls this once an epoch, whatever went wrong."""
+        if self.epoch is None:
+            return
+        run, epoch, visits = self._run, self.epoch, None
+        self.epoch = None
+        try:
+            if not self._stopped:
+                if self._steps is None or run.history is None:
+                    raise RecordingError(_NO_LOSS_SEEN)
+                visits = self._steps.finish_epoch(run.history.seen)
+        except Exception as error:
+            self._fail(error)
+        parts, faults = zip(*from_all_ranks(self._trainer, (visits, run.fault)), strict=True)
+        try:
+            if fault := next(filter(None, faults), None):
+                raise RecordingError(fault)
+            if found := [part for part in parts if part is not None]:
+                self._add(epoch, Visits.join(found, interleave=True))
+        except Exception as error:
+            self._fail(error)
+
+    def _step_calls(self, first: bool) -> list[LossCall] | None:
+        if self._listener is None:
+            return self._calls
+        # A compiled step with a hand-written loss makes no call either: let the plan refuse it.
+        return self._listener.calls or ([] if first and not self._skipped() else None)
+
+    def _skipped(self) -> bool:
+        return all(weight.grad is None for weight in self._trainer.lightning_module.parameters())
+
+    def _trained_unseen(self, outputs: Any) -> bool:
+        if self._trainer.lightning_module.automatic_optimization:
+            return False
+        stepped = self._trainer.global_step != self._first_global_step
+        return bool(outputs) or stepped or not self._skipped()
+
+    def _plan(
+        self, calls: list[LossCall], given: Mapping[str, Any], batch: Any
+    ) -> OwnPass | SecondPass:
+        steps: OwnPass | SecondPass
+        if self._sweep:
+            predict = self._sweep if callable(self._sweep) else None
+            steps = SecondPass(self._trainer, self._tap, calls, predict)
+        else:
+            steps = OwnPass(self._tap, calls, given, batch)
+        self._load, self._unconfirmed = self._tap.loads, True
+        self._identify(steps.first_ids, steps.buffer.num_classes, batch)
+        run = self._run
+        if run.unfinished is not None and run.unfinished[0] != (self.epoch or 0) + run.offset:
+            assert run.history is not None
+            run.history.add(*run.unfinished)  # Lightning resumed after that epoch, not inside it
+            run.unfinished = None
+        return steps
+
+    def _identify(self, own_ids: Ids | None, num_classes: int, batch: Any) -> None:
+        """Go on with the history if this is its data, and start a new one if not."""
+        run, names = self._run, None
+        naming = f"{num_classes} classes by {type(own_ids).__name__}"
+        self._first_ids = [] if isinstance(own_ids, list) else torch.empty(0).long()
+        self._streaming = obstacle(self._tap) is not None
+        if self._streaming:
+            source = describe(naming, None, [], torch.empty(0, 0))
+        else:
+            dataset, ids = resolve(self._tap.loader.dataset)
+            rows = [int(row) for row in current_rows(self._tap)]
+            source = describe(f"{naming} of {len(dataset)}", ids, rows, row_sums(batch, len(rows)))
+            names = class_names(dataset)
+            # Own ids that only repeat the data set's leave room for the rows that are never drawn.
+            if own_ids is None or (
+                isinstance(own_ids, Tensor) and torch.isin(own_ids.cpu(), ids[rows]).all()
+            ):
+                self._first_ids = ids
+        if run.source is not None and (
+            run.source.digest != source.digest
+            or (source.rows and holds_other_inputs(self._tap.loader, run.source, source))
+        ):
+            self._start_again()
+        if run.history is None:
+            run.history = History(Roster.of(self._first_ids), num_classes, self._settings)
+        elif run.history.settings.tolerance != self._settings.tolerance:
+            warnings.warn(
+                "CRTCallback goes on with the zero_loss_tolerance that its history was recorded "
+                f"with, {run.history.settings.tolerance}.",
+                stacklevel=2,
+            )
+        run.source, run.class_names = source, names
+
+    def _add(self, epoch: int, visits: Visits) -> None:
+        run = self._run
+        history = run.history
+        assert history is not None
+        # Labels, and a stream's ids, show only now whether newly loaded data is the same.
+        unconfirmed, self._unconfirmed = self._unconfirmed and bool(history.seen.any()), False
+        other = unconfirmed and self._streaming and self._new_fit
+        self._new_fit = False
+        if not (other and history.roster.share_known(visits) < 0.5):
+            try:
+                history.add(epoch + run.offset, self._after_unfinished(visits))
+                run.unfinished = None
+                return
+            except LabelsChangedError:
+                if not unconfirmed:
+                    raise
+        source, names = run.source, run.class_names
+        self._start_again()
+        run.source, run.class_names = source, names
+        run.history = History(Roster.of(self._first_ids), history.num_classes, self._settings)
+        run.history.add(epoch, visits)
+
+    def _after_unfinished(self, visits: Visits) -> Visits:
+        earlier = self._run.unfinished
+        return visits if earlier is None else Visits.join([earlier[1], visits])
+
+    def _start_again(self) -> None:
+        message = (
+            f"At epoch {self._trainer.current_epoch} the rows, labels or classes were not those "
+            "recorded before, so CRTCallback started a new history. Earlier epochs are not in "
+            "this report. Use one callback for each data set."
+        )
+        self._run.forget()
+        self._run.notes["data_changed"] = message
+        warnings.warn(message, stacklevel=2)
+
+    def _fail(self, error: Exception, may_raise: bool = False) -> None:
+        if self._stopped:
+            return
+        known = isinstance(error, RecordingError)
+        self._stopped = True
+        self._run.fault = str(error) if known else f"{type(error).__name__}: {error}"
+        if may_raise and self._strict:
+            raise RecordingError(
+                f"CRTCallback cannot record this run. {self._run.fault}\n\nTo train on without a "
+                'report, use CRTCallback(on_unsupported="warn").'
+            ) from (None if known else error)
+        warnings.warn(
+            "CRTCallback has stopped recording. Training goes on, but there will be no report. "
+            + self._run.fault,
+            stacklevel=2,
+        )

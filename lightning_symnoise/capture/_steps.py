@@ -1,0 +1,174 @@
+"""Turn training steps into visits: from their own forward pass, or by a sweep after them."""
+
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any
+
+import torch
+from lightning.pytorch import Trainer
+from torch import Tensor
+
+from lightning_symnoise._errors import RecordingError
+from lightning_symnoise.capture._batches import row_sums
+from lightning_symnoise.capture._buffer import EpochBuffer
+from lightning_symnoise.capture._identity import is_relabelling, is_reordered
+from lightning_symnoise.capture._indices import IndexTap
+from lightning_symnoise.capture._losses import LossCall
+from lightning_symnoise.capture._reader import StepReader, own_ids
+from lightning_symnoise.capture._routes import ONE_CLASS_A_SAMPLE, SWEEP_FUNCTION, returning
+from lightning_symnoise.capture._shapes import check_labels, class_labels
+from lightning_symnoise.capture._sweep import Predict, Sweep
+from lightning_symnoise.history._visits import Ids, Visits
+
+
+def obstacle(tap: IndexTap) -> str | None:
+    """Why the sampler cannot tell us the current batch's rows, if it cannot."""
+    if (reason := tap.obstacle()) is not None:
+        return reason
+    numbered = all(
+        isinstance(key, Integral) or (isinstance(key, Tensor) and not key.ndim)
+        for key in current_rows(tap)
+    )
+    return None if numbered else "The sampler gives keys that are not row numbers"
+
+
+def current_rows(tap: IndexTap) -> list[int]:
+    indices = tap.indices()
+    return indices if isinstance(indices, list) else [indices]
+
+
+def _checked_labels(buffer: EpochBuffer, target: Tensor, ignore_index: int) -> Tensor:
+    labels = class_labels(target, buffer.num_classes, ignore_index)
+    check_labels(labels, buffer.num_classes)
+    return labels
+
+
+class OwnPass:
+    """Records what the user's own forward pass predicted. Built from the first step.
+
+    Attributes:
+        first_ids: The first step's own ids, if it returned them.
+    """
+
+    def __init__(
+        self, tap: IndexTap, calls: list[LossCall], given: Mapping[str, Any], batch: Any
+    ) -> None:
+        self._tap = tap
+        self._reader = StepReader.plan(calls, given, batch)
+        logits, target = self._reader.read(calls, given, batch)
+        self.buffer = EpochBuffer(logits.shape[1], self._reader.ignore_index)
+        self.first_ids: Ids | None = own_ids(given["ids"]) if "ids" in given else None
+        labels = _checked_labels(self.buffer, target, self._reader.ignore_index)
+        reason = obstacle(tap)
+        if reason is None and len(rows := current_rows(tap)) == len(target):
+            sums = row_sums(batch, len(rows))
+            if is_reordered(tap.loader, rows, sums, labels):
+                reason = "Rows are reordered between the sampler and the loss"
+        if reason is not None and self.first_ids is None:
+            raise RecordingError(
+                f"{reason}, so a prediction cannot be traced to its sample. Put an integer or a "
+                "string for each sample in the batch, and end training_step with"
+                + returning("ids").rstrip()
+            )
+        self._traced = reason is None
+
+    def record(self, calls: list[LossCall], given: Mapping[str, Any], batch: Any) -> None:
+        logits, target = self._reader.read(calls, given, batch)
+        rows = current_rows(self._tap) if self._traced else []
+        ids = None if self.first_ids is None else own_ids(given["ids"])
+        samples = len(rows if ids is None else ids)
+        if samples != len(logits):
+            raise _miscounted(samples, len(logits))
+        self.buffer.append(logits, target, rows if len(rows) == samples else [-1] * samples, ids)
+
+    def so_far(self) -> Visits | None:
+        return self.buffer.visits() if len(self.buffer) else None
+
+    def finish_epoch(self, seen: Tensor) -> Visits | None:
+        visits = self.so_far()
+        self.buffer.clear()
+        return visits
+
+
+def _miscounted(samples: int, predictions: int) -> RecordingError:
+    found = f"A batch of {samples} samples gave {predictions} predictions."
+    if predictions > samples:
+        return RecordingError(
+            f"{found} Per-token and per-pixel targets {ONE_CLASS_A_SAMPLE} If each prediction is "
+            "a sample or a view of one, give each an id:" + returning("ids").rstrip()
+        )
+    return RecordingError(
+        f"{found} If the collate function or the step drops rows, return the ids of those that "
+        "are left:" + returning("ids").rstrip()
+    )
+
+
+class SecondPass:
+    """Notes which rows were trained on, and sweeps them when the epoch ends."""
+
+    first_ids = None
+
+    def __init__(
+        self, trainer: Trainer, tap: IndexTap, calls: list[LossCall], predict: Predict | None
+    ) -> None:
+        if (reason := obstacle(tap)) is not None:
+            raise RecordingError(
+                f"{reason}, so the data cannot be swept. Use CRTCallback() without sweep, and end "
+                "training_step with" + returning("logits", "labels", "ids").rstrip()
+            )
+        self._trainer, self._tap = trainer, tap
+        self._drawn: list[int] = []
+        self._sweep = Sweep(trainer, tap.loader, tap.indices(), predict)
+        logits, target = self._sweep.trial
+        rows = current_rows(tap)
+        if len(logits) != len(rows):
+            raise RecordingError(
+                f"A batch of {len(rows)} samples gave {len(logits)} predictions, and a sweep needs "
+                f"one for each. Per-token and per-pixel targets {ONE_CLASS_A_SAMPLE}"
+            )
+        ignore_index = calls[0].ignore_index if calls else -100
+        self.buffer = EpochBuffer(logits.shape[1], ignore_index)
+        labels = _checked_labels(self.buffer, target, ignore_index).cpu()
+        if is_reordered(tap.loader, rows, torch.empty(len(rows), 0), labels):
+            raise RecordingError(
+                "The collate function reorders rows, so a sweep cannot trace them. Use "
+                "CRTCallback() without sweep, and end training_step with"
+                + returning("ids").rstrip()
+            )
+        if predict is None and calls and not any(_fits(call, logits, labels) for call in calls):
+            raise RecordingError(
+                "The loss sees other logits or labels than forward and the batch give. Pass a "
+                f"function that gets them as training_step does:{SWEEP_FUNCTION.rstrip()}"
+            )
+
+    def record(self, calls: list[LossCall], given: Mapping[str, Any], batch: Any) -> None:
+        self._drawn.extend(current_rows(self._tap))
+
+    def so_far(self) -> Visits | None:
+        return None
+
+    def finish_epoch(self, seen: Tensor) -> Visits | None:
+        """Sweep this rank's share of the known rows, and the new ones that it met itself."""
+        wanted = torch.zeros_like(seen)
+        wanted[torch.tensor(self._drawn, dtype=torch.long)] = True
+        wanted &= ~seen
+        wanted[seen.nonzero()[self._trainer.global_rank :: self._trainer.world_size, 0]] = True
+        self._drawn = []
+        self.buffer.clear()
+        self._sweep.run(wanted.nonzero()[:, 0].tolist(), self._append)
+        return self.buffer.visits() if len(self.buffer) else None
+
+    def _append(self, logits: Tensor, target: Tensor, rows: list[int]) -> None:
+        if len(logits) != len(rows):
+            raise RecordingError(f"The sweep got {len(logits)} predictions for {len(rows)} rows.")
+        self.buffer.append(logits, target, rows)
+
+
+def _fits(call: LossCall, logits: Tensor, labels: Tensor) -> bool:
+    """Whether a loss of the step could be about what the sweep found."""
+    if call.logits.numel() * len(labels) != logits.numel() * call.target.numel():
+        return False
+    used = class_labels(call.target.flatten(), max(2, logits.shape[1]), call.ignore_index).cpu()
+    if len(used) != len(labels) or used.equal(labels) or (used < -1).any():
+        return True
+    return not is_relabelling(labels, used)

@@ -1,0 +1,3 @@
+"""Per-epoch predictions within a memory budget, and their stored form."""
+
+__all__: list[str] = []

@@ -1,0 +1,100 @@
+"""All that CRTCallback knows of a run, and its form in a checkpoint."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from lightning.fabric.utilities import move_data_to_device
+from torch import Tensor
+
+from lightning_symnoise._errors import RecordingError
+from lightning_symnoise.functional._verdict import Window
+from lightning_symnoise.history._history import History
+from lightning_symnoise.history._visits import Visits
+
+STATE_KEY = "CRTCallback"
+STATE_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Source:
+    """Enough about a data set to tell it from another.
+
+    Attributes:
+        digest: Of its length and row ids, and of how rows are named; the same for all streams.
+        rows: The positions of a few rows.
+        sums: ``[rows, fields]`` checksums of what those rows held.
+    """
+
+    digest: str
+    rows: list[int]
+    sums: Tensor
+
+
+@dataclass
+class Run:
+    """A history and what surrounds it.
+
+    Attributes:
+        history, source: None until the first step.
+        unfinished: The number and visits of an epoch that was interrupted.
+        offset: Added to the Trainer's epoch, so that a second fit numbers on from the first.
+        fault: Why the history cannot be trusted, if it cannot.
+        notes: Warnings about the recording, by code.
+    """
+
+    history: History | None = None
+    source: Source | None = None
+    unfinished: tuple[int, Visits] | None = None
+    offset: int = 0
+    fault: str | None = None
+    notes: dict[str, str] = field(default_factory=dict)
+    class_names: list[str] | None = None
+    window: Window = "auto"
+
+    def forget(self) -> None:
+        vars(self).update(vars(Run(window=self.window)))
+
+    def usable_history(self) -> History:
+        """The finished epochs or, while there are none, what there is of the first."""
+        if self.fault is not None:
+            raise RecordingError(f"This run was not recorded correctly. {self.fault}")
+        history = self.history
+        if history is not None and not history.epochs and self.unfinished is not None:
+            history = History.from_state(history.state())
+            history.add(*self.unfinished)
+        if history is not None and not history.epochs and history.not_finite:
+            raise RecordingError("Every logit of this run was NaN or infinite: training diverged.")
+        if history is None or not history.epochs:
+            raise RecordingError(
+                "Nothing has been recorded yet. Pass the callback to Trainer(callbacks=[...]) and "
+                "call fit; with sweep=True, let an epoch finish."
+            )
+        return history
+
+    def state(self) -> dict[str, Any]:
+        """Tensors and plain types only, so that it loads with ``weights_only=True``."""
+        unfinished = self.unfinished
+        return {
+            **vars(self),
+            "version": STATE_VERSION,
+            "history": self.history and self.history.state(),
+            "source": self.source and dict(vars(self.source)),
+            "unfinished": unfinished and (unfinished[0], dict(vars(unfinished[1]))),
+            "notes": dict(self.notes),
+        }
+
+    @staticmethod
+    def from_state(state: dict[str, Any]) -> "Run":
+        state = dict(move_data_to_device(state, "cpu"))
+        if (version := state.pop("version", None)) != STATE_VERSION:
+            raise ValueError(
+                f"This checkpoint holds CRTCallback state of version {version}, and this release "
+                f"reads version {STATE_VERSION}. Upgrade lightning-symnoise."
+            )
+        history, source, unfinished = map(state.pop, ("history", "source", "unfinished"))
+        return Run(
+            history=history and History.from_state(history),
+            source=source and Source(**source),
+            unfinished=unfinished and (unfinished[0], Visits(**unfinished[1])),
+            **state,
+        )

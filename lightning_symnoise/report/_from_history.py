@@ -1,0 +1,112 @@
+"""The report of a recorded run, live or in a checkpoint."""
+
+from numbers import Integral
+from typing import Any
+
+import torch
+
+from lightning_symnoise._files import PathLike
+from lightning_symnoise.functional._verdict import Window, judge
+from lightning_symnoise.history._history import History
+from lightning_symnoise.history._run import STATE_KEY, Run
+from lightning_symnoise.history._checkpoints import read_checkpoint
+from lightning_symnoise.report._diagnosis import diagnose
+from lightning_symnoise.report._report import NoiseReport
+from lightning_symnoise.report._types import Action, ReportWarning
+
+
+def checked_window(window: Any) -> Window:
+    if isinstance(window, str) and window in ("auto", "all"):
+        return "auto" if window == "auto" else "all"
+    if isinstance(window, tuple | list) and [isinstance(n, Integral) for n in window] == [True] * 2:
+        start, stop = map(int, window)
+        if 0 <= start < stop:
+            return start, stop
+    raise ValueError(
+        f'window must be "auto", "all" or epochs (start, stop) with 0 <= start < stop: {window!r}.'
+    )
+
+
+def covers(window: Window, history: History) -> bool:
+    return isinstance(window, str) or any(window[0] <= e < window[1] for e in history.epochs)
+
+
+def from_run(run: Run, window: Window | None = None) -> NoiseReport:
+    window = run.window if window is None else checked_window(window)
+    history = run.usable_history()
+    if not covers(window, history):
+        raise ValueError(
+            f"The window {window} holds none of the {len(history.epochs)} kept epochs, which run "
+            f"from {history.epochs[0]} to {history.epochs[-1]}."
+        )
+    trajectory = history.trajectory()
+    verdict = judge(trajectory, window, history.thinned)
+    names = run.class_names
+    if names is not None and not history.labels.max() < len(names) <= history.num_classes:
+        names = None  # they belong to another numbering, as after a target transform
+    action = torch.where(verdict.flagged, Action.REVIEW, Action.KEEP)
+    notes = [
+        *diagnose(trajectory, verdict, window, names),
+        *run.notes.items(),
+        *_recording_notes(history, window).items(),
+    ]
+    ids = history.roster.ids
+    return NoiseReport(
+        ids=ids.clone() if isinstance(ids, torch.Tensor) else list(ids),
+        labels=history.labels.clone(),
+        suggested=verdict.suggested,
+        flagged=verdict.flagged,
+        score=verdict.score,
+        action=action.masked_fill(verdict.relabel, Action.RELABEL),
+        seen=history.seen.clone(),
+        mass=verdict.mass,
+        top_classes=verdict.classes,
+        top_weights=verdict.weights,
+        noise_rate=verdict.noise_rate,
+        num_classes=history.num_classes,
+        source="crt",
+        class_names=None if names is None else tuple(names),
+        window=verdict.window,
+        warnings=tuple(ReportWarning(*note) for note in notes),
+    )
+
+
+def _recording_notes(history: History, window: Window) -> dict[str, str]:
+    notes = {}
+    if history.not_finite:
+        notes["not_finite"] = (
+            f"{history.not_finite:,} predictions were NaN or infinite and did not vote. If there "
+            "are many, training diverged: lower the learning rate or check the inputs."
+        )
+    thinned = history.thinned
+    if thinned is not None and not isinstance(window, str):
+        start, stop = max(window[0], history.epochs[0]), min(window[1], history.epochs[-1] + 1)
+        kept = sum(start <= epoch < stop for epoch in history.epochs)
+        if kept < stop - start:
+            notes["history_thinned"] = (
+                f"Only {kept} of the window's {stop - start} epochs were kept, and only they "
+                "voted. Raise max_history_mb to keep more."
+            )
+    if thinned is not None and window == "all":
+        lost = (thinned.total - thinned.weights.sum(1)) / thinned.total
+        if inexact := int((lost > 1e-9).sum()):
+            notes["history_thinned"] = (
+                f"{inexact:,} rows were predicted as more than {thinned.weights.shape[1]} classes, "
+                "and their lightest votes were not kept. Raise max_history_mb to count them all."
+            )
+    return notes
+
+
+def from_checkpoint(path: PathLike, window: Window | None) -> NoiseReport:
+    return from_run(Run.from_state(callback_state(path)), window)
+
+
+def callback_state(path: PathLike) -> dict[str, Any]:
+    checkpoint = read_checkpoint(path)
+    state = checkpoint.get("callbacks", {}).get(STATE_KEY)
+    if state is None:
+        raise ValueError(
+            f"{path} holds no CRTCallback state. Either the run had no CRTCallback, or the "
+            "checkpoint was saved with save_weights_only=True."
+        )
+    return state

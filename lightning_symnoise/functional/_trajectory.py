@@ -64,6 +64,15 @@ class Trajectory:
         """``[E, N]`` predicted classes, -1 where a row was not seen."""
         return predicted(self.rivals, self.margins, self.labels)
 
+    def readings(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Float32 copies ``[E, N]``: 1 where a labelled row was seen, its margin, and its loss.
+
+        All three are zero elsewhere. Call it on a chunk of rows.
+        """
+        seen = self.rivals.float().clamp_(max=0).add_(1).mul_((self.labels >= 0).float())
+        margins, losses = (x.float().nan_to_num_().mul_(seen) for x in (self.margins, self.losses))
+        return seen, margins, losses
+
     def between(self, start: int, stop: int) -> "Trajectory":
         """A view of the epochs numbered from ``start`` up to, but not including, ``stop``."""
         kept = slice(*torch.searchsorted(self.epochs, torch.tensor([start, stop])).tolist())

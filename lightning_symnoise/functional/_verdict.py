@@ -1,13 +1,15 @@
 """From a trajectory to a verdict on each label."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
+from lightning_symnoise.functional._evidence import opinion, weigh
 from lightning_symnoise.functional._trajectory import Trajectory
-from lightning_symnoise.functional._vote import Tally, tally_votes
+from lightning_symnoise.functional._vote import Tally, row_chunks, tally_votes
+from lightning_symnoise.functional._window import learning_curves, steady_state
 
 Window = Literal["auto", "all"] | tuple[int, int]
 LEADING_CLASSES = 4
@@ -41,27 +43,78 @@ class Verdict:
 
 
 def judge(trajectory: Trajectory, window: Window, thinned: Tally | None = None) -> Verdict:
-    """Judge every row. ``thinned`` holds the votes of the epochs that were not kept."""
-    if isinstance(window, str):
-        span = (int(trajectory.epochs[0]), int(trajectory.epochs[-1]) + 1)
+    """Judge every row. ``thinned`` holds the votes of the epochs that were not kept.
+
+    ``"all"`` and ``(start, stop)`` flag by the paper's vote. ``"auto"`` finds the steady state,
+    and flags by the mean margin within it.
+    """
+    labels = trajectory.labels
+    if window == "auto":
+        steady = steady_state(learning_curves(trajectory))
+        span = steady.start, steady.stop
+        view = opinion(trajectory, *span)
+        evidence = weigh(trajectory, steady, view)
+        flagged = (evidence.excess > 0) & steady.learnt
+        relabel = flagged & evidence.clear
+        suggested = torch.where(flagged, view.rivals, labels)
+        vote = _vote(trajectory.between(*span), suggested)
+        chance = torch.sigmoid(1.5 * evidence.excess) * (1.0 if steady.learnt else 0.5)
     else:
-        span, thinned = window, None
-    voters, labels = trajectory.between(*span), trajectory.labels
-    tally = tally_votes(voters.predictions(), voters.zero_loss_fractions, LEADING_CLASSES, thinned)
-    classes = tally.classes.long()
-    weights = (tally.weights / tally.total[:, None]).nan_to_num().float()
-    own = (weights * (classes == labels[:, None])).sum(1)
-    flagged = (labels >= 0) & (weights[:, 0] > own)
-    judged = (labels >= 0) & (tally.total > 0)
-    rival = (weights * (classes != labels[:, None])).amax(1)
+        span = _span(trajectory, window)
+        vote = _vote(trajectory.between(*span), labels, thinned if window == "all" else None)
+        view = opinion(trajectory, *span)
+        # Ties go to the given label, whatever order the weights were added in.
+        relabel = flagged = (labels >= 0) & (vote.weights[:, 0] > vote.mass + 1e-6)
+        suggested = torch.where(flagged, vote.classes[:, 0], labels)
+        vote = vote._replace(mass=torch.where(flagged, vote.weights[:, 0], vote.mass))
+        chance = (flagged + torch.sigmoid(-view.support)) / 2
+    score = torch.where(flagged, chance.clamp(min=0.5 + 1e-6), chance.clamp(max=0.5) * view.seen)
     return Verdict(
-        suggested=torch.where(flagged, classes[:, 0], labels),
+        suggested=suggested,
         flagged=flagged,
-        relabel=flagged,
-        score=(1 + rival - own) / 2 * judged,
-        mass=weights[:, 0],
-        classes=classes,
-        weights=weights,
-        noise_rate=float(flagged.sum() / judged.sum().clamp(min=1)),
+        relabel=relabel,
+        score=score,
+        mass=vote.mass,
+        classes=vote.classes,
+        weights=vote.weights,
+        noise_rate=int(flagged.sum()) / max(1, int((view.seen | flagged).sum())),
         window=span,
     )
+
+
+class _Vote(NamedTuple):
+    classes: Tensor
+    weights: Tensor
+    mass: Tensor
+
+
+def _vote(voters: Trajectory, asked: Tensor, thinned: Tally | None = None) -> _Vote:
+    """The leading classes of the paper's vote with their shares, and the share of ``asked``."""
+    rows, fractions = len(asked), voters.zero_loss_fractions
+    shape = rows, LEADING_CLASSES
+    vote = _Vote(torch.empty(shape, dtype=torch.long), torch.empty(shape), torch.empty(rows))
+    for chunk in row_chunks(rows, len(voters.epochs) + LEADING_CLASSES):
+        predictions, wanted = voters.rows(chunk).predictions(), asked[chunk]
+        earlier = None if thinned is None else Tally(*(part[chunk] for part in thinned))
+        tally = tally_votes(predictions, fractions, LEADING_CLASSES, earlier)
+        places = (tally.classes == wanted[:, None]) & (wanted >= 0)[:, None]
+        own = (tally.weights * places).sum(1)
+        # A class that found no place may still have had votes.
+        out = (~places.any(1) & (tally.classes[:, -1] >= 0) & (wanted >= 0)).nonzero()[:, 0]
+        own[out] = (fractions[:, wanted[out]] * (predictions[:, out] == wanted[out])).sum(
+            0, dtype=own.dtype
+        )
+        vote.classes[chunk] = tally.classes
+        vote.weights[chunk] = (tally.weights / tally.total[:, None]).nan_to_num()
+        vote.mass[chunk] = (own / tally.total).nan_to_num()
+    return vote
+
+
+def _span(trajectory: Trajectory, window: Window) -> tuple[int, int]:
+    if window == "all":
+        epochs = trajectory.epochs
+        return (int(epochs[0]), int(epochs[-1]) + 1) if len(epochs) else (0, 0)
+    if isinstance(window, str):
+        raise ValueError(f'Expected window "auto", "all" or (start, stop), but got {window!r}.')
+    start, stop = window
+    return start, stop

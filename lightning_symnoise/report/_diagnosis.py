@@ -1,0 +1,150 @@
+"""When a run cannot support its verdict: what went wrong, and what to do about it."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_symnoise.functional._evidence import class_sizes, lost_classes
+from lightning_symnoise.functional._trajectory import Trajectory
+from lightning_symnoise.functional._verdict import Verdict, Window
+from lightning_symnoise.functional._vote import row_chunks
+from lightning_symnoise.functional._window import (
+    STALLED,
+    Curves,
+    SteadyState,
+    learning_curves,
+    steady_state,
+)
+
+_Warning = tuple[str, str]
+_NAMES_SHOWN = 5
+
+
+def diagnose(
+    trajectory: Trajectory, verdict: Verdict, window: Window, class_names: Sequence[str] | None
+) -> list[tuple[str, str]]:
+    """The ``(code, message)`` of each reason to doubt a verdict, the gravest first."""
+    curves = learning_curves(trajectory)
+    steady = steady_state(curves)
+    found = list(_of_run(curves, steady, verdict))
+    if window != "auto":
+        found += _of_window(trajectory, curves, steady, verdict)
+    if steady.learnt or window != "auto":
+        found += _of_classes(trajectory, verdict, class_names)
+    return found
+
+
+def _of_run(curves: Curves, steady: SteadyState, verdict: Verdict) -> Iterator[_Warning]:
+    """At most one warning, as each of these implies the ones after it."""
+    count = len(curves.epochs)
+    if not steady.learnt:
+        yield (
+            "nothing_learnt",
+            "The network shows no sign of having learnt the classes, as opposed to single rows, "
+            "so it cannot judge their labels. Check that it beats chance on held-out data. If it "
+            "doesn't, train for longer, or use other features or another learning rate.",
+        )
+    elif steady.pace >= STALLED and count < 3:
+        yield (
+            "too_short",
+            f"After {count} epoch{'s' * (count > 1)} the loss has not levelled off. Use the "
+            "ranking by score rather than the flags, or train for 10 epochs or more.",
+        )
+    elif _is_still_learning(curves, steady, verdict):
+        yield (
+            "still_learning",
+            "The network was still learning when the run ended, so many of the flagged rows are "
+            "merely hard. Train for about three times as long, or review by score from the top.",
+        )
+    elif _memorised_at_once(curves, steady):
+        yield (
+            "memorised_at_once",
+            "The network fitted the labels before a steady state could be recorded, so wrong "
+            "ones may have gone unflagged. Record from the first epoch of a fresh network, with "
+            "a lower learning rate, a smaller network or more augmentation.",
+        )
+
+
+def _is_still_learning(curves: Curves, steady: SteadyState, verdict: Verdict) -> bool:
+    at_the_end = steady.stop > curves.epochs[-1] and steady.pace >= STALLED
+    # The faster disagreement falls, the more of it is the network's own error.
+    halfway = np.searchsorted(curves.epochs, curves.epochs[-1] / 2, side="right") - 1
+    before, now = curves.disagreement[max(halfway, 0)], curves.disagreement[-1]
+    return bool(at_the_end and verdict.noise_rate > 0.01 and now < 0.8 * before)
+
+
+def _memorised_at_once(curves: Curves, steady: SteadyState) -> bool:
+    """Whether the labels were fitted from the start of the record, or fitted without a stall.
+
+    Clean labels are fitted too, but by a network that does about as well on its first sight of
+    a row, so the first epoch tells the two apart.
+    """
+    fitted = curves.disagreement < 0.02 * curves.chance
+    if curves.epochs[0] > 0:
+        return bool(fitted[0])
+    never_stalled = steady.pace >= STALLED and fitted[:4].any()
+    return bool(never_stalled and curves.disagreement[0] > 0.8 * curves.chance)
+
+
+def _of_window(
+    trajectory: Trajectory, curves: Curves, steady: SteadyState, verdict: Verdict
+) -> Iterator[_Warning]:
+    start, stop = verdict.window
+    if not verdict.weights.any():
+        yield (
+            "no_votes",
+            f"No vote has any weight in the window ({start}, {stop}): it holds no recorded "
+            'epoch, or no sample reached zero loss in it. Choose another, or window="auto".',
+        )
+        return
+    if not steady.learnt or stop <= steady.stop:
+        return
+    inside = (curves.epochs >= steady.start) & (curves.epochs < steady.stop)
+    level = float(np.median(curves.disagreement[inside]))
+    # The loss of a clean run never stalls for long, and its disagreement fades for good reason.
+    if steady.pace < 0.5 and verdict.noise_rate < min(0.7 * level, level - 0.02):
+        yield (
+            "window_includes_memorisation",
+            f"The network memorises its labels from about epoch {steady.stop}, and those epochs "
+            f"outvote the rest: {level:.1%} of the labels were disputed before, and the window "
+            f'({start}, {stop}) flags {verdict.noise_rate:.1%}. Use window="auto" or '
+            f"window=({steady.start}, {steady.stop}).",
+        )
+
+
+def _of_classes(
+    trajectory: Trajectory, verdict: Verdict, names: Sequence[str] | None
+) -> Iterator[_Warning]:
+    classes = trajectory.num_classes
+    voters = trajectory.between(*verdict.window)
+    predicted, voted = torch.zeros(2, classes + 1, dtype=torch.bool)
+    for chunk in row_chunks(len(voters.labels), len(voters.epochs)):
+        part = voters.rows(chunk)
+        predicted[part.predictions().long()] = True
+        voted[part.labels[(part.rivals >= 0).any(0)]] = True
+    ignored = (voted & ~predicted)[:classes]
+    if ignored.any():
+        yield (
+            "class_never_predicted",
+            f"The network never predicts {_listed(ignored, names)} in the window, so it cannot "
+            "tell right from wrong labels there. Weight or oversample rare classes, or train "
+            "for longer, and check those rows by eye.",
+        )
+    lost = lost_classes(trajectory.labels, verdict.flagged, classes) & ~ignored
+    if lost.any():
+        changed = class_sizes(trajectory.labels[verdict.relabel], classes)[lost].any()
+        yield (
+            "class_mostly_flagged",
+            f"Most rows of {_listed(lost, names)} are flagged"
+            f"{' and relabelled' if changed else ', and none is relabelled'}. Such a class may "
+            "be rare, hard, or the same as another. Look at its rows before changing any.",
+        )
+
+
+def _listed(chosen: Tensor, names: Sequence[str] | None) -> str:
+    indices = chosen.nonzero()[:, 0].tolist()
+    shown = ", ".join(repr(names[i]) if names else str(i) for i in indices[:_NAMES_SHOWN])
+    more = len(indices) - _NAMES_SHOWN
+    return f"class{'es' * (len(indices) > 1)} {shown}" + (f" and {more} more" if more > 0 else "")

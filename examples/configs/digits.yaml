@@ -1,0 +1,15 @@
+# scikit-learn's digits with 20% of the labels flipped. Needs no download.
+seed_everything: 0
+model:
+  class_path: lightning_symnoise.models.Classifier
+  init_args:
+    network: lightning_symnoise.models.MLP
+data:
+  class_path: lightning_symnoise.data.DigitsDataModule
+  init_args:
+    batch_size: 64
+    noise: symmetric
+    noise_rate: 0.2
+trainer:
+  max_epochs: 60
+  log_every_n_steps: 10

@@ -1,0 +1,36 @@
+# Each target first installs what it needs into .venv.
+PYTHON ?= python3
+# What pip installs before the project. Override it for another release or another index.
+TORCH ?= torch==2.13.0
+WORKERS ?= 2
+
+BIN := .venv/bin
+
+.PHONY: demo test lint
+
+demo: .venv/.package
+	$(BIN)/symnoise demo --out demo
+
+test: .venv/.dev
+	$(BIN)/pytest -n $(WORKERS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.torch: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet $(TORCH)
+	touch $@
+
+.venv/.package: pyproject.toml .venv/.torch
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/.dev: pyproject.toml .venv/.torch
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch .venv/.package $@

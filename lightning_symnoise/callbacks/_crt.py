@@ -11,6 +11,7 @@ from lightning.pytorch.utilities import rank_zero_info
 from torch import Tensor
 
 from lightning_symnoise.callbacks._curves import Curves, aligned
+from lightning_symnoise.capture._loop import logging_step
 from lightning_symnoise.capture._processes import Mailbox, is_spawned
 from lightning_symnoise.capture._recorder import Recorder
 from lightning_symnoise.functional._trajectory import Trajectory
@@ -38,6 +39,7 @@ class CRTCallback(Callback):
         max_history_mb: Past this size, epochs are thinned.
         class_names: For the report. By default, the data set's ``classes``.
         true_labels: For experiments: adds error and F1 to the curves, and changes no verdict.
+            One for each row of the training set or, if that is a smaller Subset, of the whole.
         save_report: Whether to save the report beside the logs when ``fit`` ends.
     """
 
@@ -71,7 +73,7 @@ class CRTCallback(Callback):
         self._curves = Curves()
         self._recorder: Recorder | None = None
         self._report_dir: str | None = None
-        self._log_dir = ""
+        self._log_dir, self._step = "", 0
         self._resumed = self._evaluating = self._training = False
 
     def report(self, window: Literal["auto", "all"] | tuple[int, int] | None = None) -> NoiseReport:
@@ -138,6 +140,7 @@ class CRTCallback(Callback):
         if self._recorder.epoch not in (None, trainer.current_epoch):
             self._close_epoch(trainer)  # a resumed run can skip the hook at an epoch's end
         self._recorder.begin_step()
+        self._step = logging_step(trainer)
 
     def on_before_backward(
         self, trainer: Trainer, pl_module: LightningModule, loss: Tensor
@@ -225,25 +228,19 @@ class CRTCallback(Callback):
             values = self._curves.values(history, self._window, truth, exact)
             trainer.callback_metrics.update({k: torch.tensor(v) for k, v in values.items()})
             if trainer.is_global_zero:
-                log_curves(trainer.loggers, {**values, "epoch": epoch}, _step(trainer))
+                log_curves(trainer.loggers, {**values, "epoch": epoch}, self._step)
 
     def _finish(self, trainer: Trainer) -> None:
         self._training = False
-        run = self._run
-        if (
-            trainer.is_global_zero
-            and run.fault is None
-            and run.history
-            and not trainer.fast_dev_run
-        ):
+        recorded = self._run.fault is None and self._run.history is not None
+        if recorded and trainer.is_global_zero and not vars(trainer)["fast_dev_run"]:
             with _only_warn("save its report"):
                 self._publish(trainer)
         self._post(trainer)
 
     def _publish(self, trainer: Trainer) -> None:
         report, kept = self.report(), self._trajectory()
-        step = _step(trainer)
-        log_crt_summary(trainer.loggers, report, kept.epochs, kept.zero_loss_fractions, step)
+        log_crt_summary(trainer.loggers, report, kept.epochs, kept.zero_loss_fractions, self._step)
         if self._save_report:
             self._report_dir = save_beside(report, self._log_dir)
             lines = [
@@ -252,11 +249,6 @@ class CRTCallback(Callback):
                 *(f"CRTCallback warns: {warning.message}" for warning in report.warnings),
             ]
             rank_zero_info("\n".join(lines))
-
-
-def _step(trainer: Trainer) -> int:
-    """The step that Lightning gives to its own values at an epoch's end."""
-    return max(trainer.global_step - 1, 0)
 
 
 @contextmanager

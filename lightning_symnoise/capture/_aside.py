@@ -19,7 +19,8 @@ _MOST_OBJECTS, _LONGEST_CONTAINER = 20_000, 200
 
 def _rewinders(owners: Sequence[object]) -> Iterator[Callable[[], Any]]:
     """For each random generator that the owners keep, a function that puts it back as it is."""
-    queue, met = deque(owners), set()
+    queue = deque(owners)
+    met: set[int] = set()
     while queue and len(met) < _MOST_OBJECTS:
         item = queue.popleft()
         if id(item) in met or isinstance(item, torch.Tensor | type | ModuleType | Trainer):

@@ -121,7 +121,8 @@ class IndexTap:
             self._untap()
             self.loads += 1
             if _obstacle(loader) is None:
-                loader.__class__ = _tapped_class(type(loader))
+                kind: Any = type(loader)
+                loader.__class__ = _tapped_class(kind)
                 self._tapped = loader
                 _refresh_persistent_workers(loader)
         return loader

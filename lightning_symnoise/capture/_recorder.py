@@ -49,7 +49,7 @@ class Recorder:
         self._load = 0
         self._calls: list[LossCall] | None = None
         self._new_fit = self._stopped = self._unconfirmed = self._streaming = False
-        self._first_ids: Ids = []
+        self._known_ids: Ids = []
         self._first_global_step = 0
         self.epoch: int | None = None
 
@@ -176,7 +176,7 @@ class Recorder:
         """Go on with the history if this is its data, and start a new one if not."""
         run, names = self._run, None
         naming = f"{num_classes} classes by {type(own_ids).__name__}"
-        self._first_ids = [] if isinstance(own_ids, list) else torch.empty(0).long()
+        self._known_ids = [] if isinstance(own_ids, list) else torch.empty(0).long()
         self._streaming = obstacle(self._tap) is not None
         if self._streaming:
             source = describe(naming, None, [], torch.empty(0, 0))
@@ -185,18 +185,20 @@ class Recorder:
             rows = [int(row) for row in current_rows(self._tap)]
             source = describe(f"{naming} of {len(dataset)}", ids, rows, row_sums(batch, len(rows)))
             names = class_names(dataset)
+            if names is not None and len(names) > num_classes:
+                names = None  # they belong to another numbering, as after a target transform
             # Own ids that only repeat the data set's leave room for the rows that are never drawn.
             if own_ids is None or (
                 isinstance(own_ids, Tensor) and torch.isin(own_ids.cpu(), ids[rows]).all()
             ):
-                self._first_ids = ids
+                self._known_ids = ids
         if run.source is not None and (
             run.source.digest != source.digest
             or (source.rows and holds_other_inputs(self._tap.loader, run.source, source))
         ):
             self._start_again()
         if run.history is None:
-            run.history = History(Roster.of(self._first_ids), num_classes, self._settings)
+            run.history = History(Roster.of(self._known_ids), num_classes, self._settings)
         elif run.history.settings.tolerance != self._settings.tolerance:
             warnings.warn(
                 "CRTCallback goes on with the zero_loss_tolerance that its history was recorded "
@@ -224,7 +226,7 @@ class Recorder:
         source, names = run.source, run.class_names
         self._start_again()
         run.source, run.class_names = source, names
-        run.history = History(Roster.of(self._first_ids), history.num_classes, self._settings)
+        run.history = History(Roster.of(self._known_ids), history.num_classes, self._settings)
         run.history.add(epoch, visits)
 
     def _after_unfinished(self, visits: Visits) -> Visits:

@@ -7,9 +7,9 @@ import torch
 
 from lightning_symnoise._files import PathLike
 from lightning_symnoise.functional._verdict import Window, judge
+from lightning_symnoise.history._checkpoints import read_checkpoint
 from lightning_symnoise.history._history import History
 from lightning_symnoise.history._run import STATE_KEY, Run
-from lightning_symnoise.history._checkpoints import read_checkpoint
 from lightning_symnoise.report._diagnosis import diagnose
 from lightning_symnoise.report._report import NoiseReport
 from lightning_symnoise.report._types import Action, ReportWarning
@@ -42,8 +42,8 @@ def from_run(run: Run, window: Window | None = None) -> NoiseReport:
     trajectory = history.trajectory()
     verdict = judge(trajectory, window, history.thinned)
     names = run.class_names
-    if names is not None and not history.labels.max() < len(names) <= history.num_classes:
-        names = None  # they belong to another numbering, as after a target transform
+    if names is not None:
+        names = names + [str(number) for number in range(len(names), history.num_classes)]
     action = torch.where(verdict.flagged, Action.REVIEW, Action.KEEP)
     notes = [
         *diagnose(trajectory, verdict, window, names),

@@ -1,0 +1,280 @@
+"""What cannot be recorded is refused at the first step, and the line that it shows works."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+from torch.utils import data as D
+from torch.utils.checkpoint import checkpoint
+
+from lightning_symnoise import CRTCallback, RecordingError
+from tests.runs import K, Model, N, dataset, index_of, loader, model_with, rows, trainer
+
+LOGITS = 'return {"loss": loss, "symnoise": {"logits": logits}}'
+IDS = 'return {"loss": loss, "symnoise": {"ids": ids}}'
+SWEEP = "CRTCallback(sweep=True)"
+
+
+def refusal(model, data=None, **options):
+    fitter = trainer(CRTCallback(**options))
+    with pytest.raises(RecordingError) as caught:
+        fitter.fit(model(), loader() if data is None else data)
+    assert fitter.fit_loop.epoch_loop.total_batch_idx == 0
+    return str(caught.value)
+
+
+def recorded(model, data=None):
+    crt, module = CRTCallback(), model()
+    trainer(crt).fit(module, loader() if data is None else data)
+    return crt, module
+
+
+def with_loss(loss, *keys, **attributes):
+    def step(self, batch):
+        logits = self.logits(batch[0])
+        found = {"logits": logits, "labels": batch[1], "ids": index_of(batch[0])}
+        return {"loss": loss(logits, batch[1]), "symnoise": {key: found[key] for key in keys}}
+
+    return model_with(step, **attributes)
+
+
+def focal(logits, y):
+    p = logits.softmax(1).gather(1, y[:, None])
+    return -((1 - p) ** 2 * p.log()).mean()
+
+
+def two_heads(logits, y):
+    return F.cross_entropy(logits[:, :2] * 2, y % 2) + F.cross_entropy(logits, y)
+
+
+HIDDEN_LOSSES = {
+    "focal": focal,
+    "one-hot": lambda z, y: F.cross_entropy(z, F.one_hot(y, K).float()),
+    "two heads": two_heads,
+    "auxiliary head": lambda z, y: F.cross_entropy(z, y) + F.cross_entropy(z.flip(1), y),
+    "checkpointed": lambda z, y: checkpoint(F.cross_entropy, z, y, use_reentrant=False),
+    "reentrant": lambda z, y: checkpoint(F.cross_entropy, z, y, use_reentrant=True),
+}
+
+
+@pytest.mark.parametrize("name", HIDDEN_LOSSES)
+def test_returning_logits_is_enough(name):
+    assert LOGITS in refusal(with_loss(HIDDEN_LOSSES[name]))
+    crt, module = recorded(with_loss(HIDDEN_LOSSES[name], "logits"))
+    assert crt.predictions.equal(module.expected())
+    assert crt.report().labels.equal(rows()[1])
+
+
+def test_compiled_module_with_a_hand_written_loss():
+    fitter = trainer(CRTCallback())
+    with pytest.raises(RecordingError, match="hand-written"):
+        fitter.fit(torch.compile(with_loss(focal)(), backend="eager"), loader())
+
+
+def test_labels_choose_a_head():
+    crt, module = recorded(with_loss(two_heads, "labels"))
+    assert crt.predictions.equal(module.expected())
+
+
+def test_a_head_keeps_its_own_labels():
+    x, y = rows()
+
+    def step(self, batch):
+        logits = self.logits(batch[0])
+        loss = F.cross_entropy(logits.flip(1), batch[1]) + F.cross_entropy(logits, batch[2])
+        return {"loss": loss, "symnoise": {"logits": logits.detach()}}
+
+    crt, _ = recorded(model_with(step), loader(D.TensorDataset(x, (y + 1) % K, y)))
+    assert crt.report().labels.equal(y)
+
+
+def test_labels_are_not_guessed():
+    x, y = rows()
+    message = refusal(with_loss(focal, "logits"), loader(D.TensorDataset(x, y, y % 2)))
+    assert '"logits": logits, "labels": labels' in message
+    crt, _ = recorded(with_loss(focal, "logits"), loader(D.TensorDataset(x, y, torch.arange(N))))
+    assert crt.report().labels.equal(y)
+
+
+@pytest.mark.parametrize(
+    ("loss", "outputs"),
+    [
+        (lambda z, y: 0.7 * F.cross_entropy(z, y) + 0.3 * F.cross_entropy(z, y.flip(0)), K),
+        (lambda z, y: F.cross_entropy(z, 0.7 * F.one_hot(y, K) + 0.1), K),
+        (lambda z, y: F.binary_cross_entropy_with_logits(z[:, 0], 0.3 + 0.2 * y), 1),
+    ],
+)
+def test_mixup_is_sent_to_the_sweep(loss, outputs):
+    assert SWEEP in refusal(with_loss(loss, outputs=outputs))
+
+
+def test_backward_called_directly():
+    def step(self, batch, give=False):
+        self.optimizers().zero_grad()
+        logits = self.logits(batch[0])
+        F.cross_entropy(logits, batch[1]).backward()
+        self.optimizers().step()
+        return {"symnoise": {"logits": logits}} if give else None
+
+    assert "manual_backward" in refusal(model_with(step, automatic_optimization=False))
+    crt, module = recorded(model_with(lambda *a: step(*a, True), automatic_optimization=False))
+    assert crt.predictions.equal(module.expected())
+
+
+def test_heads_with_a_backward_pass_each():
+    def step(self, batch):
+        self.manual_backward(F.cross_entropy(self.net(batch[0])[:, :2], batch[1] % 2))
+        self.manual_backward(F.cross_entropy(self.net(batch[0]), batch[1]))
+
+    assert "several heads" in refusal(model_with(step, automatic_optimization=False))
+
+
+def spread(z, y, *shape):
+    ones = torch.ones(shape)
+    grow = (...,) + (None,) * len(shape)
+    return z[grow] * ones, y[grow] * ones.long()
+
+
+def flattened_tokens(z, y):
+    z, y = spread(z, y, 4)
+    return F.cross_entropy(z.transpose(1, 2).reshape(-1, K), y.flatten())
+
+
+@pytest.mark.parametrize(
+    ("loss", "name"),
+    [
+        (lambda z, y: F.binary_cross_entropy_with_logits(z, (z > 0).float()), "Multi-label"),
+        (lambda z, y: F.cross_entropy(*spread(z, y, 4)), "Per-token"),
+        (flattened_tokens, "Per-token"),
+        (lambda z, y: F.cross_entropy(*spread(z, y, 4, 4)), "Per-pixel"),
+        (
+            lambda z, y: F.binary_cross_entropy_with_logits(*[spread(z, y, 4, 4)[0]] * 2),
+            "Per-pixel",
+        ),
+    ],
+)
+def test_other_tasks_are_refused_by_name(loss, name):
+    assert name in refusal(with_loss(loss))
+
+
+class Stream(D.IterableDataset):
+    def __init__(self, data=None):
+        self.data = dataset() if data is None else data
+
+    def __iter__(self):
+        return (self.data[i] for i in torch.randperm(len(self.data)))
+
+
+class Backwards(D.DataLoader):
+    def __iter__(self):
+        return reversed(list(super().__iter__()))
+
+
+def sorting(samples):
+    return D.default_collate(sorted(samples, key=lambda sample: float(sample[0][1])))
+
+
+UNTRACEABLE = {
+    "IterableDataset": lambda: D.DataLoader(Stream(), batch_size=8),
+    "not a DataLoader": lambda: iter_of(list(loader())),
+    "in_order=False": lambda: loader(num_workers=1, in_order=False),
+    "way of its own": lambda: Backwards(dataset(), batch_size=8),
+    "reordered": lambda: loader(shuffle=False, collate_fn=sorting),
+    "drops rows": lambda: loader(
+        shuffle=False, collate_fn=lambda samples: D.default_collate(samples[1:])
+    ),
+}
+
+
+def iter_of(batches):
+    return type("Batches", (), {"__iter__": lambda _: iter(batches)})()
+
+
+@pytest.mark.parametrize("cause", UNTRACEABLE)
+def test_returning_ids_is_enough(cause):
+    message = refusal(Model, UNTRACEABLE[cause]())
+    assert cause in message
+    assert IDS in message
+    crt, module = recorded(with_loss(F.cross_entropy, "ids"), UNTRACEABLE[cause]())
+    report = crt.report()
+    assert report.ids.tolist() == list(range(N))
+    assert crt.predictions.equal(module.expected())
+    assert report.labels[report.seen].equal(rows()[1][report.seen])
+
+
+def test_several_loaders():
+    model = model_with(lambda m, b: F.cross_entropy(m.net(b["a"][0]), b["a"][1]))
+    assert "several loaders" in refusal(model, {"a": loader(), "b": loader()})
+
+
+def test_a_step_that_reorders_rows():
+    model = model_with(lambda m, b: F.cross_entropy(m.net(b[0].flip(0)), b[1].flip(0)))
+    assert "reordered" in refusal(model, loader(shuffle=False))
+
+
+def test_reordering_within_one_class_shows_in_the_inputs():
+    data = D.TensorDataset(rows()[0], torch.arange(N) // 13)
+    assert "reordered" in refusal(Model, loader(data, shuffle=False, collate_fn=sorting))
+
+
+def test_a_step_that_renumbers_labels_is_not_reordering():
+    data = D.TensorDataset(rows()[0], torch.arange(N) % 2)
+    model = model_with(lambda m, b: F.cross_entropy(m.net(b[0]), 1 - b[1]))
+    crt, _ = recorded(model, loader(data, shuffle=False))
+    assert crt.report().labels.equal(1 - torch.arange(N) % 2)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_string_ids(stream):
+    def step(self, batch):
+        names = [f"{row}.png" for row in index_of(batch[0]).tolist()]
+        loss = F.cross_entropy(self.logits(batch[0]), batch[1])
+        return {"loss": loss, "symnoise": {"ids": names}}
+
+    data = D.DataLoader(Stream(), batch_size=8, drop_last=True) if stream else loader()
+    torch.manual_seed(0)
+    crt, module = recorded(model_with(step), data)
+    names = [f"{row}.png" for row in range(N)]
+    assert crt.report().ids == (sorted(names) if stream else names)
+    assert crt.predictions.equal(module.expected([name[:-4] for name in crt.report().ids]))
+
+
+def test_misspelt_key():
+    model = model_with(
+        lambda m, b: {"loss": F.cross_entropy(m.net(b[0]), b[1]), "symnoise": {"label": b[1]}}
+    )
+    assert "['label']" in refusal(model)
+
+
+def test_warn_lets_the_run_train_on():
+    crt = CRTCallback(on_unsupported="warn")
+    fitter = trainer(crt)
+    with pytest.warns(UserWarning, match="hand-written") as warned:
+        fitter.fit(with_loss(focal)(), loader())
+    assert sum("CRTCallback" in str(warning.message) for warning in warned) == 1
+    assert fitter.global_step == 15
+    with pytest.raises(RecordingError, match="hand-written"):
+        crt.report()
+
+
+@pytest.mark.parametrize(
+    ("later", "cause"),
+    [
+        (two_heads, "several heads"),
+        (lambda z, y: F.cross_entropy(z, (y + 1) % K), "more than one label"),
+        (lambda z, y: F.cross_entropy(z[1:], y[1:]), "drops rows"),
+        (lambda z, y: F.cross_entropy(nn.ZeroPad1d((0, 1))(z), y), "went from 3 to 4"),
+    ],
+)
+def test_a_later_fault_never_stops_training(later, cause):
+    def step(self, batch):
+        return (later if self.current_epoch else F.cross_entropy)(self.net(batch[0]), batch[1])
+
+    crt = CRTCallback()
+    fitter = trainer(crt)
+    with pytest.warns(UserWarning, match=cause):
+        fitter.fit(model_with(step)(), loader())
+    assert fitter.global_step == 15
+    assert crt.report_dir is None
+    with pytest.raises(RecordingError, match=cause):
+        crt.report()

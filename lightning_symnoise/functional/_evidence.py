@@ -7,7 +7,7 @@ from torch import Tensor
 
 from lightning_symnoise.functional._trajectory import Trajectory
 from lightning_symnoise.functional._vote import leading, row_chunks
-from lightning_symnoise.functional._window import SteadyState
+from lightning_symnoise.functional._window import STALLED, SteadyState
 
 # The surest share of each predicted class. The network hardly ever errs there, so a label that
 # disagrees is a "plain" error, and their rate is a floor under the noise rate.
@@ -40,28 +40,36 @@ class Opinion:
 
 @dataclass(frozen=True)
 class Evidence:
-    """The case against each row of an `Opinion`. All are ``[N]``.
+    """The case against each row of an `Opinion`.
 
     Attributes:
-        excess: How far the row lies past the cut, in logits. Positive is suspect.
-        clear: Whether a suspect is beyond doubt enough to take its rival's label.
+        excess: ``[N]`` how far the row lies past the cut, in logits. Positive is suspect.
+        clear: ``[N]`` whether a suspect is wrong clearly enough to take its rival's label.
+        plain_rate: The share of wrong labels among the rows that the network is surest of.
     """
 
     excess: Tensor
     clear: Tensor
+    plain_rate: float
 
 
 def opinion(trajectory: Trajectory, start: int, stop: int) -> Opinion:
-    """Average the epochs of a window. A row that they all missed is read from the whole run."""
-    labels = trajectory.labels
+    """Average the epochs of a window. A row that they all missed is read from the nearest ones."""
+    labels, epochs = trajectory.labels, trajectory.epochs
     present = class_sizes(labels, trajectory.num_classes) > 0
     result = _average(trajectory.between(start, stop), present)
-    missed = (~result.seen & (labels >= 0)).nonzero()[:, 0]
-    for chunk in row_chunks(len(missed), len(trajectory.epochs)):
-        rows = missed[chunk]
-        rest = _average(trajectory.rows(rows), present)
-        result.seen[rows], result.rivals[rows] = rest.seen, rest.rivals
-        result.margins[rows], result.losses[rows] = rest.margins, rest.losses
+    reach = 1
+    while len(epochs) and (start > epochs[0] or stop <= epochs[-1]):
+        missed = (~result.seen & (labels >= 0)).nonzero()[:, 0]
+        if len(missed) == 0:
+            break
+        start, stop, reach = start - reach, stop + reach, 2 * reach
+        wider = trajectory.between(start, stop)
+        for chunk in row_chunks(len(missed), len(wider.epochs)):
+            rows = missed[chunk]
+            rest = _average(wider.rows(rows), present)
+            result.seen[rows], result.rivals[rows] = rest.seen, rest.rivals
+            result.margins[rows], result.losses[rows] = rest.margins, rest.losses
     return result
 
 
@@ -84,7 +92,7 @@ def weigh(trajectory: Trajectory, steady: SteadyState, view: Opinion) -> Evidenc
     clear = torch.zeros_like(view.seen)
     judged = (view.rivals >= 0).nonzero()[:, 0]
     if len(judged) == 0:
-        return Evidence(excess, clear)
+        return Evidence(excess, clear, 0.0)
     classes = trajectory.num_classes
     labels, rivals = trajectory.labels[judged], view.rivals[judged]
 
@@ -105,28 +113,31 @@ def weigh(trajectory: Trajectory, steady: SteadyState, view: Opinion) -> Evidenc
 
     floor = int(plain.sum()) / int(sure.sum())
     disputed = int((early < shift).sum()) / len(judged)
-    cut = _cut(margins, floor, disputed, steady)
+    cut, firm = _cut(margins, floor, disputed, steady)
     excess[judged] = cut - margins
 
     # A class gives up only as many rows as its plain errors account for, with room for chance.
     found = class_sizes(labels[plain], classes)
     budget = 1.2 * (found + 2 * found.sqrt()) / _SURE
     budget[lost_classes(labels, margins < max(cut, 0), classes)] = 0
-    suspects = (margins < cut).nonzero()[:, 0]
+    # Until the loss stalls, a close call may yet be learnt.
+    deep = (view.margins[judged] < -1) | (steady.pace < STALLED)
+    suspects = ((margins < cut) & deep & firm).nonzero()[:, 0]
     owners = labels[suspects]
     clear[judged[suspects]] = _rank_within(owners, margins[suspects]) < budget[owners]
-    return Evidence(excess, clear)
+    return Evidence(excess, clear, floor)
 
 
-def _cut(margins: Tensor, floor: float, disputed: float, steady: SteadyState) -> float:
-    """The mean margin below which a label is flagged. docs/verdicts.md gives the reasoning.
+def _cut(margins: Tensor, floor: float, disputed: float, steady: SteadyState) -> tuple[float, bool]:
+    """The mean margin below which a label is flagged, and whether any flag is firm enough to fix.
 
     ``floor`` is the rate of plain errors, and ``disputed`` the rate of all disagreement.
+    docs/verdicts.md gives the reasoning.
     """
     contradicted = margins[margins < 0]
     depth = -float(contradicted.mean()) if len(contradicted) else _CLOSE_CALL
     unexplained = 1 - floor / disputed if disputed > floor else 0.0
-    cut = 4 * unexplained**2 * (_CLOSE_CALL - depth) - steady.caution - 0.1
+    cut = 4 * unexplained**2 * min(_CLOSE_CALL - depth, 0.35) - steady.caution - 0.1
 
     # Wrong labels stall the loss. A low floor under a loss that still falls is slow learning.
     stall = 100 * floor / max(steady.pace + 3 * steady.caution, 0.05)
@@ -134,7 +145,9 @@ def _cut(margins: Tensor, floor: float, disputed: float, steady: SteadyState) ->
     least = min(0.8 * floor, len(contradicted) / len(margins), most)
     count, rows = int((margins < cut).sum()), len(margins)
     bounded = min(max(count, int(least * rows)), int(most * rows), rows - 1)
-    return cut if bounded == count else float(margins.kthvalue(bounded + 1).values)
+    # Mostly close calls could as well be hard data with right labels.
+    firm = bounded >= 0.8 * count and (unexplained < 0.6 or depth > _CLOSE_CALL + 0.2)
+    return cut if bounded == count else float(margins.kthvalue(bounded + 1).values), firm
 
 
 def _average(trajectory: Trajectory, present: Tensor) -> Opinion:

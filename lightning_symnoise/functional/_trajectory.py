@@ -69,9 +69,11 @@ class Trajectory:
 
         All three are zero elsewhere. Call it on a chunk of rows.
         """
+        margins, losses = (x.to(torch.float32, copy=True) for x in (self.margins, self.losses))
+        if self.rivals.numel() == 0 or min(self.rivals.amin(), self.labels.amin()) >= 0:
+            return torch.ones_like(margins), margins, losses
         seen = self.rivals.float().clamp_(max=0).add_(1).mul_((self.labels >= 0).float())
-        margins, losses = (x.float().nan_to_num_().mul_(seen) for x in (self.margins, self.losses))
-        return seen, margins, losses
+        return seen, margins.nan_to_num_().mul_(seen), losses.nan_to_num_().mul_(seen)
 
     def between(self, start: int, stop: int) -> "Trajectory":
         """A view of the epochs numbered from ``start`` up to, but not including, ``stop``."""

@@ -29,6 +29,8 @@ class Verdict:
         weights: ``[N, M]`` their weights, heaviest first, adding up to at most 1.
         noise_rate: The estimated share of wrong labels among the judged rows.
         window: The epochs that voted, from the first up to but not including the second.
+        plain_rate: The share of wrong labels among the rows that the network is surest of. Only
+            ``"auto"`` measures it.
     """
 
     suggested: Tensor
@@ -40,6 +42,7 @@ class Verdict:
     weights: Tensor
     noise_rate: float
     window: tuple[int, int]
+    plain_rate: float = 0.0
 
 
 def judge(trajectory: Trajectory, window: Window, thinned: Tally | None = None) -> Verdict:
@@ -48,14 +51,14 @@ def judge(trajectory: Trajectory, window: Window, thinned: Tally | None = None) 
     ``"all"`` and ``(start, stop)`` flag by the paper's vote. ``"auto"`` finds the steady state,
     and flags by the mean margin within it.
     """
-    labels = trajectory.labels
+    labels, plain_rate = trajectory.labels, 0.0
     if window == "auto":
-        steady = steady_state(learning_curves(trajectory))
+        steady = steady_state(trajectory, learning_curves(trajectory))
         span = steady.start, steady.stop
         view = opinion(trajectory, *span)
         evidence = weigh(trajectory, steady, view)
         flagged = (evidence.excess > 0) & steady.learnt
-        relabel = flagged & evidence.clear
+        relabel, plain_rate = flagged & evidence.clear, evidence.plain_rate
         suggested = torch.where(flagged, view.rivals, labels)
         vote = _vote(trajectory.between(*span), suggested)
         chance = torch.sigmoid(1.5 * evidence.excess) * (1.0 if steady.learnt else 0.5)
@@ -79,6 +82,7 @@ def judge(trajectory: Trajectory, window: Window, thinned: Tally | None = None) 
         weights=vote.weights,
         noise_rate=int(flagged.sum()) / max(1, int((view.seen | flagged).sum())),
         window=span,
+        plain_rate=plain_rate,
     )
 
 

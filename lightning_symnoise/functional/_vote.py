@@ -46,7 +46,10 @@ def leading(classes: Tensor, weights: Tensor, num_classes: int, keep: int) -> Ta
         places = (classes.diff(dim=1, prepend=classes[:, :1]) != 0).cumsum(1)
         names = classes.new_full((rows, width), -1).scatter_(1, places, classes)
     sums = weights.new_zeros(rows, width).scatter_add_(1, places, weights)
-    best, order = sums.sort(dim=1, descending=True, stable=True)
+    if keep == 1:
+        best, order = sums.max(1, keepdim=True)
+    else:
+        best, order = sums.sort(dim=1, descending=True, stable=True)
     best = best[:, :keep]
     return Tally(names.gather(1, order[:, :keep]).masked_fill(best <= 0, -1), best, sums.sum(1))
 
@@ -56,7 +59,9 @@ def tally_votes(
 ) -> Tally:
     """The paper's S(y) for each row's ``keep`` leading classes, on top of an earlier tally."""
     epochs, rows = predictions.shape
-    fractions = fractions.double()
+    num_classes = fractions.shape[1]
+    # A first column of zeros is the weight of a vote for class -1.
+    fractions = torch.nn.functional.pad(fractions.double(), (1, 0))
     tally = Tally(
         predictions.new_empty(rows, keep),
         fractions.new_empty(rows, keep),
@@ -64,13 +69,13 @@ def tally_votes(
     )
     for chunk in row_chunks(rows, 4 * max(epochs, keep)):
         classes = predictions[:, chunk].long()
-        weights = fractions.gather(1, classes.clamp(min=0)).masked_fill(classes < 0, 0).T
+        weights = fractions.gather(1, classes + 1).T
         classes, total = classes.T, weights.sum(1)
         if earlier is not None:
             classes = torch.cat([earlier.classes[chunk], classes], 1)
             weights = torch.cat([earlier.weights[chunk], weights], 1)
             total += earlier.total[chunk]
-        part = leading(classes, weights, fractions.shape[1], keep)
+        part = leading(classes, weights, num_classes, keep)
         tally.classes[chunk], tally.weights[chunk] = part.classes, part.weights
         tally.total[chunk] = total
     return tally

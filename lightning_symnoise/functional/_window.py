@@ -24,6 +24,7 @@ class Curves:
     Attributes:
         epochs: The epochs' numbers.
         rows: How many rows each saw.
+        coverage: That number as a share of all labelled rows.
         disagreement: The share whose prediction was not their label.
         deficit: How far their margins fall short of zero.
         loss: Their cross-entropy.
@@ -34,6 +35,7 @@ class Curves:
 
     epochs: NDArray[np.int64]
     rows: Curve
+    coverage: Curve
     disagreement: Curve
     deficit: Curve
     loss: Curve
@@ -77,7 +79,7 @@ def learning_curves(trajectory: Trajectory) -> Curves:
     labels = trajectory.labels
     sums = torch.zeros(5, len(trajectory.epochs), dtype=torch.float64)
     draws = torch.zeros(trajectory.num_classes, dtype=torch.float64)
-    for chunk in row_chunks(len(labels), 4 * len(trajectory.epochs)):
+    for chunk in row_chunks(len(labels), 8 * len(trajectory.epochs)):
         part = trajectory.rows(chunk)
         seen, margins, losses = part.readings()
         deficits = margins.neg_().relu_()
@@ -98,10 +100,11 @@ def learning_curves(trajectory: Trajectory) -> Curves:
     shares = draws / draws.sum().clamp(min=1)
     entropy, chance = float(torch.special.entr(shares).sum()), 1 - float(shares.max())
     epochs = trajectory.epochs[used].numpy()
-    return Curves(epochs, rows, disagreement, deficit, loss, confident, entropy, chance)
+    coverage = rows / max(1, int((labels >= 0).sum()))
+    return Curves(epochs, rows, coverage, disagreement, deficit, loss, confident, entropy, chance)
 
 
-def steady_state(curves: Curves) -> SteadyState:
+def steady_state(trajectory: Trajectory, curves: Curves) -> SteadyState:
     """Find the first stall of the loss, and the epochs around it that disagree about as much."""
     if len(curves.epochs) == 0:
         return SteadyState(0, 0, pace=1.0, caution=0.0, learnt=False)
@@ -119,7 +122,7 @@ def steady_state(curves: Curves) -> SteadyState:
         stop=int(curves.epochs[last]) + 1,
         pace=pace,
         caution=max(0.0, float(curves.caution[first])),
-        learnt=_has_learnt(curves, anchor, pace),
+        learnt=_has_learnt(trajectory, curves, anchor, pace),
     )
 
 
@@ -133,8 +136,10 @@ def _reach(curves: Curves, anchor: int, level: float) -> tuple[int, int]:
     ready &= (epochs > 0) & (curves.rows >= curves.rows.max() / 4)
     first = min(anchor, int(ready.argmax())) if ready.any() else anchor
 
-    memorised = curves.deficit < 0.6 * curves.deficit[anchor]
-    memorised |= curves.disagreement < level - 0.04
+    # An epoch that sees only some of the rows can disagree less by chance.
+    luck = 2 * np.sqrt(level * (1 - curves.coverage) / curves.rows)
+    memorised = curves.deficit < 0.6 * curves.deficit[anchor] * (1 - luck / max(level, 1e-9))
+    memorised |= curves.disagreement < level - 0.04 - luck
     later = np.flatnonzero(memorised[anchor + 1 :])
     return first, anchor + int(later[0]) if len(later) else len(epochs) - 1
 
@@ -188,15 +193,39 @@ def _end_of_learning(curves: Curves) -> int:
     return peak + int(done.argmax()) if done.any() else int(whole[-1])
 
 
-def _has_learnt(curves: Curves, anchor: int, pace: float) -> bool:
-    """Tell learning from memorising, which also lowers the loss.
-
-    Memorising random labels is slow to start, well calibrated, and never stalls. Learning breaks
-    at least one of the three.
-    """
+def _has_learnt(trajectory: Trajectory, curves: Curves, anchor: int, pace: float) -> bool:
+    """Tell learning from memorising, which also lowers the loss. Any one sign will do."""
     if curves.entropy == 0:
         return False
+    skill, gain = 1 - curves.disagreement / curves.chance, curves.gain
     error = np.sqrt((1 - curves.chance) / curves.chance / curves.rows)
-    early = (curves.gain > 0.05 + error)[:2].any()
-    cautious = (curves.caution - curves.gain.clip(0) > 0.08 + 2 * error).any()
-    return bool(early or cautious or (pace < 0.5 and curves.gain[anchor] > 0.2))
+    visits = np.cumsum(curves.coverage)
+    # A network cannot have memorised a row that it sees for the first time.
+    fresh = visits <= max(1, visits[0])
+    if ((skill > 0.02 + 3 * error) | (gain > 0.02 + 2 * error))[fresh].any():
+        return True
+    # Memorising is slow to start. With rare classes, the first visit goes on learning the prior.
+    quick = (gain > (0.1 if gain[0] < -0.2 else 0.4))[visits <= 2].any()
+    # It is also about as sure as it is right, and it never stalls.
+    hinted = skill[0] > error[0]
+    cautious = (curves.caution - gain.clip(0) > (0.15 if hinted else 0.4) + 2 * error).any()
+    if quick or cautious or (pace < 0.5 and gain[anchor] > 0.2):
+        return True
+    # Look once the network has some skill, and before it has had time to memorise much.
+    skilled = np.flatnonzero(skill > 0.15 + 2 * error)
+    looks = {*skilled[:1], *skilled[gain[skilled] < 0.3][-2:]}
+    epochs = curves.epochs[sorted(looks)].tolist()
+    return any(_confuses_by_class(trajectory.between(epoch, epoch + 1)) for epoch in epochs)
+
+
+def _confuses_by_class(epoch: Trajectory) -> bool:
+    """Whether rows with one label share a rival more than by chance, as real classes do."""
+    seen = (epoch.rivals[0] >= 0) & (epoch.labels >= 0)
+    labels, rivals = epoch.labels[seen], epoch.rivals[0, seen].long()
+    cells = (labels * epoch.num_classes + rivals).unique(return_counts=True)[1].double()
+    sizes = labels.bincount(minlength=epoch.num_classes).double()
+    shares = rivals.bincount(minlength=epoch.num_classes).double() / len(rivals)
+    # A row's rival is never its label, so chance draws from the other classes.
+    chance = (shares.square().sum() - shares.square()) / (1 - shares).square().clamp(min=1e-9)
+    shared, expected = (cells * (cells - 1)).sum(), (sizes * (sizes - 1) * chance).sum()
+    return bool(shared > 1.25 * expected + 4 * (2 * expected).sqrt())

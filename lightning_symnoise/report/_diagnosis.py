@@ -27,7 +27,7 @@ def diagnose(
 ) -> list[tuple[str, str]]:
     """The ``(code, message)`` of each reason to doubt a verdict, the gravest first."""
     curves = learning_curves(trajectory)
-    steady = steady_state(curves)
+    steady = steady_state(trajectory, curves)
     found = list(_of_run(curves, steady, verdict))
     if window != "auto":
         found += _of_window(trajectory, curves, steady, verdict)
@@ -39,6 +39,8 @@ def diagnose(
 def _of_run(curves: Curves, steady: SteadyState, verdict: Verdict) -> Iterator[_Warning]:
     """At most one warning, as each of these implies the ones after it."""
     count = len(curves.epochs)
+    # Flags that plain errors account for will not melt away with more training.
+    settled = 0 < 0.8 * verdict.noise_rate < verdict.plain_rate and verdict.noise_rate < 0.5
     if not steady.learnt:
         yield (
             "nothing_learnt",
@@ -46,13 +48,13 @@ def _of_run(curves: Curves, steady: SteadyState, verdict: Verdict) -> Iterator[_
             "so it cannot judge their labels. Check that it beats chance on held-out data. If it "
             "doesn't, train for longer, or use other features or another learning rate.",
         )
-    elif steady.pace >= STALLED and count < 3:
+    elif count == 1 or (count == 2 and steady.pace >= STALLED and not settled):
         yield (
             "too_short",
             f"After {count} epoch{'s' * (count > 1)} the loss has not levelled off. Use the "
             "ranking by score rather than the flags, or train for 10 epochs or more.",
         )
-    elif _is_still_learning(curves, steady, verdict):
+    elif _is_still_learning(curves, steady, verdict) and not settled:
         yield (
             "still_learning",
             "The network was still learning when the run ended, so many of the flagged rows are "
@@ -72,7 +74,8 @@ def _is_still_learning(curves: Curves, steady: SteadyState, verdict: Verdict) ->
     # The faster disagreement falls, the more of it is the network's own error.
     halfway = np.searchsorted(curves.epochs, curves.epochs[-1] / 2, side="right") - 1
     before, now = curves.disagreement[max(halfway, 0)], curves.disagreement[-1]
-    return bool(at_the_end and verdict.noise_rate > 0.01 and now < 0.8 * before)
+    improving = now < 0.8 * before or steady.caution > 0.15
+    return bool(at_the_end and improving and verdict.noise_rate > 0.01)
 
 
 def _memorised_at_once(curves: Curves, steady: SteadyState) -> bool:

@@ -1,0 +1,49 @@
+import pytest
+import torch
+import torch.nn.functional as F
+
+from lightning_symnoise.functional._trajectory import Trajectory, observe, predicted
+
+
+@pytest.mark.parametrize("scale", [1e-7, 1, 1e6])
+def test_predictions_survive_float16_even_with_ties(scale):
+    generator = torch.Generator().manual_seed(0)
+    logits = torch.randint(-2, 3, (500, 4), generator=generator) * float(scale)
+    labels = torch.randint(-1, 4, (500,), generator=generator)
+    rivals, margins, losses = observe(logits, labels)
+    assert predicted(rivals, margins.half(), labels).tolist() == logits.argmax(1).tolist()
+    assert margins.half().isfinite().all()
+    assert losses.half().isfinite().all()
+
+
+def test_margins_and_losses_equal_their_definitions():
+    logits = torch.randn(50, 6, generator=torch.Generator().manual_seed(0))
+    labels = torch.arange(50) % 6
+    rivals, margins, losses = observe(logits, labels)
+    torch.testing.assert_close(losses, F.cross_entropy(logits, labels, reduction="none"))
+    for row, label, rival, margin in zip(logits.tolist(), labels, rivals, margins, strict=True):
+        best = max((c for c in range(6) if c != label), key=row.__getitem__)
+        assert rival == best
+        assert margin == pytest.approx(row[label] - row[best], abs=1e-4)
+
+
+def test_logits_that_are_not_numbers_have_no_rival():
+    logits = torch.tensor([[torch.nan, 0], [torch.inf, 0], [1, 0]])
+    assert observe(logits, torch.zeros(3).long())[0].tolist() == [-1, -1, 1]
+
+
+def test_observing_never_reads_a_value():
+    logits = torch.empty(8, 3, device="meta")
+    assert observe(logits, torch.empty(8, dtype=torch.long, device="meta"))[0].shape == (8,)
+
+
+def test_views_follow_epoch_numbers_and_hide_unseen_cells():
+    rivals = torch.tensor([[1, 1, 0], [1, -1, 0], [1, 1, 0]], dtype=torch.int8)
+    cells = torch.arange(1.0, 10).view(3, 3).half()
+    labels, epochs = torch.tensor([0, 0, -1]), torch.tensor([2, 5, 9])
+    run = Trajectory(labels, epochs, rivals, cells, cells, torch.ones(3, 2))
+    assert run.between(3, 9).epochs.tolist() == [5]
+    assert run.rows(slice(1, 2)).predictions().tolist() == [[0], [-1], [0]]
+    seen, margins, _ = run.between(3, 10).readings()
+    assert seen.tolist() == [[1, 0, 0], [1, 1, 0]]
+    assert margins.tolist() == [[4, 0, 0], [7, 8, 0]]

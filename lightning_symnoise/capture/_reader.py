@@ -68,7 +68,10 @@ class StepReader:
         if len(matching) != 1:
             raise _no_single_loss(calls)
         chosen = matching[0]
-        return StepReader(keys, chosen, len(calls), ignore_index=calls[chosen].ignore_index)
+        call = calls[chosen]
+        # The first batch may happen to hold none of the blanks that the step masks out.
+        path = _field_of(batch, call) if "logits" in keys else None
+        return StepReader(keys, chosen, len(calls), path, call.ignore_index)
 
     def read(
         self, calls: list[LossCall], given: Mapping[str, Any], batch: Any
@@ -79,7 +82,7 @@ class StepReader:
                 f'The first step returned {sorted(self.keys)} under "symnoise", and a later one '
                 f"{sorted(given)}. Return the same keys at every step."
             )
-        if self.call is None:
+        if self.call is None or (self.path is not None and self._masked(calls, given["logits"])):
             target = given["labels"] if self.path is None else follow(batch, self.path)
             return per_sample(given["logits"].detach(), target.detach())
         if len(calls) != self.calls:
@@ -89,6 +92,19 @@ class StepReader:
             return per_sample(call.logits, call.target)
         logits, target = given.get("logits", call.logits), given.get("labels", call.target)
         return per_sample(logits.detach(), target.detach())
+
+    def _masked(self, calls: list[LossCall], logits: Tensor) -> bool:
+        """Whether the loss saw only some rows of the logits that were returned."""
+        assert self.call is not None
+        return len(calls) == self.calls and calls[self.call].logits.numel() < logits.numel()
+
+
+def _field_of(batch: Any, call: LossCall) -> Path | None:
+    """The one field of the batch that is the loss's target as it stands."""
+    target = call.target.flatten().tolist()
+    paths = label_paths(batch, len(target))
+    same = [path for path in paths if follow(batch, path).flatten().tolist() == target]
+    return same[0] if len(same) == 1 else None
 
 
 def _same_logits(first: Tensor, second: Tensor) -> bool:

@@ -124,10 +124,10 @@ class Recorder:
         run, epoch, visits = self._run, self.epoch, None
         self.epoch = None
         try:
-            if not self._stopped:
-                if self._steps is None or run.history is None:
-                    raise RecordingError(_NO_LOSS_SEEN)
+            if not self._stopped and self._steps is not None and run.history is not None:
                 visits = self._steps.finish_epoch(run.history.seen)
+            elif not self._trainer.lightning_module.automatic_optimization:
+                raise RecordingError(_NO_LOSS_SEEN)  # an optimiser that Lightning does not see
         except Exception as error:
             self._fail(error)
         parts, faults = zip(*from_all_ranks(self._trainer, (visits, run.fault)), strict=True)

@@ -7,10 +7,15 @@ from lightning_symnoise._errors import RecordingError
 from lightning_symnoise.capture._routes import ONE_CLASS_A_SAMPLE, SWEEP, returning
 
 NOT_A_CLASS = -2
+_LABELS = returning("labels")
 
 
-def per_sample(logits: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-    """Views of shape ``[B, outputs]`` and ``[B]``. Only shapes are read."""
+def per_sample(logits: Tensor, target: Tensor, route: str = _LABELS) -> tuple[Tensor, Tensor]:
+    """Views of shape ``[B, outputs]`` and ``[B]``. Only shapes are read.
+
+    Args:
+        route: The line that a refusal shows for handing over class numbers.
+    """
     if logits.ndim == 2 and target.ndim == 1 and len(logits) == len(target):
         return logits, target
     if target.numel() == 1 and logits.numel() == max(logits.shape, default=1):
@@ -27,7 +32,7 @@ def per_sample(logits: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         raise RecordingError(f"{shapes} Per-token targets {ONE_CLASS_A_SAMPLE}")
     raise RecordingError(
         f"{shapes} Multi-label (multi-hot) and per-token targets {ONE_CLASS_A_SAMPLE} If these "
-        "rows are one-hot, return their class numbers as labels:" + returning("labels").rstrip()
+        "rows are one-hot, return their class numbers as labels:" + route.rstrip()
     )
 
 
@@ -38,8 +43,8 @@ def class_logits(logits: Tensor) -> Tensor:
 
 def class_labels(target: Tensor, num_classes: int, ignore_index: int = -100) -> Tensor:
     """int64 classes, -1 for a blank (negative, NaN or ignored), and NOT_A_CLASS for the rest."""
-    if target.dtype == torch.bool:
-        return target.long()
+    if not target.is_floating_point():  # torch cannot compare uint16 and its like
+        target = target.long()
     labels = target.long()
     blank = ~(target >= 0) | (labels == ignore_index)
     unfit = (labels != target) | (labels >= num_classes)

@@ -16,7 +16,7 @@ from lightning_symnoise.capture._indices import IndexTap
 from lightning_symnoise.capture._losses import LossCall
 from lightning_symnoise.capture._reader import StepReader, own_ids
 from lightning_symnoise.capture._routes import ONE_CLASS_A_SAMPLE, SWEEP_FUNCTION, returning
-from lightning_symnoise.capture._shapes import check_labels, class_labels
+from lightning_symnoise.capture._shapes import NOT_A_CLASS, check_labels, class_labels
 from lightning_symnoise.capture._sweep import Predict, Sweep
 from lightning_symnoise.history._visits import Ids, Visits
 
@@ -37,12 +37,6 @@ def current_rows(tap: IndexTap) -> list[int]:
     return indices if isinstance(indices, list) else [indices]
 
 
-def _checked_labels(buffer: EpochBuffer, target: Tensor, ignore_index: int) -> Tensor:
-    labels = class_labels(target, buffer.num_classes, ignore_index)
-    check_labels(labels, buffer.num_classes)
-    return labels
-
-
 class OwnPass:
     """Records what the user's own forward pass predicted. Built from the first step.
 
@@ -58,7 +52,8 @@ class OwnPass:
         logits, target = self._reader.read(calls, given, batch)
         self.buffer = EpochBuffer(logits.shape[1], self._reader.ignore_index)
         self.first_ids: Ids | None = own_ids(given["ids"]) if "ids" in given else None
-        labels = _checked_labels(self.buffer, target, self._reader.ignore_index)
+        labels = class_labels(target, self.buffer.num_classes, self._reader.ignore_index)
+        check_labels(labels, self.buffer.num_classes)
         reason = obstacle(tap)
         if reason is None and len(rows := current_rows(tap)) == len(target):
             sums = row_sums(batch, len(rows))
@@ -98,8 +93,9 @@ def _miscounted(samples: int, predictions: int) -> RecordingError:
             "a sample or a view of one, give each an id:" + returning("ids").rstrip()
         )
     return RecordingError(
-        f"{found} If the collate function or the step drops rows, return the ids of those that "
-        "are left:" + returning("ids").rstrip()
+        f"{found} If the step leaves blank labels out of the loss, return the logits of the whole "
+        f"batch:{returning('logits')}If the collate function or the step drops rows for another "
+        "reason, return the ids of those that are left:" + returning("ids").rstrip()
     )
 
 
@@ -118,7 +114,9 @@ class SecondPass:
             )
         self._trainer, self._tap = trainer, tap
         self._drawn: list[int] = []
-        self._sweep = Sweep(trainer, tap.loader, tap.indices(), predict)
+        self._sweep = Sweep(
+            trainer, tap.loader, tap.indices(), predict, any(c.binary for c in calls)
+        )
         logits, target = self._sweep.trial
         rows = current_rows(tap)
         if len(logits) != len(rows):
@@ -128,7 +126,13 @@ class SecondPass:
             )
         ignore_index = calls[0].ignore_index if calls else -100
         self.buffer = EpochBuffer(logits.shape[1], ignore_index)
-        labels = _checked_labels(self.buffer, target, ignore_index).cpu()
+        labels = class_labels(target, self.buffer.num_classes, ignore_index).cpu()
+        if (labels == NOT_A_CLASS).any():
+            raise RecordingError(
+                f"The sweep found labels that are not whole numbers below {self.buffer.num_classes}"
+                ", the model's number of classes. Pass a function that gives class numbers, with "
+                f"-100 for a blank:{SWEEP_FUNCTION.rstrip()}"
+            )
         if is_reordered(tap.loader, rows, torch.empty(len(rows), 0), labels):
             raise RecordingError(
                 "The collate function reorders rows, so a sweep cannot trace them. Use "

@@ -5,17 +5,21 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, default_collate
+from torch.utils.data import DataLoader
 
 from lightning_symnoise._errors import RecordingError
 from lightning_symnoise.capture._aside import evaluating, isolated, side_loader, to_device
-from lightning_symnoise.capture._batches import follow, label_paths, row_sums, tensors
+from lightning_symnoise.capture._batches import follow, label_paths, tensors
+from lightning_symnoise.capture._mixing import without_mixing
 from lightning_symnoise.capture._routes import SWEEP_FUNCTION
 from lightning_symnoise.capture._shapes import per_sample
 
 Predict = Callable[[LightningModule, Any], tuple[Tensor, Tensor]]
+
+_RESHAPING = ("View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Select", "Slice", "ToCopy")
 
 
 def _overrides(module: LightningModule, method: str) -> bool:
@@ -38,11 +42,7 @@ def predict_by_convention(module: LightningModule, batch: Any) -> tuple[Tensor, 
         if len(networks) != 1:
             raise ValueError("the module has no forward method")
         network = networks[0]
-    output = _call(network, batch, paths[0][0])
-    logits = output["logits"] if isinstance(output, Mapping) else getattr(output, "logits", output)
-    if not isinstance(logits, Tensor):
-        raise ValueError(f"forward returned a {type(logits).__name__}, not logits")
-    return logits, follow(batch, paths[0])
+    return _logits_in(_call(network, batch, paths[0][0])), follow(batch, paths[0])
 
 
 def _call(network: nn.Module, batch: Any, label_key: Any) -> Any:
@@ -54,6 +54,8 @@ def _call(network: nn.Module, batch: Any, label_key: Any) -> Any:
             return network(**inputs[0])
         return network(*inputs)
     fields = {key: value for key, value in batch.items() if key != label_key}
+    if label_key in parameters and parameters[label_key].default is inspect.Parameter.empty:
+        fields[label_key] = batch[label_key]
     if inspect.Parameter.VAR_KEYWORD in kinds:
         return network(**fields)
     if named := {key: value for key, value in fields.items() if key in parameters}:
@@ -63,41 +65,54 @@ def _call(network: nn.Module, batch: Any, label_key: Any) -> Any:
     return network(batch)
 
 
-class _Mixes:
-    """Tells whether a collate function only stacks samples and then mixes them with each other."""
+def _logits_in(output: Any) -> Tensor:
+    logits = output["logits"] if isinstance(output, Mapping) else getattr(output, "logits", output)
+    if isinstance(logits, list | tuple):  # such as (loss, logits), whose loss may be None
+        found = [item for item in logits if isinstance(item, Tensor) and item.ndim]
+        logits = found[0] if len(found) == 1 else logits
+    if not isinstance(logits, Tensor):
+        raise ValueError(f"forward returned a {type(logits).__name__}, not logits")
+    if not logits.is_floating_point():
+        raise ValueError(f"forward returned {logits.dtype}, not logits")
+    return logits
 
-    def __init__(self, collate: Callable[[Any], Any]) -> None:
-        self.collate = collate
 
-    def __call__(self, samples: Any) -> bool:
-        def inputs(batch: Any, rows: int) -> Tensor:
-            return row_sums(batch, rows)[:, 0]
+def _is_one_hot(logits: Tensor, target: Tensor) -> bool:
+    """Whether each row names one class, with or without smoothing."""
+    if target.ndim != 2 or target.shape != logits.shape or target.shape[1] < 2:
+        return False
+    rows = target.float().sort(1, descending=True).values
+    even = rows[:, 1:].allclose(rows[0, -1], atol=0.01)
+    return even and bool(((rows.sum(1) - 1).abs() < 0.01).all() and rows[0, 0] > rows[0, 1])
 
-        def layout(batch: Any) -> list[Any]:
-            return [(path, tensor.shape) for path, tensor in tensors(batch)]
 
-        try:
-            # A sample mixed with itself is unchanged, but not one that was padded or normalised.
-            twins, rows = [samples[0]] * 2, len(samples)
-            plain, mixed = default_collate(samples), self.collate(samples)
-            return inputs(self.collate(twins), 2).allclose(
-                inputs(default_collate(twins), 2), rtol=1e-4, atol=1e-4
-            ) and (
-                layout(plain) != layout(mixed) or not inputs(plain, rows).equal(inputs(mixed, rows))
-            )
-        except Exception:  # the samples need this collate function to be stacked at all
-            return False
+def _ends_in_sigmoid(output: Tensor) -> bool:
+    """Values cannot tell: an untrained network's logits often lie between 0 and 1 as well."""
+    node: Any = output.grad_fn
+    while node is not None and node.name().startswith(_RESHAPING):
+        node = node.next_functions[0][0]
+    if node is not None and node.name().startswith("Compiled"):
+        raise ValueError("a compiled network's one output could be a logit or a probability")
+    return node is not None and node.name().startswith(("Sigmoid", "Softmax"))
 
 
 class Sweep:
     """Built and tried on the first batch, so that a model that it cannot call is refused early.
+
+    Args:
+        binary: Whether the step's loss is binary, so that a row of targets is not one-hot.
 
     Attributes:
         trial: The ``[B, outputs]`` logits and ``[B]`` targets of that batch.
     """
 
     def __init__(
-        self, trainer: Trainer, loader: DataLoader[Any], first: Any, predict: Predict | None
+        self,
+        trainer: Trainer,
+        loader: DataLoader[Any],
+        first: Any,
+        predict: Predict | None,
+        binary: bool,
     ) -> None:
         if trainer.world_size > 1 and not type(trainer.strategy).__name__.startswith("DDP"):
             raise RecordingError(
@@ -108,15 +123,12 @@ class Sweep:
         self._predict = predict or predict_by_convention
         self._batched = isinstance(first, list)
         self._batch_size = len(first) if self._batched else 1
-        self._collate = loader.collate_fn
-        self._probabilities = False
+        self._one_hot = False
+        self._to_logits: Callable[[Tensor], Tensor] | None = None
         try:
             with self._aside():
-                if loader.batch_sampler is not None and self._collate is not default_collate:
-                    (mixes,) = side_loader(loader, [first], _Mixes(self._collate))
-                    self._collate = default_collate if mixes else self._collate
-                (batch,) = side_loader(loader, [first], self._collate)
-                logits, target = self._forward(batch)
+                self._collate = without_mixing(loader, first)
+                self.trial = self._try(first, binary, conventional=predict is None)
         except RecordingError:
             raise
         except Exception as error:
@@ -124,9 +136,6 @@ class Sweep:
                 f"The sweep could not get logits and labels from a batch ({error}). Pass a "
                 f"function that does:{SWEEP_FUNCTION.rstrip()}"
             ) from error
-        total = logits.float().sum(1)
-        self._probabilities = bool((logits >= 0).all() and ((total - 1).abs() < 0.01).all())
-        self.trial = logits, target
 
     def run(self, rows: list[int], record: Callable[[Tensor, Tensor, list[int]], None]) -> None:
         """Call ``record`` with the logits, targets and rows of each batch."""
@@ -137,13 +146,34 @@ class Sweep:
         with self._aside():
             loader = side_loader(self._loader, batches if self._batched else rows, self._collate)
             for indices, batch in zip(batches, loader, strict=True):
-                record(*self._forward(batch), indices)
+                record(*self._per_sample(*self._outputs(batch)), indices)
 
-    def _forward(self, batch: Any) -> tuple[Tensor, Tensor]:
+    def _try(self, first: Any, binary: bool, conventional: bool) -> tuple[Tensor, Tensor]:
+        """Learn in which form outputs and targets come."""
+        (batch,) = side_loader(self._loader, [first], self._collate)
+        found = self._outputs(batch)
+        self._one_hot = not binary and _is_one_hot(*found)
+        outputs = self._per_sample(*found)[0].float()
+        if ((outputs >= 0) & (outputs <= 1)).all():
+            if outputs.shape[1] > 1 and ((outputs.sum(1) - 1).abs() < 0.01).all():
+                self._to_logits = lambda shares: shares.float().clamp(min=1e-30).log()
+            elif outputs.shape[1] == 1 and conventional:
+                (batch,) = side_loader(self._loader, [first], self._collate)
+                with torch.enable_grad():
+                    if _ends_in_sigmoid(self._outputs(batch)[0]):
+                        self._to_logits = lambda shares: shares.float().logit(1e-7)
+        return self._per_sample(*found)
+
+    def _outputs(self, batch: Any) -> tuple[Tensor, Tensor]:
         batch = to_device(self._trainer, batch)
         with self._trainer.precision_plugin.forward_context():
-            logits, target = per_sample(*self._predict(self._trainer.lightning_module, batch))
-        return (logits.float().clamp(min=1e-30).log() if self._probabilities else logits), target
+            return self._predict(self._trainer.lightning_module, batch)
+
+    def _per_sample(self, outputs: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        if self._one_hot and target.ndim == 2:
+            target = target.float().argmax(1)
+        outputs, target = per_sample(outputs, target, SWEEP_FUNCTION)
+        return (outputs if self._to_logits is None else self._to_logits(outputs)), target
 
     @contextmanager
     def _aside(self) -> Iterator[None]:

@@ -78,6 +78,13 @@ def _recording_notes(history: History, window: Window) -> dict[str, str]:
             f"{history.not_finite:,} predictions were NaN or infinite and did not vote. If there "
             "are many, training diverged: lower the learning rate or check the inputs."
         )
+    given = history.labels[history.seen]
+    if history.num_classes == 2 and given.unique().tolist() == [-1, 1]:
+        notes["signed_labels"] = (
+            f"No row has label 0, and {int((given < 0).sum()):,} rows count as blank, as negative "
+            'labels do. If the classes are -1 and 1, return "labels": labels > 0 under "symnoise", '
+            "or from the sweep function."
+        )
     thinned = history.thinned
     if thinned is not None and not isinstance(window, str):
         start, stop = max(window[0], history.epochs[0]), min(window[1], history.epochs[-1] + 1)

@@ -88,6 +88,54 @@ def test_a_head_keeps_its_own_labels():
     assert crt.report().labels.equal(y)
 
 
+@pytest.mark.parametrize("row", [1, 20])
+def test_blanks_that_are_masked_before_the_loss(row):
+    def masked(logits, y):
+        return F.cross_entropy(logits[y >= 0], y[y >= 0])
+
+    x, y = rows()
+    y[row] = -1
+    data = loader(D.TensorDataset(x, y), shuffle=False)
+    if row < 8:
+        assert LOGITS in refusal(with_loss(masked), data)
+    crt, module = recorded(with_loss(masked, "logits"), data)
+    assert crt.predictions.equal(module.expected())
+    assert crt.report().labels.equal(y)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.uint16, torch.int32, torch.float64])
+def test_labels_of_any_number_type(dtype):
+    x, y = rows()
+    model = with_loss(lambda logits, labels: focal(logits, labels.long()), "logits")
+    crt, _ = recorded(model, loader(D.TensorDataset(x, y.to(dtype))))
+    assert crt.report().labels.equal(y)
+
+
+def test_labels_of_minus_and_plus_one_are_not_blanked_in_silence():
+    x, y = rows(classes=2)
+    model = with_loss(lambda z, y: F.soft_margin_loss(z[:, 0], y), "logits", outputs=1)
+    for labels, warned in (2.0 * y - 1, True), (y.float(), False):
+        crt, _ = recorded(model, loader(D.TensorDataset(x, labels)))
+        assert ("signed_labels" in [warning.code for warning in crt.report().warnings]) == warned
+
+
+def from_second_epoch(self, batch):
+    return F.cross_entropy(self.logits(batch[0]), batch[1]) if self.current_epoch else None
+
+
+class LeavesFirstEpoch(Model):
+    def on_train_batch_start(self, batch, batch_idx):
+        return None if self.current_epoch else -1
+
+
+@pytest.mark.filterwarnings("ignore:`training_step` returned `None`")
+@pytest.mark.parametrize("model", [model_with(from_second_epoch), LeavesFirstEpoch])
+def test_a_first_epoch_without_training(model):
+    crt, module = recorded(model)
+    assert crt.epochs.tolist() == [1, 2]
+    assert crt.predictions.equal(module.expected())
+
+
 def test_labels_are_not_guessed():
     x, y = rows()
     message = refusal(with_loss(focal, "logits"), loader(D.TensorDataset(x, y, y % 2)))

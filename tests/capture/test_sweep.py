@@ -1,3 +1,5 @@
+import itertools
+
 import lightning as L
 import pytest
 import torch
@@ -106,6 +108,120 @@ def test_a_collate_function_that_prepares_inputs_is_kept():
     assert crt.predictions.equal(expected)
 
 
+def sometimes(mix):
+    """Mixes about one batch in five, but none of the first three."""
+    count = itertools.count()
+    return lambda samples: (
+        mix(samples) if next(count) > 2 and torch.rand(()) < 0.2 else D.default_collate(samples)
+    )
+
+
+def two_labels(samples):
+    x, y = D.default_collate(samples)
+    other, share = torch.randperm(len(x)), float(torch.rand(()))
+    return share * x + (1 - share) * x[other], y, y[other], share
+
+
+def soft_labels(samples):
+    x, y, other, share = two_labels(samples)
+    return x, share * F.one_hot(y, K) + (1 - share) * F.one_hot(other, K)
+
+
+@pytest.mark.parametrize("mix", [two_labels, soft_labels])
+def test_a_collate_function_that_mixes_only_some_batches(mix):
+    crt, module = CRTCallback(sweep=True), Model()
+    by_hand = ByHand()
+    seed()
+    trainer(crt, by_hand).fit(module, loader(collate_fn=sometimes(mix)))
+    assert crt.predictions.equal(torch.stack(by_hand.predictions))
+    assert crt.report().labels.equal(rows()[1])
+
+
+@pytest.mark.parametrize("mix", [two_labels, soft_labels])
+def test_a_collate_function_that_prepares_and_mixes(mix):
+    x, y = rows()
+
+    def collate(samples):
+        return mix([(-inputs, label) for inputs, label in samples])
+
+    crt, expected = check(data=lambda: loader(D.TensorDataset(-x, y), collate_fn=collate))
+    assert crt.predictions.equal(expected)
+    assert crt.report().labels.equal(y)
+
+
+def test_a_collate_function_that_pads_is_kept():
+    x, y = rows()
+    ragged = [(F.pad(x[row], (0, row % 3)), y[row]) for row in range(N)]
+
+    def pad(samples):
+        inputs, labels = zip(*samples, strict=True)
+        return nn.utils.rnn.pad_sequence(inputs, batch_first=True), torch.stack(labels)
+
+    model = model_with(
+        lambda m, b: F.cross_entropy(m(b[0]), b[1]), forward=lambda m, x: m.net(x[:, :5])
+    )
+    crt, expected = check(model, lambda: loader(ragged, collate_fn=pad))
+    assert crt.predictions.equal(expected)
+
+
+def as_fields(samples):
+    return dict(zip(("pixels", "labels"), D.default_collate(samples), strict=True))
+
+
+class LossAndLogits(Keywords):
+    def forward(self, pixels, labels):
+        logits = self.net(pixels)
+        return F.cross_entropy(logits, labels), logits
+
+    def training_step(self, batch, batch_idx):
+        return self(**batch)[0]
+
+
+@pytest.mark.parametrize("model", [Keywords, LossAndLogits])
+def test_a_collate_function_that_only_names_the_fields_is_kept(model):
+    crt, expected = check(model, lambda: loader(collate_fn=as_fields))
+    assert crt.predictions.equal(expected)
+
+
+@pytest.mark.parametrize(
+    "encode",
+    [lambda y: F.one_hot(y, K).float(), lambda y: 0.7 * F.one_hot(y, K) + 0.1],
+    ids=["one-hot", "smoothed"],
+)
+def test_one_hot_labels(encode):
+    x, y = rows()
+    crt, expected = check(data=lambda: loader(D.TensorDataset(x, encode(y))))
+    assert crt.predictions.equal(expected)
+    assert crt.report().labels.equal(y)
+
+
+@pytest.mark.parametrize("sigmoid", [False, True])
+def test_one_output_may_be_a_logit_or_a_probability(sigmoid):
+    class Binary(Model):
+        def __init__(self):
+            super().__init__()
+            self.net = nn.Linear(5, 1)
+            nn.init.zeros_(self.net.weight)
+            nn.init.constant_(self.net.bias, 0.5)  # the first logits look like probabilities
+
+        def forward(self, x):
+            return (self.net(x).sigmoid() if sigmoid else self.net(x)).squeeze(1)
+
+        def training_step(self, batch, batch_idx):
+            return F.binary_cross_entropy(self.net(batch[0]).sigmoid()[:, 0], batch[1])
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), lr=0.1)
+
+    x = rows()[0]
+    crt, module = CRTCallback(sweep=True), Binary()
+    data = D.TensorDataset(x, (x[:, 1] > 0).float())
+    trainer(crt, max_epochs=5).fit(module, loader(data, shuffle=False))
+    expected = (module.net(x)[:, 0] > 0).long()
+    assert 0 < expected.sum() < N
+    assert crt.predictions[-1].equal(expected)
+
+
 def test_frozen_dropout_and_own_generators_are_left_alone():
     class Frozen(Model):
         def on_train_start(self):
@@ -140,7 +256,15 @@ def test_refusals():
         def forward(self, x):
             return self.net[0](x)
 
+    class Decides(Model):
+        def forward(self, x):
+            return self.net(x).argmax(1)
+
     assert "sweep=lambda" in refusal(Embeds, sweep=True)
+    assert "int64, not logits" in refusal(Decides, sweep=True)
+    from_one = model_with(lambda m, b: F.cross_entropy(m.net(b[0]), b[1] - 1))
+    data = loader(D.TensorDataset(rows()[0], torch.full((N,), K)))
+    assert "sweep=True" not in refusal(from_one, data, sweep=True)
     assert "IterableDataset" in refusal(Model, D.DataLoader(Stream(), batch_size=8), sweep=True)
     prepared = loader(shuffle=False, collate_fn=lambda s: sorting([(x + 1, y) for x, y in s]))
     assert "reorders" in refusal(Model, prepared, sweep=True)

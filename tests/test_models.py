@@ -65,3 +65,11 @@ def test_mismatches_name_their_cause():
         trainer().fit(Classifier(), data.train_dataloader())
     with pytest.raises(ValueError, match="Use the MLP"):
         CNN(2)(torch.rand(4, 9))
+
+
+def test_lightning_can_rebuild_the_loader_with_another_sampler():
+    # As it does under DDP, which is too slow to start here.
+    run = trainer(max_epochs=1, overfit_batches=2)
+    with pytest.warns(UserWarning, match="shuffling"):
+        run.fit(Classifier(), DigitsDataModule())
+    assert isinstance(run.train_dataloader.sampler, torch.utils.data.SequentialSampler)

@@ -121,8 +121,8 @@ class ArrayDataModule(LightningDataModule, ABC):
     def _loader(self, rows: Rows, shuffle: bool) -> DataLoader:
         return DataLoader(
             rows,
-            self.batch_size,
-            shuffle,
+            batch_size=self.batch_size,
+            shuffle=shuffle,
             num_workers=self.num_workers,
             persistent_workers=self.num_workers > 0,
             collate_fn=collate,

@@ -119,9 +119,11 @@ def weigh(trajectory: Trajectory, steady: SteadyState, view: Opinion) -> Evidenc
     # A class gives up only as many rows as its plain errors account for, with room for chance.
     found = class_sizes(labels[plain], classes)
     budget = 1.2 * (found + 2 * found.sqrt()) / _SURE
-    budget[lost_classes(labels, margins < max(cut, 0), classes)] = 0
-    # Until the loss stalls, a close call may yet be learnt.
-    deep = (view.margins[judged] < -1) | (steady.pace < STALLED)
+    lost = lost_classes(labels, margins < max(cut, 0), classes)
+    budget[lost] = 0
+    # Until the loss stalls, a close call may yet be learnt, and so may a lost class, whose rows
+    # now draw wrong suggestions from every other.
+    deep = ((view.margins[judged] < -1) & ~lost.any()) | (steady.pace < STALLED)
     suspects = ((margins < cut) & deep & firm).nonzero()[:, 0]
     owners = labels[suspects]
     clear[judged[suspects]] = _rank_within(owners, margins[suspects]) < budget[owners]
@@ -140,7 +142,7 @@ def _cut(margins: Tensor, floor: float, disputed: float, steady: SteadyState) ->
     cut = 4 * unexplained**2 * min(_CLOSE_CALL - depth, 0.35) - steady.caution - 0.1
 
     # Wrong labels stall the loss. A low floor under a loss that still falls is slow learning.
-    stall = 100 * floor / max(steady.pace + 3 * steady.caution, 0.05)
+    stall = 100 * floor / max(steady.pace + 4 * steady.caution, 0.05)
     most = min(stall**3 / 100 + min(floor, 0.002), 10 * floor, 1.25 * disputed)
     least = min(0.8 * floor, len(contradicted) / len(margins), most)
     count, rows = int((margins < cut).sum()), len(margins)

@@ -41,7 +41,14 @@ def _of_run(curves: Curves, steady: SteadyState, verdict: Verdict) -> Iterator[_
     count = len(curves.epochs)
     # Flags that plain errors account for will not melt away with more training.
     settled = 0 < 0.8 * verdict.noise_rate < verdict.plain_rate and verdict.noise_rate < 0.5
-    if not steady.learnt:
+    if not steady.learnt and len(curves.epochs) and curves.chance < 0.02:
+        yield (
+            "nothing_learnt",
+            f"{1 - curves.chance:.1%} of the rows have the same label, and the others are too rare "
+            "to show that the network has learnt them, so it cannot judge the labels. Weight or "
+            "oversample the rare classes, and check their rows by eye.",
+        )
+    elif not steady.learnt:
         yield (
             "nothing_learnt",
             "The network shows no sign of having learnt the classes, as opposed to single rows, "

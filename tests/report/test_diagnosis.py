@@ -41,6 +41,13 @@ def test_features_that_say_nothing_give_a_warning_and_no_list(width, classes):
         assert not judge(run.between(0, length), "auto").flagged.any()
 
 
+def test_one_positive_in_500_is_named_as_the_cause():
+    labels = (torch.arange(1000) % 500 == 0).long()
+    run = train(torch.randn(1000, 8, generator=torch.Generator().manual_seed(0)), labels, 5)
+    assert "99.8% of the rows have the same label" in warnings(run)["nothing_learnt"]
+    assert not judge(run, "auto").flagged.any()
+
+
 def test_a_record_that_begins_after_memorisation():
     labels = torch.arange(300) % 3
     run = record(6 * torch.eye(3)[labels].expand(10, -1, -1), labels)

@@ -1,5 +1,6 @@
 """The Concept Recovery Test as a callback."""
 
+import io
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -176,11 +177,14 @@ class CRTCallback(Callback):
         self._detach()
 
     def __getstate__(self) -> dict[str, Any]:
-        state = self.state_dict()
-        return {**vars(self), "_run": state, "_recorder": None, "_curves": Curves()}
+        # As bytes: ddp_spawn sends a tensor as a file descriptor, which closes with these copies.
+        state = io.BytesIO()
+        torch.save(self.state_dict(), state)
+        return {**vars(self), "_run": state.getvalue(), "_recorder": None, "_curves": Curves()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _run=Run.from_state(state["_run"]))
+        run = torch.load(io.BytesIO(state["_run"]), weights_only=True)
+        vars(self).update(state, _run=Run.from_state(run))
 
     def _current(self) -> Run:
         """The run as it stands, with the open epoch and the user's class names."""

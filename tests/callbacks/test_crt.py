@@ -299,6 +299,15 @@ def test_copies_stand_alone(unbroken):
         assert (len(clone.epochs), len(unbroken.epochs)) == (7, 6)
 
 
+def test_a_history_reaches_a_spawned_process(unbroken):
+    """A second fit under ddp_spawn starts this way."""
+    spawn = torch.multiprocessing.get_context("spawn")
+    process = spawn.Process(target=torch.save, args=(unbroken, "sent.pt"))
+    process.start()
+    process.join()
+    assert torch.load("sent.pt", weights_only=False).report() == unbroken.report()
+
+
 def test_bad_arguments(unbroken):
     for window in ("best", (3, 3), (-1, 2), 5, (0.5, 2)):
         with pytest.raises(ValueError, match="window must be"):

@@ -26,6 +26,7 @@ from lightning_symnoise.functional._verdict import judge
 INJECTED = ["sym10", "sym20", "sym40", "asym40"]
 HUMAN = [("cifar10", "aggregate"), ("cifar10", "random1"), ("cifar10", "worst"), ("news", "human")]
 LENGTHS = [10, 30, 100, 300]
+BETWEEN = [15, 20, 50, 200]
 FOLDS, FOLD_EPOCHS = 5, 8
 
 
@@ -89,7 +90,8 @@ def _store(tensors: dict[str, Tensor], path: Path) -> None:
 def hindsight(run: Trajectory, truth: Tensor) -> dict[tuple[int, int], float]:
     """F1 of the paper's vote in each window. Past epoch 30, the ends are about 10% apart."""
     count = len(run.epochs)
-    ends = {*range(31), *np.geomspace(30, 300, 25).round().astype(int).tolist(), *LENGTHS}
+    ends = {*range(31), *np.geomspace(30, 300, 25).round().astype(int).tolist()}
+    ends |= {*LENGTHS, *BETWEEN}
     # A row that is always predicted as labelled is flagged by no window.
     disputed = (run.margins < 0).any(0)
     wrong = run.labels != truth
@@ -132,12 +134,12 @@ def peer_table(lab: Lab) -> None:
 
 
 def hindsight_table(lab: Lab) -> None:
-    _head("F1 (against hindsight)", *(f"{length} epochs" for length in LENGTHS), "Worst, 10 on")
+    _head("F1 (against hindsight)", *(f"{length} epochs" for length in LENGTHS), "Worst gap")
     injected = [(name, noise) for name in ("digits", "mnist") for noise in INJECTED]
     for name, noise in injected + HUMAN:
         run, truth = lab.run(name, noise)
         windows, cells, gaps = hindsight(run, truth), [], []
-        for length in sorted({stop for _, stop in windows if stop >= 10}):
+        for length in (n for n in sorted(LENGTHS + BETWEEN) if n <= len(run.epochs)):
             score = f1(judge(run.between(0, length), "auto").flagged, run.labels != truth)
             gaps.append(score - max(f for (_, stop), f in windows.items() if stop <= length))
             if length in LENGTHS:
@@ -146,7 +148,9 @@ def hindsight_table(lab: Lab) -> None:
 
 
 def clean_table(lab: Lab) -> None:
-    _head("Clean, % flagged", *(f"{length} epochs" for length in LENGTHS), "Worst, 10 on")
+    _head(
+        "Clean, % flagged", *(f"{length} epochs" for length in LENGTHS), "Worst, any length from 10"
+    )
     for name in ("digits", "mnist"):
         run, _ = lab.run(name, "clean")
         lengths = range(10, len(run.epochs) + 1)

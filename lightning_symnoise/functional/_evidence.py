@@ -14,6 +14,9 @@ from lightning_symnoise.functional._window import STALLED, SteadyState
 _SURE = 0.4
 # Contradictions that are merely close calls have a mean margin of about minus this.
 _CLOSE_CALL = 1.6
+_DEEP = _CLOSE_CALL + 0.2
+# The share of rows, beyond the plain errors, that a weak network disagrees with.
+_WEAK = 0.15
 
 
 @dataclass(frozen=True)
@@ -46,11 +49,13 @@ class Evidence:
         excess: ``[N]`` how far the row lies past the cut, in logits. Positive is suspect.
         clear: ``[N]`` whether a suspect is wrong clearly enough to take its rival's label.
         plain_rate: The share of wrong labels among the rows that the network is surest of.
+        weak: Whether the network has settled at getting many rows narrowly wrong.
     """
 
     excess: Tensor
     clear: Tensor
     plain_rate: float
+    weak: bool = False
 
 
 def opinion(trajectory: Trajectory, start: int, stop: int) -> Opinion:
@@ -114,6 +119,9 @@ def weigh(trajectory: Trajectory, steady: SteadyState, view: Opinion) -> Evidenc
     floor = int(plain.sum()) / int(sure.sum())
     disputed = int((early < shift).sum()) / len(judged)
     cut, firm = _cut(margins, floor, disputed, steady)
+    # Such a network errs on its surest rows too, so the floor no longer vouches for any flag.
+    weak = steady.pace < STALLED and disputed - floor > _WEAK and _depth(margins) < _DEEP
+    firm &= not weak
     excess[judged] = cut - margins
 
     # A class gives up only as many rows as its plain errors account for, with room for chance.
@@ -127,7 +135,7 @@ def weigh(trajectory: Trajectory, steady: SteadyState, view: Opinion) -> Evidenc
     suspects = ((margins < cut) & deep & firm).nonzero()[:, 0]
     owners = labels[suspects]
     clear[judged[suspects]] = _rank_within(owners, margins[suspects]) < budget[owners]
-    return Evidence(excess, clear, floor)
+    return Evidence(excess, clear, floor, weak)
 
 
 def _cut(margins: Tensor, floor: float, disputed: float, steady: SteadyState) -> tuple[float, bool]:
@@ -136,20 +144,25 @@ def _cut(margins: Tensor, floor: float, disputed: float, steady: SteadyState) ->
     ``floor`` is the rate of plain errors, and ``disputed`` the rate of all disagreement.
     docs/verdicts.md gives the reasoning.
     """
-    contradicted = margins[margins < 0]
-    depth = -float(contradicted.mean()) if len(contradicted) else _CLOSE_CALL
+    depth = _depth(margins)
     unexplained = 1 - floor / disputed if disputed > floor else 0.0
     cut = 4 * unexplained**2 * min(_CLOSE_CALL - depth, 0.35) - steady.caution - 0.1
 
     # Wrong labels stall the loss. A low floor under a loss that still falls is slow learning.
-    stall = 100 * floor / max(steady.pace + 4 * steady.caution, 0.05)
+    stall = 100 * floor / max(steady.pace + 8 * steady.caution, 0.05)
     most = min(stall**3 / 100 + min(floor, 0.002), 10 * floor, 1.25 * disputed)
-    least = min(0.8 * floor, len(contradicted) / len(margins), most)
+    least = min(0.8 * floor, float((margins < 0).float().mean()), most)
     count, rows = int((margins < cut).sum()), len(margins)
     bounded = min(max(count, int(least * rows)), int(most * rows), rows - 1)
     # Mostly close calls could as well be hard data with right labels.
-    firm = bounded >= 0.8 * count and (unexplained < 0.6 or depth > _CLOSE_CALL + 0.2)
+    firm = bounded >= 0.8 * count and (unexplained < 0.6 or depth > _DEEP)
     return cut if bounded == count else float(margins.kthvalue(bounded + 1).values), firm
+
+
+def _depth(margins: Tensor) -> float:
+    """How far below zero the negative margins lie, on average."""
+    contradicted = margins[margins < 0]
+    return -float(contradicted.mean()) if len(contradicted) else _CLOSE_CALL
 
 
 def _average(trajectory: Trajectory, present: Tensor) -> Opinion:

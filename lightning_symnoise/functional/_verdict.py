@@ -31,6 +31,7 @@ class Verdict:
         window: The epochs that voted, from the first up to but not including the second.
         plain_rate: The share of wrong labels among the rows that the network is surest of. Only
             ``"auto"`` measures it.
+        weak: Whether ``"auto"`` found the network too weak for any relabelling.
     """
 
     suggested: Tensor
@@ -43,6 +44,7 @@ class Verdict:
     noise_rate: float
     window: tuple[int, int]
     plain_rate: float = 0.0
+    weak: bool = False
 
 
 def judge(trajectory: Trajectory, window: Window, thinned: Tally | None = None) -> Verdict:
@@ -51,14 +53,14 @@ def judge(trajectory: Trajectory, window: Window, thinned: Tally | None = None) 
     ``"all"`` and ``(start, stop)`` flag by the paper's vote. ``"auto"`` finds the steady state,
     and flags by the mean margin within it.
     """
-    labels, plain_rate = trajectory.labels, 0.0
+    labels, plain_rate, weak = trajectory.labels, 0.0, False
     if window == "auto":
         steady = steady_state(trajectory, learning_curves(trajectory))
         span = steady.start, steady.stop
         view = opinion(trajectory, *span)
         evidence = weigh(trajectory, steady, view)
         flagged = (evidence.excess > 0) & steady.learnt
-        relabel, plain_rate = flagged & evidence.clear, evidence.plain_rate
+        relabel, plain_rate, weak = flagged & evidence.clear, evidence.plain_rate, evidence.weak
         suggested = torch.where(flagged, view.rivals, labels)
         vote = _vote(trajectory.between(*span), suggested)
         chance = torch.sigmoid(1.5 * evidence.excess) * (1.0 if steady.learnt else 0.5)
@@ -83,6 +85,7 @@ def judge(trajectory: Trajectory, window: Window, thinned: Tally | None = None) 
         noise_rate=int(flagged.sum()) / max(1, int((view.seen | flagged).sum())),
         window=span,
         plain_rate=plain_rate,
+        weak=weak,
     )
 
 

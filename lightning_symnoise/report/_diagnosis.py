@@ -67,6 +67,13 @@ def _of_run(curves: Curves, steady: SteadyState, verdict: Verdict) -> Iterator[_
             "The network was still learning when the run ended, so many of the flagged rows are "
             "merely hard. Train for about three times as long, or review by score from the top.",
         )
+    elif verdict.weak:
+        yield (
+            "weak_model",
+            "The network gets many rows narrowly wrong, so many suspects have right labels, and "
+            "none is relabelled. Review by score from the top. For better flags, use a stronger or "
+            "pretrained network, or sweep=True if training has heavy dropout or augmentation.",
+        )
     elif _memorised_at_once(curves, steady):
         yield (
             "memorised_at_once",

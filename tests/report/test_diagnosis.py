@@ -77,3 +77,14 @@ def test_a_lost_class_is_named_and_kept(recognised, code):
     for window in ("auto", "all"):
         assert "'owl'" in warnings(run, window, ["cat", "dog", "owl"])[code]
     assert not judge(run, "auto").relabel.any()
+
+
+def test_a_weak_network_is_named_and_relabels_nothing():
+    generator = torch.Generator().manual_seed(0)
+    truth = torch.arange(3000) % 10
+    lean = 1.5 * torch.eye(10)[truth] + torch.randn(3000, 10, generator=generator)
+    run = record(lean + 0.3 * torch.randn(20, 3000, 10, generator=generator), truth)
+    verdict = judge(run, "auto")
+    assert verdict.flagged.float().mean() > 0.2
+    assert "weak_model" in warnings(run)
+    assert not verdict.relabel.any()

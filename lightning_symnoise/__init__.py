@@ -1,7 +1,32 @@
 """Find and correct wrong training labels in PyTorch Lightning."""
 
-from lightning_symnoise._errors import RecordingError
-from lightning_symnoise.callbacks import CRTCallback
-from lightning_symnoise.report import Action, NoiseReport
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from lightning_symnoise._errors import RecordingError
+    from lightning_symnoise.callbacks import CRTCallback
+    from lightning_symnoise.report import Action, NoiseReport
 
 __all__ = ["Action", "CRTCallback", "NoiseReport", "RecordingError"]
+
+# Imported on first use, so that `symnoise --help` does not wait for torch.
+_HOMES = {
+    "Action": "report",
+    "CRTCallback": "callbacks",
+    "NoiseReport": "report",
+    "RecordingError": "_errors",
+}
+_SUBMODULES = ("data", "functional", "metrics", "models")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return import_module(f"{__name__}.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_SUBMODULES]

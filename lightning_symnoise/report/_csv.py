@@ -17,13 +17,14 @@ _FORMULA = re.compile(r"[\t\r\n]|\s*(?![+-]\d+(\.\d+)?\Z)[=+\-@]")
 
 
 def write_csv(report: "NoiseReport", path: PathLike) -> None:
+    texts = {"label_name", "suggested_name", *(["id"] if isinstance(report.ids, list) else [])}
     with atomic_write(path) as file:
         for number, rows in enumerate(ranking(report).split(_ROWS_AT_ONCE)):
             table = columns(report, rows)
             table["score"] = [f"{score:.7g}" for score in table["score"]]
             table["flagged"] = ["true" if flag else "false" for flag in table["flagged"]]
-            for name in table.keys() & {"id", "label_name", "suggested_name"}:
-                table[name] = [_inert(str(cell)) for cell in table[name]]
+            for name in table.keys() & texts:
+                table[name] = [_inert(cell) for cell in table[name]]
             lines = io.StringIO(newline="")
             writer = csv.writer(lines)
             if number == 0:

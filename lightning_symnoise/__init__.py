@@ -6,18 +6,20 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from lightning_symnoise._errors import RecordingError
     from lightning_symnoise.callbacks import CRTCallback
+    from lightning_symnoise.ensemble import HSTEnsemble
     from lightning_symnoise.report import Action, NoiseReport
 
-__all__ = ["Action", "CRTCallback", "NoiseReport", "RecordingError"]
+__all__ = ["Action", "CRTCallback", "HSTEnsemble", "NoiseReport", "RecordingError"]
 
 # Imported on first use, so that `symnoise --help` does not wait for torch.
 _HOMES = {
     "Action": "report",
     "CRTCallback": "callbacks",
+    "HSTEnsemble": "ensemble",
     "NoiseReport": "report",
     "RecordingError": "_errors",
 }
-_SUBMODULES = ("data", "functional", "metrics", "models")
+_SUBMODULES = ("data", "detectors", "functional", "metrics", "models")
 
 
 def __getattr__(name: str) -> Any:

@@ -1,9 +1,7 @@
 """The Concept Recovery Test as a callback."""
 
 import io
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import torch
@@ -11,15 +9,17 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities import rank_zero_info
 from torch import Tensor
 
-from lightning_symnoise.callbacks._curves import Curves, aligned
+from lightning_symnoise._errors import only_warn
+from lightning_symnoise.callbacks._curves import Curves
 from lightning_symnoise.capture._loop import logging_step
 from lightning_symnoise.capture._processes import Mailbox, is_spawned
 from lightning_symnoise.capture._recorder import Recorder
 from lightning_symnoise.functional._trajectory import Trajectory
 from lightning_symnoise.history._history import Settings
 from lightning_symnoise.history._run import STATE_KEY, Run
+from lightning_symnoise.history._truth import aligned
 from lightning_symnoise.report import NoiseReport
-from lightning_symnoise.report._beside_logs import save_beside
+from lightning_symnoise.report._beside_logs import announcement, save_beside
 from lightning_symnoise.report._from_history import checked_window, from_run
 from lightning_symnoise.tracking import log_crt_summary, log_curves
 
@@ -205,7 +205,7 @@ class CRTCallback(Callback):
 
     def _post(self, trainer: Trainer) -> None:
         if is_spawned(trainer) and trainer.local_rank == 0:
-            with _only_warn("hand its history back to the main process"):
+            with only_warn("CRTCallback could not hand its history back to the main process"):
                 self._mailbox.post({"run": self._run.state(), "report_dir": self._report_dir})
 
     def _detach(self) -> None:
@@ -226,9 +226,9 @@ class CRTCallback(Callback):
         if self._run.fault is not None or history is None or not history.epochs:
             return
         if self.true_labels is not None:
-            with _only_warn("score the curves"):
-                truth = aligned(self.true_labels, history)
-        with _only_warn("log its curves"):
+            with only_warn("CRTCallback could not score the curves"):
+                truth = aligned(self.true_labels, history.roster.ids)
+        with only_warn("CRTCallback could not log its curves"):
             values = self._curves.values(history, self._window, truth, exact)
             trainer.callback_metrics.update({k: torch.tensor(v) for k, v in values.items()})
             if trainer.is_global_zero:
@@ -238,7 +238,7 @@ class CRTCallback(Callback):
         self._training = False
         recorded = self._run.fault is None and self._run.history is not None
         if recorded and trainer.is_global_zero and not vars(trainer)["fast_dev_run"]:
-            with _only_warn("save its report"):
+            with only_warn("CRTCallback could not save its report"):
                 self._publish(trainer)
         self._post(trainer)
 
@@ -247,17 +247,4 @@ class CRTCallback(Callback):
         log_crt_summary(trainer.loggers, report, kept.epochs, kept.zero_loss_fractions, self._step)
         if self._save_report:
             self._report_dir = save_beside(report, self._log_dir)
-            lines = [
-                f"CRTCallback: {int(report.flagged.sum()):,} suspects among {len(report):,} rows. "
-                f"The report is in {self._report_dir}",
-                *(f"CRTCallback warns: {warning.message}" for warning in report.warnings),
-            ]
-            rank_zero_info("\n".join(lines))
-
-
-@contextmanager
-def _only_warn(what: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        warnings.warn(f"CRTCallback could not {what}. {error}", stacklevel=3)
+            rank_zero_info(announcement("CRTCallback", report, self._report_dir))

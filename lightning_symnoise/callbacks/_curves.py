@@ -1,7 +1,5 @@
 """Each epoch's curve values, at a cost that does not grow with the data or the run."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -61,13 +59,3 @@ class Curves:
             churn if len(latest) == 2 and both.any() else None,
             None if true_labels is None else true_labels[rows],
         )
-
-
-def aligned(true_labels: Any, history: History) -> Tensor:
-    """True labels for each row, from those of the training set or of the set that it is part of."""
-    truth, ids = torch.as_tensor(true_labels).cpu().long().flatten(), history.roster.ids
-    if len(truth) == len(ids):
-        return truth
-    if isinstance(ids, Tensor) and 0 <= ids.min() <= ids.max() < len(truth):
-        return truth[ids]
-    raise ValueError(f"There are {len(truth):,} true_labels for {len(ids):,} rows")

@@ -33,10 +33,14 @@ def follow(batch: Any, path: Path) -> Any:
     return batch
 
 
+def is_label_name(key: Any) -> bool:
+    return str(key).lower() in _LABEL_NAMES
+
+
 def label_paths(batch: Any, rows: int, num_classes: int | None = None) -> list[Path]:
     """Where the labels may be: under a usual name, or in a tensor of one class for each row."""
     found = [(path, tensor) for path, tensor in tensors(batch) if path and path != (0,)]
-    named = [path for path, _ in found if str(path[-1]).lower() in _LABEL_NAMES]
+    named = [path for path, _ in found if is_label_name(path[-1])]
     if named or len(found) == 1:
         return named or [found[0][0]]
     columns = [(path, tensor.float()) for path, tensor in found if tensor.numel() == rows]

@@ -28,6 +28,16 @@ def _overrides(module: LightningModule, method: str) -> bool:
     return not owner.startswith(("lightning.", "pytorch_lightning.", "torch."))
 
 
+def own_network(module: LightningModule) -> nn.Module:
+    """The module itself if it has a ``forward``, or else its only network."""
+    if _overrides(module, "forward"):
+        return module
+    networks = [child for child in module.children() if list(child.parameters())]
+    if len(networks) != 1:
+        raise ValueError(f"{type(module).__name__} has no forward method")
+    return networks[0]
+
+
 def predict_by_convention(module: LightningModule, batch: Any) -> tuple[Tensor, Tensor]:
     """Call ``forward``, or else the module's only network, on everything but the labels."""
     rows = len(next(tensor for _, tensor in tensors(batch) if tensor.ndim))
@@ -36,12 +46,7 @@ def predict_by_convention(module: LightningModule, batch: Any) -> tuple[Tensor, 
         paths = [(1,)]
     if len(paths) != 1:
         raise ValueError(f"the batch has {len(paths)} fields that could be the labels")
-    network: nn.Module = module
-    if not _overrides(module, "forward"):
-        networks = [child for child in module.children() if list(child.parameters())]
-        if len(networks) != 1:
-            raise ValueError("the module has no forward method")
-        network = networks[0]
+    network = own_network(module)
     return _logits_in(_call(network, batch, paths[0][0])), follow(batch, paths[0])
 
 

@@ -24,6 +24,15 @@ def save_beside(report: NoiseReport, log_dir: str) -> str:
     return folder
 
 
+def announcement(author: str, report: NoiseReport, folder: str) -> str:
+    lines = [
+        f"{author}: {int(report.flagged.sum()):,} suspects among {len(report):,} rows. "
+        f"The report is in {folder}",
+        *(f"{author} warns: {warning.message}" for warning in report.warnings),
+    ]
+    return "\n".join(lines)
+
+
 def _write(report: NoiseReport, folder: Path) -> None:
     report.save(folder / "report.safetensors")
     report.to_csv(folder / "report.csv")

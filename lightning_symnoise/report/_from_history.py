@@ -1,18 +1,14 @@
-"""The report of a recorded run, live or in a checkpoint."""
+"""The report of a recorded run."""
 
 from numbers import Integral
 from typing import Any
 
-import torch
-
-from lightning_symnoise._files import PathLike
 from lightning_symnoise.functional._verdict import Window, judge
-from lightning_symnoise.history._checkpoints import read_checkpoint
 from lightning_symnoise.history._history import History
-from lightning_symnoise.history._run import STATE_KEY, Run
+from lightning_symnoise.history._run import Run
+from lightning_symnoise.report._assemble import assemble
 from lightning_symnoise.report._diagnosis import diagnose
 from lightning_symnoise.report._report import NoiseReport
-from lightning_symnoise.report._types import Action, ReportWarning
 
 
 def checked_window(window: Any) -> Window:
@@ -44,30 +40,20 @@ def from_run(run: Run, window: Window | None = None) -> NoiseReport:
     names = run.class_names
     if names is not None:
         names = names + [str(number) for number in range(len(names), history.num_classes)]
-    action = torch.where(verdict.flagged, Action.REVIEW, Action.KEEP)
     notes = [
         *diagnose(trajectory, verdict, window, names),
         *run.notes.items(),
         *_recording_notes(history, window).items(),
     ]
-    ids = history.roster.ids
-    return NoiseReport(
-        ids=ids.clone() if isinstance(ids, torch.Tensor) else list(ids),
-        labels=history.labels.clone(),
-        suggested=verdict.suggested,
-        flagged=verdict.flagged,
-        score=verdict.score,
-        action=action.masked_fill(verdict.relabel, Action.RELABEL),
-        seen=history.seen.clone(),
-        mass=verdict.mass,
-        top_classes=verdict.classes,
-        top_weights=verdict.weights,
-        noise_rate=verdict.noise_rate,
+    return assemble(
+        verdict,
+        notes,
+        ids=history.roster.ids,
+        labels=history.labels,
+        seen=history.seen,
         num_classes=history.num_classes,
+        class_names=names,
         source="crt",
-        class_names=None if names is None else tuple(names),
-        window=verdict.window,
-        warnings=tuple(ReportWarning(*note) for note in notes),
     )
 
 
@@ -102,18 +88,3 @@ def _recording_notes(history: History, window: Window) -> dict[str, str]:
                 "and their lightest votes were not kept. Raise max_history_mb to count them all."
             )
     return notes
-
-
-def from_checkpoint(path: PathLike, window: Window | None) -> NoiseReport:
-    return from_run(Run.from_state(callback_state(path)), window)
-
-
-def callback_state(path: PathLike) -> dict[str, Any]:
-    checkpoint = read_checkpoint(path)
-    state = checkpoint.get("callbacks", {}).get(STATE_KEY)
-    if state is None:
-        raise ValueError(
-            f"{path} holds no CRTCallback state. Either the run had no CRTCallback, or the "
-            "checkpoint was saved with save_weights_only=True."
-        )
-    return state

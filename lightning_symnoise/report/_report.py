@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -105,12 +106,23 @@ class NoiseReport:
     def from_checkpoint(cls, path: PathLike, *, window: Window | None = None) -> "NoiseReport":
         """The report of the run that wrote a Lightning checkpoint, without its model or data.
 
-        ``window`` is as for ``CRTCallback``; by default, the one that the run was given.
+        ``window`` is as for ``CRTCallback``; by default, the one that the run was given. An
+        ``HSTEnsemble``'s checkpoint gives its report, unless a window asks for the callback's.
         """
         # That module builds reports, so it imports this one.
-        from lightning_symnoise.report._from_history import from_checkpoint
+        from lightning_symnoise.report._from_checkpoint import from_checkpoint
 
         return from_checkpoint(path, window)
+
+    @classmethod
+    def pool(cls, reports: "Iterable[NoiseReport | PathLike]") -> "NoiseReport":
+        """One verdict from finished runs on the same data: reports, their files, or checkpoints.
+
+        Runs on other rows or labels raise a ``ValueError``.
+        """
+        from lightning_symnoise.report._pooling import pool_reports
+
+        return pool_reports(reports)
 
     def to_csv(self, path: PathLike) -> None:
         """Write one line a row, most suspect first, atomically."""

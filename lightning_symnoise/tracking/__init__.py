@@ -2,6 +2,7 @@
 
 from lightning_symnoise.tracking._curves import crt_curves as crt_curves
 from lightning_symnoise.tracking._loggers import log_curves as log_curves
+from lightning_symnoise.tracking._pool_curves import hst_curves as hst_curves
 from lightning_symnoise.tracking._wandb import log_crt_summary as log_crt_summary
 
 __all__: list[str] = []

@@ -48,22 +48,22 @@ def crt_curves(
     if len(fractions) <= MOST_CLASSES_SHOWN:
         values.update({f"zero_loss/class_{k}": value for k, value in fractions.items()})
     if true_labels is not None:
-        values.update(_scores(verdict, labels, true_labels.long().masked_fill(~judged, -1)))
+        values.update(scores(verdict, labels, true_labels.long().masked_fill(~judged, -1)))
     return {f"crt/{name}": float(value) for name, value in values.items()}
 
 
-def _scores(verdict: Verdict, labels: Tensor, true_labels: Tensor) -> dict[str, float]:
+def scores(verdict: Verdict, labels: Tensor, true_labels: Tensor) -> dict[str, float]:
     if not (true_labels >= 0).any():
         return {}
     # The verdict is merged already, and may exist in one process alone: a sync would hang.
     error = RectificationError(sync_on_compute=False)
     error.update(verdict.suggested.where(verdict.relabel, labels), true_labels)
-    scores = {"error": float(error.compute())}
+    values = {"error": float(error.compute())}
     for name, metric in (
         ("precision", DetectionPrecision(sync_on_compute=False)),
         ("recall", DetectionRecall(sync_on_compute=False)),
         ("f1", DetectionF1(sync_on_compute=False)),
     ):
         metric.update(verdict.flagged, labels, true_labels)
-        scores[name] = float(metric.compute())
-    return scores
+        values[name] = float(metric.compute())
+    return values

@@ -1,0 +1,98 @@
+"""The end of an epoch: survey the data, let each member adapt and judge, and stop some."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from lightning.pytorch import Trainer
+from torch import Tensor
+from torch.optim import Optimizer
+from torch.utils.data import DataLoader
+
+from lightning_symnoise.detectors._base import Detector, seeded
+from lightning_symnoise.detectors._types import Sweep
+from lightning_symnoise.ensemble._members import BLANK, Crew
+from lightning_symnoise.ensemble._noise_rate import NoiseEstimator
+from lightning_symnoise.ensemble._stopping import keep_or_stop
+from lightning_symnoise.ensemble._survey import Columns, survey, total
+from lightning_symnoise.history._pool import Pool
+
+
+def close_epoch(
+    trainer: Trainer,
+    loader: DataLoader[Any],
+    pool: Pool,
+    members: Sequence[Detector],
+    optimizers: Sequence[Optimizer],
+    estimator: NoiseEstimator,
+    *,
+    batched: bool,
+    cap: int,
+) -> None:
+    """Every process calls this together, and ends with the same ``pool``."""
+    assert pool.seen is not None
+    active, device = pool.active(), trainer.strategy.root_device
+    crew = Crew([members[place] for place in active], batched, training=False)
+    pool.seen = total(trainer, pool.seen.int()) > 0
+    common = partial(estimator.measure, pool, crew.members[0])
+    columns = survey(trainer, loader, pool.seen, crew, common)
+    labels = columns[None, "labels"]
+    _learn_labels(pool, labels)
+    labelled = max(1, int((labels >= 0).sum()))
+    for number, place in enumerate(active):
+        pool.members[place].errors.append(int(columns[number, "missed"].sum()) / labelled)
+
+    epochs_left = _epochs_left(trainer, cap - pool.epochs - 1)
+    pool.epochs += 1
+    max_epochs = pool.epochs + epochs_left
+    estimator.update(pool, _named(columns, None), pool.members[active[0]].errors, max_epochs)
+
+    for number, place in enumerate(active):
+        member, record = members[place], pool.members[place]
+        own = {name: value.to(device) for name, value in _named(columns, number).items()}
+        if not own["probabilities"].isfinite().all():
+            record.stopped = "diverged"
+            continue
+        sweep = Sweep(
+            labels=labels.to(device),
+            num_classes=pool.num_classes,
+            classes=own["classes"],
+            probabilities=own["probabilities"],
+            losses=own["losses"],
+            measured={k.partition("/")[2]: v for k, v in own.items() if k.startswith("measured/")},
+            errors=tuple(record.errors),
+            max_epochs=max_epochs,
+            noise_rate=pool.noise_rate,
+            optimizer=optimizers[place],
+            total=partial(total, trainer),
+        )
+        with seeded(hash((member.seed, pool.epochs)), device), torch.no_grad():
+            member.end_epoch(sweep)
+            keep_or_stop(pool, record, member, sweep, capped=pool.epochs >= cap)
+
+
+def _named(columns: Columns, owner: int | None) -> dict[str, Tensor]:
+    return {name: value for (place, name), value in columns.items() if place == owner}
+
+
+def _epochs_left(trainer: Trainer, by_cap: int) -> int:
+    limits = [by_cap]
+    if trainer.max_epochs not in (None, -1):
+        limits.append(trainer.max_epochs - trainer.current_epoch - 1)
+    if trainer.max_steps != -1:
+        steps_an_epoch = max(1, trainer.num_training_batches / trainer.accumulate_grad_batches)
+        limits.append(round((trainer.max_steps - trainer.global_step) / steps_an_epoch))
+    return max(0, min(limits))
+
+
+def _learn_labels(pool: Pool, given: Tensor) -> None:
+    if ((given >= pool.num_classes) | ((given < 0) & (given != BLANK))).any():
+        raise ValueError(f"Labels must be whole numbers below {pool.num_classes}, or negative.")
+    labels = given.clamp(min=-1)
+    if pool.labels is not None and (changed := (pool.labels >= 0) & (pool.labels != labels)).any():
+        raise ValueError(
+            f"{int(changed.sum())} labels differ from those that this pool was trained on. Use a "
+            "new HSTEnsemble for other data, and a loader without mixup."
+        )
+    pool.labels = labels

@@ -1,0 +1,369 @@
+"""The Hypothesis-Stability Test as a LightningModule."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal
+
+import torch
+from lightning.pytorch import LightningModule
+from lightning.pytorch.utilities import rank_zero_info
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.optim import Optimizer
+
+from lightning_symnoise._errors import only_warn
+from lightning_symnoise.capture._aside import evaluating
+from lightning_symnoise.capture._indices import IndexTap
+from lightning_symnoise.capture._loop import logging_step
+from lightning_symnoise.capture._steps import current_rows
+from lightning_symnoise.detectors._adapters import Borrowed, as_detector
+from lightning_symnoise.detectors._base import Detector, reseed, seeded
+from lightning_symnoise.ensemble import _recipes
+from lightning_symnoise.ensemble._epochs import close_epoch
+from lightning_symnoise.ensemble._members import (
+    Crew,
+    blanked,
+    inputs_of,
+    names,
+    refuse_sharing,
+    split,
+)
+from lightning_symnoise.ensemble._noise_rate import NoiseEstimator
+from lightning_symnoise.ensemble._optimizer import Optimizers
+from lightning_symnoise.ensemble._start import meet_data, size_lazy_layers
+from lightning_symnoise.history._checkpoints import read_checkpoint
+from lightning_symnoise.history._pool import Member, Pool, saved_ensemble
+from lightning_symnoise.report import NoiseReport
+from lightning_symnoise.report._beside_logs import announcement, save_beside
+from lightning_symnoise.report._from_pool import checked_rule, from_pool
+from lightning_symnoise.report._stability import Stability, stability
+from lightning_symnoise.tracking import hst_curves, log_curves
+
+
+class HSTEnsemble(LightningModule):
+    """Trains independent detectors on one loader, and votes across them.
+
+    Each member stops when its training error has fallen to the noise rate, and the run ends when
+    all have stopped.
+
+    Args:
+        members: Detectors, or your own ``nn.Module``s and LightningModules.
+        noise_rate: The share of wrong labels. By default it is estimated.
+        rule: ``"mean"`` and ``"unanimous"`` are the paper's two tests.
+        max_entropy: For ``"mean"``: flag only where the entropy of the mean is at most this
+            share of log K.
+        features: ``[N, d]`` features for the estimate, or a function of a batch's inputs that
+            gives them. By default they come from a member's last hidden layer.
+        max_member_epochs: Stops a member that has not reached the noise rate by then.
+        batched: Whether networks of one architecture run as one computation.
+        true_labels: For experiments: adds Theorem 5 and scores to the curves, and nothing else.
+        save_report: Whether to save the report beside the logs when ``fit`` ends.
+    """
+
+    def __init__(
+        self,
+        members: Sequence[nn.Module],
+        noise_rate: float | None = None,
+        rule: Literal["auto", "mean", "unanimous"] = "auto",
+        max_entropy: float = 0.8,
+        *,
+        features: Tensor | Callable[[Any], Tensor] | None = None,
+        max_member_epochs: int = 100,
+        batched: bool = True,
+        true_labels: Sequence[int] | Tensor | None = None,
+        save_report: bool = True,
+    ) -> None:
+        super().__init__()
+        detectors = [as_detector(member) for member in members]
+        if not detectors:
+            raise ValueError("A pool needs at least one member.")
+        if noise_rate is not None and not 0 <= noise_rate < 1:
+            raise ValueError(f"noise_rate must be a share from 0 to below 1, not {noise_rate}.")
+        if not max_entropy >= 0 or max_member_epochs < 1:
+            raise ValueError("max_entropy must be 0 or more, and max_member_epochs 1 or more.")
+        refuse_sharing(detectors)
+        self.members = nn.ModuleList(detectors)
+        self.true_labels = true_labels
+        self._detectors = detectors
+        self._pool = Pool(
+            members=[Member(name) for name in names(detectors)],
+            rule=checked_rule(rule),
+            max_entropy=float(max_entropy),
+            noise_rate=None if noise_rate is None else float(noise_rate),
+            estimated=noise_rate is None,
+        )
+        self._estimator = NoiseEstimator(features)
+        self._cap, self._batched, self._save_report = max_member_epochs, batched, save_report
+        self._recipe: dict[str, Any] | None = None
+        self._tap: IndexTap | None = None
+        self._crew: Crew | None = None
+        self._drawn: list[int] = []
+        self._load = self._step = 0
+
+    @classmethod
+    def from_paper(
+        cls,
+        network: Callable[[int], nn.Module],
+        num_classes: int,
+        *,
+        substrate: Callable[..., Detector] | None = None,
+        seed: int | None = None,
+        optimizer: Callable[[Iterable], Optimizer] | None = None,
+        **options: Any,
+    ) -> "HSTEnsemble":
+        """The pool of C.1: two seeds each of a substrate and of four other methods.
+
+        Args:
+            network: Builds a fresh network from its number of outputs.
+            num_classes: K.
+            substrate: A detector class; NLS by default.
+            seed: Decides the members' seeds. By default it is drawn from torch's global stream.
+            optimizer: Builds a member's optimiser from its parameters; Adam at 0.001 by default.
+        """
+        families = _recipes.paper_families(substrate)
+        pool = cls(_recipes.build(families, network, num_classes, seed, optimizer), **options)
+        pool._recipe = {"num_classes": num_classes}
+        return pool
+
+    @classmethod
+    def from_seeds(
+        cls,
+        network: Callable[[int], nn.Module],
+        num_classes: int,
+        n: int = 10,
+        *,
+        substrate: Callable[..., Detector] | None = None,
+        seed: int | None = None,
+        optimizer: Callable[[Iterable], Optimizer] | None = None,
+        **options: Any,
+    ) -> "HSTEnsemble":
+        """The pool of Table 8: ``n`` seeds of one detector, plain cross-entropy by default.
+
+        The other arguments are those of `from_paper`.
+        """
+        families = [substrate or Detector] * n
+        pool = cls(_recipes.build(families, network, num_classes, seed, optimizer), **options)
+        pool._recipe = {"num_classes": num_classes, "n": n}
+        return pool
+
+    @classmethod
+    def load_from_checkpoint(
+        cls, checkpoint_path: Any, *args: Any, **options: Any
+    ) -> "HSTEnsemble":
+        """A checkpoint holds no code, so say how to build the members again.
+
+        Pass ``members=``, or the ``network=`` (and ``substrate=`` and ``optimizer=``) that
+        `from_paper` or `from_seeds` was given.
+        """
+        if "members" not in options:
+            recipe = saved_ensemble(read_checkpoint(checkpoint_path)).get("recipe")
+            if recipe is None or "network" not in options:
+                way = "members=[...]" if recipe is None else "network=..."
+                raise TypeError(
+                    f"A checkpoint holds no code: call load_from_checkpoint(path, {way}). For the "
+                    "report alone, use NoiseReport.from_checkpoint(path)."
+                )
+            keys = options.keys() & {
+                "network",
+                "num_classes",
+                "n",
+                "substrate",
+                "optimizer",
+                "seed",
+            }
+            build = cls.from_seeds if "n" in recipe else cls.from_paper
+            options["members"] = build(**recipe | {key: options.pop(key) for key in keys}).members
+        return super().load_from_checkpoint(checkpoint_path, *args, **options)
+
+    def report(
+        self,
+        rule: Literal["auto", "mean", "unanimous"] | None = None,
+        max_entropy: float | None = None,
+    ) -> NoiseReport:
+        """The verdict after the latest epoch, by the pool's own rule unless another is given."""
+        return from_pool(self._pool, rule, max_entropy)
+
+    def stability(self, true_labels: Sequence[int] | Tensor | None = None) -> Stability:
+        """How much members agree and how verdicts settle; with true labels, also Theorem 5."""
+        self.report()  # says why, if there is nothing to measure
+        return stability(self._pool, self.true_labels if true_labels is None else true_labels)
+
+    @property
+    def noise_rate(self) -> float | None:
+        """The rate that members stop at: as given, or as estimated, or None until then."""
+        return self._pool.noise_rate
+
+    @property
+    def transition(self) -> Tensor | None:
+        """The estimated ``[K, K]`` chances of each given label by true class, if there are any."""
+        return self._pool.transition
+
+    def forward(self, inputs: Any) -> Tensor:
+        """``[B, K]`` logarithms of the members' mean probabilities."""
+        pairs = zip(self._detectors, self._pool.members, strict=True)
+        sound = [detector for detector, member in pairs if member.stopped != "diverged"]
+        return _log_mean([detector(inputs) for detector in sound or self._detectors])
+
+    def setup(self, stage: str) -> None:
+        for detector in self._detectors:
+            if isinstance(detector, Borrowed):
+                detector.module.trainer = self.trainer
+        if stage == "fit":
+            size_lazy_layers(self.trainer, self._detectors)
+            self._tap, self._load, self._crew = IndexTap.attach(self.trainer), -1, None
+
+    def teardown(self, stage: str) -> None:
+        if self._tap is not None:
+            self._tap.detach()
+        self._tap = self._crew = None
+
+    def configure_optimizers(self) -> Optimizer:
+        return Optimizers([detector.optimizer() for detector in self._detectors], self._active)
+
+    def on_train_start(self) -> None:
+        self._stop_if_done()
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        assert self._tap is not None
+        if self._load != self._tap.loads:
+            meet_data(self.trainer, self._tap, batch, self._pool, self._detectors)
+            self._load = self._tap.loads
+        if self._pool.open_epoch not in (None, self.current_epoch):
+            self._close_epoch()  # a resumed run can skip the hook at an epoch's end
+        self._pool.open_epoch, self._step = self.current_epoch, logging_step(self.trainer)
+
+    def training_step(self, batch: Any, batch_idx: int) -> dict[str, Any] | None:
+        assert self._tap is not None
+        if batch is None:
+            return None
+        active, rows = self._active(), current_rows(self._tap)
+        self._drawn += rows
+        if self._crew is None:
+            self._crew = Crew([self._detectors[p] for p in active], self._batched, training=True)
+        index = torch.as_tensor(rows).to(self.device, non_blocking=True)
+        moment = batch_idx, self._pool.epochs, self.global_rank
+        losses, logits = self._idle_losses(), []
+        with seeded(0, self.device):
+            views = self._crew.batches(batch, index, moment)
+            for detector, view in zip(self._crew.members, views, strict=True):
+                reseed(hash((detector.seed, *moment)), self.device)
+                losses.append(detector.loss(view))
+                if view.logits:
+                    logits.append(detector.combine([each.detach() for each in view.logits]))
+            watched = _log_mean(logits) if logits else self._predict_aside(split(batch)[0])
+        return {
+            "loss": torch.stack([loss.float() for loss in losses]).sum(),
+            "symnoise": {"logits": watched, "labels": split(batch)[1]},
+        }
+
+    def configure_gradient_clipping(
+        self,
+        optimizer: Optimizer,
+        gradient_clip_val: float | None = None,
+        gradient_clip_algorithm: str | None = None,
+    ) -> None:
+        """Each member by itself: one norm for all would couple them."""
+        if gradient_clip_val:
+            by_value = gradient_clip_algorithm == "value"
+            clip = nn.utils.clip_grad_value_ if by_value else nn.utils.clip_grad_norm_
+            for place in self._active():
+                clip(self._detectors[place].parameters(), gradient_clip_val)
+
+    def on_train_epoch_end(self) -> None:
+        if self._pool.open_epoch is not None and self._load != -1:
+            self._close_epoch()
+
+    def on_train_end(self) -> None:
+        trainer = self.trainer
+        log_dir = str(trainer.log_dir or trainer.default_root_dir)
+        wanted = self._save_report and not vars(trainer)["fast_dev_run"]
+        if wanted and self._pool.epochs and trainer.is_global_zero:
+            with only_warn("HSTEnsemble could not save its report"):
+                report = self.report()
+                rank_zero_info(announcement("HSTEnsemble", report, save_beside(report, log_dir)))
+
+    def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        self._evaluate(batch, "val")
+
+    def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        self._evaluate(batch, "test")
+
+    def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
+        """``[B, K]`` the members' mean probabilities. The batch needs no labels."""
+        inputs = inputs_of(batch) if isinstance(batch, Mapping) else batch
+        return self(inputs[0] if isinstance(inputs, list | tuple) else inputs).exp()
+
+    def get_extra_state(self) -> dict[str, Any]:
+        """Kept with the weights, because only those come back from spawned processes."""
+        self._note_drawn()
+        return {"pool": self._pool.state(), "recipe": self._recipe}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self._pool, self._recipe = Pool.from_state(state["pool"]), state["recipe"]
+        self._crew, self._drawn = None, []
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_tap": None, "_crew": None}
+
+    def _active(self) -> list[int]:
+        return self._pool.active()
+
+    def _idle_losses(self) -> list[Tensor]:
+        """Zeros that reach the stopped members' weights, since DDP waits for every gradient."""
+        active = self._active()
+        if active and self.trainer.world_size == 1:
+            return []
+        idle = (one for place, one in enumerate(self._detectors) if place not in active)
+        return [w.flatten()[:0].sum() for one in idle for w in one.parameters() if w.requires_grad]
+
+    def _predict_aside(self, inputs: Any) -> Tensor:
+        with evaluating(self.trainer):
+            return self(inputs)
+
+    def _evaluate(self, batch: Any, stage: str) -> None:
+        inputs, target = split(batch)
+        logits, labels = self(inputs), blanked(target)
+        if rows := int((labels >= 0).sum()):
+            values = {
+                f"hst/{stage}_loss": F.nll_loss(logits, labels),
+                f"hst/{stage}_accuracy": (logits.argmax(1) == labels).sum() / rows,
+            }
+            self.log_dict(values, batch_size=rows, sync_dist=True)
+
+    def _note_drawn(self) -> None:
+        if self._drawn and self._pool.seen is not None:
+            self._pool.seen = self._pool.seen.index_fill(0, torch.as_tensor(self._drawn), True)
+        self._drawn = []
+
+    def _close_epoch(self) -> None:
+        assert self._tap is not None
+        trainer, pool = self.trainer, self._pool
+        epoch, pool.open_epoch, self._crew = pool.open_epoch, None, None
+        self._note_drawn()
+        if not pool.active():
+            return
+        (optimizers,) = trainer.optimizers
+        assert isinstance(optimizers, Optimizers)
+        close_epoch(
+            trainer,
+            self._tap.loader,
+            pool,
+            self._detectors,
+            optimizers.parts,
+            self._estimator,
+            batched=self._batched,
+            cap=self._cap,
+        )
+        with only_warn("HSTEnsemble could not log its curves"):
+            values = hst_curves(pool, self.true_labels)
+            trainer.callback_metrics.update({k: torch.tensor(v) for k, v in values.items()})
+            if trainer.is_global_zero:
+                log_curves(trainer.loggers, {**values, "epoch": epoch or 0}, self._step)
+        self._stop_if_done()
+
+    def _stop_if_done(self) -> None:
+        if not self._active():
+            self.trainer.should_stop = True
+
+
+def _log_mean(logits: Sequence[Tensor]) -> Tensor:
+    return torch.stack(list(logits)).float().softmax(2).mean(0).clamp(min=1e-30).log()

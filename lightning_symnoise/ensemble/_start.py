@@ -1,0 +1,77 @@
+"""What a pool must know, and refuse, before it trains."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from lightning.fabric.utilities import move_data_to_device
+from lightning.pytorch import Trainer
+from torch.nn.parameter import is_lazy
+
+from lightning_symnoise._errors import RecordingError
+from lightning_symnoise.capture._aside import evaluating, isolated
+from lightning_symnoise.capture._batches import row_sums
+from lightning_symnoise.capture._datasets import class_names, resolve
+from lightning_symnoise.capture._identity import is_reordered
+from lightning_symnoise.capture._indices import IndexTap
+from lightning_symnoise.capture._loop import first_sample_batch
+from lightning_symnoise.capture._shapes import class_labels, per_sample
+from lightning_symnoise.capture._steps import current_rows, obstacle
+from lightning_symnoise.detectors._base import Detector, seeded
+from lightning_symnoise.ensemble._members import names, split
+from lightning_symnoise.history._pool import Pool
+
+
+def size_lazy_layers(trainer: Trainer, members: Sequence[Detector]) -> None:
+    """DDP and the optimisers need the sizes that lazy layers take from their first input."""
+    lazy = [member for member in members if any(map(is_lazy, member.parameters()))]
+    if lazy:
+        with isolated(), evaluating(trainer):
+            inputs, _ = split(first_sample_batch(trainer))
+            for member in lazy:
+                with seeded(member.seed):
+                    member(move_data_to_device(inputs, next(member.parameters()).device))
+
+
+def meet_data(
+    trainer: Trainer, tap: IndexTap, batch: Any, pool: Pool, members: Sequence[Detector]
+) -> None:
+    """Check the first batch of a fit, and set up a pool that has not trained before."""
+    if (reason := obstacle(tap)) is not None or not isinstance(tap.indices(), list):
+        raise RecordingError(
+            f"{reason or 'The loader makes no batches'}, and HSTEnsemble must know each sample's "
+            "row. Give it one DataLoader with a batch size, over a data set with a length."
+        )
+    inputs, target = split(batch)
+    with evaluating(trainer), trainer.precision_plugin.forward_context():
+        outputs = [per_sample(member(inputs), target)[0].shape[1] for member in members]
+    if len(set(outputs)) > 1:
+        widths = dict(zip(names(members), outputs, strict=True))
+        raise ValueError(f"Members must predict the same classes, but their outputs are {widths}.")
+    rows, labels = current_rows(tap), class_labels(target.flatten(), outputs[0])
+    if (labels < -1).any():
+        raise ValueError(f"Labels must be whole numbers below {outputs[0]}, or negative.")
+    if len(rows) != len(labels) or is_reordered(
+        tap.loader, rows, row_sums(batch, len(rows)), labels
+    ):
+        raise RecordingError(
+            "The collate function drops or reorders rows, and HSTEnsemble must know each sample's "
+            "row. Use one that keeps them as they come."
+        )
+
+    dataset, ids = resolve(tap.loader.dataset)
+    if pool.ids is None:
+        pool.ids, pool.num_classes = ids, outputs[0]
+        pool.seen = torch.zeros(len(ids), dtype=torch.bool)
+        found = class_names(dataset)
+        pool.class_names = found if found and len(found) <= outputs[0] else None
+        for member in members:
+            with seeded(member.seed):
+                member.start(len(ids))
+    elif not pool.ids.equal(ids):
+        raise ValueError(
+            "This pool was trained on other rows. Use a new HSTEnsemble for other data, and seed "
+            "random_split so that a resumed run gets the same part."
+        )
+    for member in members:
+        member.state = move_data_to_device(member.state, trainer.strategy.root_device)

@@ -1,0 +1,102 @@
+"""All that HSTEnsemble knows of its data and members, and its form in a checkpoint."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from lightning.fabric.utilities import move_data_to_device
+from torch import Tensor
+
+from lightning_symnoise.functional._hst import Belief
+from lightning_symnoise.functional._pool_verdict import Rule
+
+POOL_VERSION = 1
+
+
+@dataclass
+class Member:
+    """One detector's progress and latest verdict, on the CPU.
+
+    Attributes:
+        errors: Its training error after each epoch.
+        stopped: Why it stopped, or None while it trains.
+        flagged, score, classes, probabilities: Its latest `Detection`; None before the first.
+        memory: Tensors and plain values that the stopping rule keeps between epochs.
+    """
+
+    name: str
+    errors: list[float] = field(default_factory=list)
+    stopped: str | None = None
+    flagged: Tensor | None = None
+    score: Tensor | None = None
+    classes: Tensor | None = None
+    probabilities: Tensor | None = None
+    memory: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Pool:
+    """The state of an ensemble.
+
+    Attributes:
+        noise_rate: Given or estimated; None until the estimate is ready.
+        estimated: Whether the noise rate is ours rather than the user's.
+        transition: The estimated ``[K, K]`` matrix from true to given class, if there is one.
+        estimating: What the estimator keeps between epochs.
+        ids, labels, seen: As in a report; None until training starts.
+        epochs: How many have been judged.
+        open_epoch: The Trainer's number of an epoch that was trained on but not yet judged.
+    """
+
+    members: list[Member]
+    rule: Rule
+    max_entropy: float
+    noise_rate: float | None
+    estimated: bool
+    transition: Tensor | None = None
+    estimating: dict[str, Any] = field(default_factory=dict)
+    num_classes: int = 0
+    class_names: list[str] | None = None
+    ids: Tensor | None = None
+    labels: Tensor | None = None
+    seen: Tensor | None = None
+    epochs: int = 0
+    open_epoch: int | None = None
+
+    def active(self) -> list[int]:
+        return [place for place, member in enumerate(self.members) if member.stopped is None]
+
+    def voters(self) -> list[Member]:
+        return [member for member in self.members if member.classes is not None]
+
+    def beliefs(self) -> list[Belief]:
+        pairs = ((member.classes, member.probabilities) for member in self.members)
+        return [Belief(c, p) for c, p in pairs if c is not None and p is not None]
+
+    def state(self) -> dict[str, Any]:
+        """Tensors and plain types only. Tensors are replaced and never changed, so not copied."""
+        members = [
+            {**vars(member), "errors": list(member.errors), "memory": dict(member.memory)}
+            for member in self.members
+        ]
+        return {
+            **vars(self),
+            "members": members,
+            "estimating": dict(self.estimating),
+            "hst_version": POOL_VERSION,
+        }
+
+    @staticmethod
+    def from_state(state: dict[str, Any]) -> "Pool":
+        state = dict(move_data_to_device(state, "cpu"))
+        if (version := state.pop("hst_version", None)) != POOL_VERSION:
+            raise ValueError(
+                f"This checkpoint holds HSTEnsemble state of version {version}, and this release "
+                f"reads version {POOL_VERSION}. Upgrade lightning-symnoise."
+            )
+        return Pool(members=[Member(**member) for member in state.pop("members")], **state)
+
+
+def saved_ensemble(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """What an HSTEnsemble left among a checkpoint's weights; empty for any other module."""
+    state = checkpoint.get("state_dict", {}).get("_extra_state")
+    return state if isinstance(state, dict) and "hst_version" in state.get("pool", {}) else {}

@@ -204,6 +204,7 @@ class HSTEnsemble(LightningModule):
         return _log_mean([detector(inputs) for detector in sound or self._detectors])
 
     def setup(self, stage: str) -> None:
+        self.teardown(stage)  # a module gets no hook when a run ends in an error
         for detector in self._detectors:
             if isinstance(detector, Borrowed):
                 detector.module.trainer = self.trainer

@@ -1,6 +1,21 @@
 """Methods that train on noisy labels and say which are wrong. `HSTEnsemble` trains them."""
 
+from lightning_symnoise.detectors._aum import AUM
 from lightning_symnoise.detectors._base import Detector
+from lightning_symnoise.detectors._confident_learning import ConfidentLearning
+from lightning_symnoise.detectors._coteaching import CoTeaching
+from lightning_symnoise.detectors._dividemix import DivideMix
+from lightning_symnoise.detectors._nls import NLS
 from lightning_symnoise.detectors._types import Batch, Detection, Sweep
 
-__all__ = ["Batch", "Detection", "Detector", "Sweep"]
+__all__ = [
+    "AUM",
+    "NLS",
+    "Batch",
+    "CoTeaching",
+    "ConfidentLearning",
+    "Detection",
+    "Detector",
+    "DivideMix",
+    "Sweep",
+]

@@ -3,24 +3,112 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from torch import Tensor
+import numpy as np
+import torch
+from torch import Tensor, nn
 
-from lightning_symnoise.detectors._base import Detector
+from lightning_symnoise.detectors._base import Detector, run
 from lightning_symnoise.detectors._types import Batch
+from lightning_symnoise.functional._hoc import agreement, estimate, neighbour_labels
 from lightning_symnoise.history._pool import Pool
+
+_WIDTH = 128  # wider features are folded to this, as every row's are held at once
+_MOST_EPOCHS = 10
 
 
 class NoiseEstimator:
-    def __init__(self, features: Tensor | Callable[[Any], Tensor] | None) -> None:
-        self._features = features
+    """Runs HOC once the scout, which is the pool's first member, has learnt the classes."""
+
+    def __init__(self, features: Tensor | np.ndarray | Callable[[Any], Tensor] | None) -> None:
+        self._function = features if callable(features) else None
+        self._table = None if features is None or callable(features) else _checked(features)
 
     def measure(self, pool: Pool, scout: Detector, batch: Batch) -> Mapping[str, Tensor]:
         """Per-row values to collect in the epoch's survey. ``batch`` is the scout's."""
-        return {}
+        if pool.noise_rate is not None:
+            return {}
+        logits = scout.combine(batch.logits).float().nan_to_num()
+        best, classes = logits.topk(2)
+        values = {"predicted": classes[:, 0], "sureness": best[:, 0] - best[:, 1]}
+        if self._function is not None:
+            values["features/own"] = _folded(_checked(self._function(batch.inputs), len(logits)))
+        elif self._table is None:
+            values["features/hidden"] = _folded(_hidden(scout, batch))
+            if isinstance(batch.inputs, Tensor) and batch.inputs.is_floating_point():
+                values["features/inputs"] = _folded(batch.inputs)
+        return values
 
     def update(
         self, pool: Pool, measured: Mapping[str, Tensor], errors: Sequence[float], max_epochs: int
     ) -> None:
         """Set ``pool.noise_rate`` and ``pool.transition`` once the features are good enough."""
-        if pool.noise_rate is None:
-            raise NotImplementedError
+        if pool.noise_rate is not None:
+            return
+        assert pool.labels is not None
+        views = [value for name, value in measured.items() if name.startswith("features/")]
+        if self._table is not None:
+            views = [_checked(self._table, len(pool.labels)).cpu()]
+        if pool.epochs < min(max_epochs, _MOST_EPOCHS) and not _has_learnt(errors, pool.labels):
+            return
+        sampled = (
+            neighbour_labels(view, pool.labels, measured["predicted"], measured["sureness"])
+            for view in views
+        )
+        found = estimate(max(sampled, key=agreement), pool.labels, pool.num_classes)
+        pool.noise_rate, pool.transition = found
+
+
+def _has_learnt(errors: Sequence[float], labels: Tensor) -> bool:
+    """Whether the last epoch added little to the scout's lead over guessing."""
+    sizes = labels[labels >= 0].bincount(minlength=1)
+    lead = 1 - float(sizes.max() / sizes.sum()) - errors[-1]
+    return len(errors) > 1 and lead > 0 and errors[-2] - errors[-1] < 0.05 * lead
+
+
+def _checked(features: Any, rows: int | None = None) -> Tensor:
+    if not isinstance(features, Tensor | np.ndarray):
+        raise TypeError(
+            "features must be an [N, d] tensor or array, or a function that makes one from a "
+            f"batch's inputs, but got a {type(features).__name__}."
+        )
+    table = features.detach() if isinstance(features, Tensor) else torch.tensor(features.copy())
+    if table.ndim < 2 or not table.numel():
+        raise ValueError(f"features must have the shape [N, d], not {list(table.shape)}.")
+    if rows not in (None, len(table)):
+        raise ValueError(
+            f"features has {len(table):,} rows for {rows:,} samples. It needs one for each, in "
+            "the order of the loader's data set, or of the batch if it is a function."
+        )
+    if not table.isfinite().all():
+        raise ValueError("features holds NaN or infinite values.")
+    return table.flatten(1)
+
+
+def _hidden(scout: Detector, batch: Batch) -> Tensor:
+    """What enters the last linear layer, or the logits of a network without one."""
+    network, last = scout.networks[0], [batch.logits[0]]
+
+    def note(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        if inputs and inputs[0].ndim == 2 and len(inputs[0]) == len(batch.labels):
+            last[0] = inputs[0]
+
+    layers = [layer for layer in network.modules() if isinstance(layer, nn.Linear)]
+    hooks = [layer.register_forward_pre_hook(note) for layer in layers]
+    try:
+        run(network, batch.inputs)
+    finally:
+        for hook in hooks:
+            hook.remove()
+    return last[0]
+
+
+def _folded(values: Tensor) -> Tensor:
+    """A count sketch: columns are added up in random groups and signs, which keeps distances."""
+    values = values.reshape(len(values), -1).float()
+    if (width := values.shape[1]) <= _WIDTH:
+        return values
+    generator = torch.Generator().manual_seed(0)
+    order = torch.randperm(width, generator=generator).to(values.device)
+    signs = (2 * torch.randint(2, (width,), generator=generator) - 1).to(values)
+    padded = nn.functional.pad(values[:, order] * signs, (0, -width % _WIDTH))
+    return padded.view(len(values), -1, _WIDTH).sum(1)

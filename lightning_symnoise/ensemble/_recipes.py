@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from lightning_symnoise import detectors
+from lightning_symnoise.detectors import AUM, NLS, ConfidentLearning, CoTeaching, DivideMix
 from lightning_symnoise.detectors._base import Detector, NetworkFactory, OptimizerFactory, draw_seed
 
 Family = Callable[..., Detector]
@@ -10,8 +10,8 @@ Family = Callable[..., Detector]
 
 def paper_families(substrate: Family | None) -> list[Family]:
     """C.1: the substrate and four other methods, twice each."""
-    common = detectors.ConfidentLearning, detectors.AUM, detectors.DivideMix, detectors.CoTeaching
-    return [family for family in (substrate or detectors.NLS, *common) for _ in range(2)]
+    common = ConfidentLearning, AUM, DivideMix, CoTeaching
+    return [family for family in (substrate or NLS, *common) for _ in range(2)]
 
 
 def build(

@@ -1,0 +1,36 @@
+"""Arithmetic on rows that several methods need, none of it N x K."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+Listed = tuple[Tensor, Tensor]  # [N, M] leading classes, and their probabilities
+
+
+def row_losses(logits: Tensor, labels: Tensor) -> Tensor:
+    """``[B]`` cross-entropies in full precision; 0 for a blank."""
+    return F.cross_entropy(logits.float(), labels, reduction="none")
+
+
+def mean_where(values: Tensor, chosen: Tensor) -> Tensor:
+    """The mean of the chosen values; 0, still with a gradient, if there are none."""
+    return (values * chosen).sum() / chosen.sum().clamp(min=1)
+
+
+def blend(old: Listed, new: Listed, weight: float) -> Listed:
+    """The leading classes of ``(1 - weight) * old + weight * new``."""
+    classes, order = torch.cat([old[0], new[0]], 1).sort(dim=1, stable=True)
+    chances = torch.cat([(1 - weight) * old[1], weight * new[1]], 1).gather(1, order)
+    twice = (classes[:, 1:] == classes[:, :-1]) & (classes[:, 1:] >= 0)
+    chances[:, :-1] += chances[:, 1:] * twice
+    chances[:, 1:].masked_fill_(twice, -1)
+    chances, best = chances.masked_fill(classes < 0, -0.5).topk(new[0].shape[1])
+    return classes.gather(1, best), chances.clamp(min=0)
+
+
+def ranks_within(groups: Tensor, values: Tensor) -> Tensor:
+    """Each value's place in its group, from 0 for the smallest."""
+    order = values.argsort(stable=True)
+    ordered, regroup = groups[order].sort(stable=True)
+    places = torch.arange(len(groups), device=groups.device) - torch.searchsorted(ordered, ordered)
+    return torch.empty_like(places).index_copy_(0, order[regroup], places)

@@ -59,7 +59,7 @@ class CoTeaching(Staged):
         if self._warm and rate is not None:
             ramp = (self.state["done"] + 1) / max(1, self.state["stage"] // 4)
             self.state["forget"] = rate * min(1.0, ramp)
-            self._set_pace(sweep.optimizer, min(1.0, max(0.05, 2 * (1 - self._progress))))
+            self._slow_down(sweep.optimizer)
 
     def detect(self, sweep: Sweep) -> Detection:
         rate, labelled, losses = self._rate(sweep), sweep.labels >= 0, sweep.measured["loss"]

@@ -37,8 +37,8 @@ class DivideMix(Staged):
         *,
         seed: int | None = None,
         optimizer: OptimizerFactory | None = None,
-        alpha: float = 4.0,
-        unlabelled_weight: float = 2.5,
+        alpha: float = 0.5,
+        unlabelled_weight: float = 0.5,
         confidence_penalty: float = 0.0,
     ) -> None:
         if not (alpha > 0 and unlabelled_weight >= 0 and confidence_penalty >= 0):
@@ -85,7 +85,7 @@ class DivideMix(Staged):
             classes=sweep.measured["classes"],
             chances=sweep.measured["chances"],
         )
-        self._set_pace(sweep.optimizer, 1.0 if self._progress < 0.75 else 0.1)
+        self._slow_down(sweep.optimizer)
 
     def detect(self, sweep: Sweep) -> Detection:
         # Two Gaussians split even clean losses, so a flag also needs the networks to disagree.

@@ -1,13 +1,12 @@
 """Negative label smoothing (Wei et al., 2022)."""
 
+import math
+
 from torch import Tensor
 
 from lightning_symnoise.detectors._base import NetworkFactory, OptimizerFactory, mean_over
-from lightning_symnoise.detectors._rows import row_losses
 from lightning_symnoise.detectors._stages import Staged
 from lightning_symnoise.detectors._types import Batch, Sweep
-
-_PACE, _DECAY = 0.3, 0.01
 
 
 class NLS(Staged):
@@ -38,9 +37,14 @@ class NLS(Staged):
 
     def loss(self, batch: Batch) -> Tensor:
         # Written out, because torch's own label_smoothing ignores a negative rate.
-        rate, logits = self.state["smoothing"], batch.logits[0].float()
-        uniform = logits.logsumexp(1) - logits.mean(1)
-        return mean_over((1 - rate) * row_losses(logits, batch.labels) + rate * uniform, batch)
+        rate, logs = self.state["smoothing"], batch.logits[0].float().log_softmax(1)
+        if rate:
+            # Without a floor the loss is unbounded, and safe only at a rate too small to learn.
+            # This one is the chance of a label by noise alone, at the noise that the rate cancels.
+            floor = -rate / (1 - rate) / self.num_classes
+            logs = logs.logaddexp(logs.new_full((), math.log(floor)))
+        own = logs.gather(1, batch.labels.clamp(min=0)[:, None])[:, 0]
+        return mean_over(-(1 - rate) * own - rate * logs.mean(1), batch)
 
     def end_epoch(self, sweep: Sweep) -> None:
         rate = self._smoothing
@@ -50,6 +54,4 @@ class NLS(Staged):
         self._advance(sweep, ready=rate is not None)
         if self._warm and rate is not None:
             self.state["smoothing"] = rate
-            # The loss has no floor, so the steps must add up to a finite way.
-            gone = self.state["done"] / self.state["stage"]
-            self._set_pace(sweep.optimizer, _PACE * _DECAY**gone)
+            self._slow_down(sweep.optimizer)

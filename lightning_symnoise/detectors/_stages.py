@@ -48,8 +48,12 @@ class Staged(Detector):
             self.state["warm_up"] = epochs
         if self._warm:
             warm_up = self.state["warm_up"]
-            stage = min(max(_SHORTEST_STAGE, 2 * warm_up), sweep.max_epochs - warm_up)
+            stage = min(max(_SHORTEST_STAGE, 4 * warm_up), sweep.max_epochs - warm_up)
             self.state.update(stage=max(1, stage), done=epochs - warm_up)
+
+    def _slow_down(self, optimizer: Optimizer) -> None:
+        """Lower the learning rate to a tenth over the second half of the stage."""
+        self._set_pace(optimizer, min(1.0, max(0.1, 2 * (1 - self._progress))))
 
     def _set_pace(self, optimizer: Optimizer, pace: float) -> None:
         """Set the learning rate to this share of the first."""

@@ -1,4 +1,4 @@
-"""``symnoise fit``: LightningCLI, with a CRTCallback watching whichever model it trains."""
+"""``symnoise fit``: LightningCLI, for an HSTEnsemble or for a model that a CRTCallback watches."""
 
 import sys
 import warnings
@@ -11,6 +11,9 @@ from lightning.pytorch.cli import LightningCLI
 
 from lightning_symnoise._files import atomic_write
 from lightning_symnoise.callbacks import CRTCallback
+from lightning_symnoise.ensemble import HSTEnsemble
+
+Reporter = CRTCallback | HSTEnsemble
 
 
 def fit(arguments: list[str]) -> None:
@@ -43,36 +46,33 @@ class _CLI(LightningCLI):
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         callbacks = self.config_init["fit"]["trainer"].get("callbacks") or []
         callbacks = [*callbacks] if isinstance(callbacks, list) else [callbacks]
-        if not _watchers(callbacks):
-            callbacks.append(CRTCallback())
-        self._watchers = _watchers(callbacks)
-        handover = _TrueLabels(self._watchers)
+        self._reporters = [one for one in (self.model, *callbacks) if isinstance(one, Reporter)]
+        if not self._reporters:
+            self._reporters.append(crt := CRTCallback())
+            callbacks.append(crt)
+        handover = _TrueLabels(self._reporters)
         return super().instantiate_trainer(**kwargs, callbacks=[handover, *callbacks])
 
     def after_fit(self) -> None:
         if not self.trainer.is_global_zero:
             return
         config = yaml.safe_dump(self.config_dump, sort_keys=False)
-        for crt in self._watchers:
-            print(f"\n{crt.report()}")
-            if crt.report_dir is not None:
-                with atomic_write(Path(crt.report_dir, "config.yaml")) as file:
+        for reporter in self._reporters:
+            print(f"\n{reporter.report()}")
+            if reporter.report_dir is not None:
+                with atomic_write(Path(reporter.report_dir, "config.yaml")) as file:
                     file.write(config.encode())
-                print(f"\nThe report and this run's config are in {crt.report_dir}")
+                print(f"\nThe report and this run's config are in {reporter.report_dir}")
 
 
 class _TrueLabels(Callback):
     """Hands over a data module's ``true_labels``, which may not exist before its ``setup``."""
 
-    def __init__(self, watchers: list[CRTCallback]) -> None:
-        self._watchers = watchers
+    def __init__(self, reporters: list[Reporter]) -> None:
+        self._reporters = reporters
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         data = trainer.datamodule  # type: ignore[attr-defined]
-        for crt in self._watchers:
-            if crt.true_labels is None:
-                crt.true_labels = getattr(data, "true_labels", None)
-
-
-def _watchers(callbacks: list[Callback]) -> list[CRTCallback]:
-    return [callback for callback in callbacks if isinstance(callback, CRTCallback)]
+        for reporter in self._reporters:
+            if reporter.true_labels is None:
+                reporter.true_labels = getattr(data, "true_labels", None)

@@ -98,6 +98,7 @@ class HSTEnsemble(LightningModule):
         self._crew: Crew | None = None
         self._drawn: list[int] = []
         self._load = self._step = 0
+        self._report_dir: str | None = None
 
     @classmethod
     def from_paper(
@@ -186,6 +187,11 @@ class HSTEnsemble(LightningModule):
         """How much members agree and how verdicts settle; with true labels, also Theorem 5."""
         self.report()  # says why, if there is nothing to measure
         return stability(self._pool, self.true_labels if true_labels is None else true_labels)
+
+    @property
+    def report_dir(self) -> str | None:
+        """The folder in which this process saved the report when ``fit`` ended, if it did."""
+        return self._report_dir
 
     @property
     def noise_rate(self) -> float | None:
@@ -280,7 +286,8 @@ class HSTEnsemble(LightningModule):
         if wanted and self._pool.epochs and trainer.is_global_zero:
             with only_warn("HSTEnsemble could not save its report"):
                 report = self.report()
-                rank_zero_info(announcement("HSTEnsemble", report, save_beside(report, log_dir)))
+                self._report_dir = save_beside(report, log_dir)
+                rank_zero_info(announcement("HSTEnsemble", report, self._report_dir))
 
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
         self._evaluate(batch, "val")

@@ -8,7 +8,7 @@ model:
         init_args:
           network: lightning_symnoise.models.MLP
           num_classes: 10
-          alpha: 0.5
+          alpha: 0.2
 data:
   class_path: lightning_symnoise.data.DigitsDataModule
   init_args:

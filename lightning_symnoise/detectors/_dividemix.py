@@ -37,8 +37,8 @@ class DivideMix(Staged):
         *,
         seed: int | None = None,
         optimizer: OptimizerFactory | None = None,
-        alpha: float = 0.5,
-        unlabelled_weight: float = 0.5,
+        alpha: float = 0.2,
+        unlabelled_weight: float = 1.0,
         confidence_penalty: float = 0.0,
     ) -> None:
         if not (alpha > 0 and unlabelled_weight >= 0 and confidence_penalty >= 0):

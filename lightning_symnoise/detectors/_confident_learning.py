@@ -58,11 +58,11 @@ class ConfidentLearning(Staged):
         self._advance(sweep)
         state, labelled = self.state, sweep.labels >= 0
         listed, own = (sweep.classes, sweep.probabilities), (-sweep.losses).exp()
-        # Rows that a sampler draws for the first time have nothing to be blended with.
-        if "own" in state and state["classes"][labelled, 0].ge(0).all():
+        if "own" in state:
+            before = torch.where(state["classes"][:, 0] < 0, own, state["own"])
             # Held-out loss judges fairly even on noisy labels, and rises as memorising sets in.
             weights = 0.0, 0.25, 0.5, 1.0
-            blends = [state["own"].lerp(own, weight) for weight in weights]
+            blends = [before.lerp(own, weight) for weight in weights]
             best = int(
                 torch.stack([p[labelled].clamp(min=1e-12).log().sum() for p in blends]).argmax()
             )

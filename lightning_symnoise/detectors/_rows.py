@@ -19,12 +19,14 @@ def mean_where(values: Tensor, chosen: Tensor) -> Tensor:
 
 def blend(old: Listed, new: Listed, weight: float) -> Listed:
     """The leading classes of ``(1 - weight) * old + weight * new``."""
+    first = old[0][:, :1] < 0  # a sampler may draw a row for the first time in any epoch
+    old = torch.where(first, new[0], old[0]), torch.where(first, new[1], old[1])
     classes, order = torch.cat([old[0], new[0]], 1).sort(dim=1, stable=True)
     chances = torch.cat([(1 - weight) * old[1], weight * new[1]], 1).gather(1, order)
-    twice = (classes[:, 1:] == classes[:, :-1]) & (classes[:, 1:] >= 0)
+    twice = classes[:, 1:] == classes[:, :-1]
     chances[:, :-1] += chances[:, 1:] * twice
     chances[:, 1:].masked_fill_(twice, -1)
-    chances, best = chances.masked_fill(classes < 0, -0.5).topk(new[0].shape[1])
+    chances, best = chances.topk(new[0].shape[1])
     return classes.gather(1, best), chances.clamp(min=0)
 
 

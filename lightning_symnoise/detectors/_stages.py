@@ -16,11 +16,12 @@ def has_learnt(sweep: Sweep) -> bool:
         return True
     # A network that still answers with the largest class is level too, but has learnt nothing.
     guessing = 1 - int(labels.bincount().max()) / len(labels)
-    if errors[-1] > 0.85 * guessing and 1 - errors[-1] < 2 * (1 - guessing):
+    error, noise = errors[-1], sweep.noise_rate or 0.0
+    if error > 0.85 * guessing + 0.15 * noise and 1 - error < 2 * (1 - guessing):
         return False
-    if sweep.noise_rate is not None and errors[-1] <= sweep.noise_rate:
+    if error <= noise:
         return True
-    return len(errors) > 1 and min(errors[:-1]) - errors[-1] < _LEVEL * (1 - errors[-1])
+    return len(errors) > 1 and min(errors[:-1]) - error < _LEVEL * (1 - error)
 
 
 class Staged(Detector):

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from lightning_symnoise.detectors._base import Detector, run
 from lightning_symnoise.detectors._types import Batch
 from lightning_symnoise.functional._hoc import agreement, estimate, neighbour_labels
+from lightning_symnoise.functional._pool_verdict import guessing_error
 from lightning_symnoise.history._pool import Pool
 
 _WIDTH = 128  # wider features are folded to this, as every row's are held at once
@@ -48,7 +49,7 @@ class NoiseEstimator:
         views = [value for name, value in measured.items() if name.startswith("features/")]
         if self._table is not None:
             views = [_checked(self._table, len(pool.labels)).cpu()]
-        if pool.epochs < min(max_epochs, _MOST_EPOCHS) and not _has_learnt(errors, pool.labels):
+        if pool.epochs < min(max_epochs, _MOST_EPOCHS) and not has_levelled(errors, pool.labels):
             return
         sampled = (
             neighbour_labels(view, pool.labels, measured["predicted"], measured["sureness"])
@@ -58,11 +59,16 @@ class NoiseEstimator:
         pool.noise_rate, pool.transition = found
 
 
-def _has_learnt(errors: Sequence[float], labels: Tensor) -> bool:
-    """Whether the last epoch added little to the scout's lead over guessing."""
-    sizes = labels[labels >= 0].bincount(minlength=1)
-    lead = 1 - float(sizes.max() / sizes.sum()) - errors[-1]
-    return len(errors) > 1 and lead > 0 and errors[-2] - errors[-1] < 0.05 * lead
+def is_ahead(error: float, labels: Tensor) -> bool:
+    """Whether a training error is clearly below that of guessing the largest class."""
+    return error < 0.85 * guessing_error(labels) or 1 - error > 2 * (1 - guessing_error(labels))
+
+
+def has_levelled(errors: Sequence[float], labels: Tensor) -> bool:
+    """Whether a member is ahead of guessing, and its last epoch changed that lead but little."""
+    if len(errors) < 2 or not is_ahead(errors[-1], labels):
+        return False
+    return abs(errors[-2] - errors[-1]) < 0.06 * (guessing_error(labels) - errors[-1])
 
 
 def _checked(features: Any, rows: int | None = None) -> Tensor:

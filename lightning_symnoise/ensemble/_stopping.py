@@ -1,20 +1,90 @@
-"""When a member stops, and what it then hands to the pool."""
+"""When a member stops, and what it then hands to the pool.
+
+The paper's rule comes first: a training error at or below the noise rate. Two guards end a member
+for which that rate is out of reach. Each reads the member's own record and nothing else.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
 
 from lightning_symnoise.detectors._base import Detector
+from lightning_symnoise.detectors._rows import blend
 from lightning_symnoise.detectors._types import Sweep
+from lightning_symnoise.ensemble._noise_rate import has_levelled, is_ahead
+from lightning_symnoise.functional._hoc import surest
+from lightning_symnoise.functional._hst import Belief
 from lightning_symnoise.history._pool import Member, Pool
+
+_PLAIN_ODDS = 4  # against the label, for an error to count as plain
+_FITTED = 0.1  # the share of plain errors that a member has fitted once it memorises
+_FEWEST_EPOCHS, _SLOWEST_START = 10, 30
 
 
 def keep_or_stop(
     pool: Pool, record: Member, detector: Detector, sweep: Sweep, capped: bool
 ) -> None:
-    """Note the detector's latest verdict, and stop it at noisy consistency or at the cap."""
+    """Note the detector's latest verdict, and stop it at noisy consistency or at a guard."""
     found, labelled = detector.detect(sweep), sweep.labels >= 0
     record.flagged, record.score = (found.flagged & labelled).cpu(), (found.score * labelled).cpu()
     record.classes = (sweep.classes if found.classes is None else found.classes).int().cpu()
     own = found.probabilities
     record.probabilities = (sweep.probabilities if own is None else own).float().cpu()
-    if pool.noise_rate is not None and record.errors[-1] <= pool.noise_rate and detector.may_stop():
-        record.stopped = "consistent"
-    elif capped:
+    memorising = _is_memorising(record, sweep)
+    if not memorising:
+        _average(record, Belief(record.classes, record.probabilities))
+
+    if pool.noise_rate is not None and detector.may_stop():
+        if record.errors[-1] <= pool.noise_rate:
+            record.stopped = "consistent"
+        elif memorising:
+            record.stopped = "memorising"
+        elif _has_settled(record.errors, pool.noise_rate, sweep.labels):
+            record.stopped = "settled"
+    if capped and record.stopped is None:
         record.stopped = "capped"
+    if record.stopped is not None:
+        record.memory = {}
+
+
+def _average(record: Member, latest: Belief) -> None:
+    """Epoch t weighs t. Members share the order of the data, and so its last batches' jolt."""
+    before = record.averaged()
+    if before is not None and before.classes.shape == latest.classes.shape:
+        classes, chances = blend(before, latest, 2 / (len(record.errors) + 1))
+        new = before.classes[:, :1] < 0  # a sampler drew these for the first time
+        latest = Belief(classes, torch.where(new, latest.probabilities, chances))
+    record.mean_classes, record.mean_probabilities = latest
+
+
+def _is_memorising(record: Member, sweep: Sweep) -> bool:
+    """Whether it now agrees with labels that it had plainly contradicted after it had learnt."""
+    memory, labels = record.memory, sweep.labels
+    if memory.get("memorising"):
+        return True
+    if "plain" not in memory and not has_levelled(record.errors, labels):
+        return False
+    rows = (labels >= 0).nonzero()[:, 0]
+    predicted, top = sweep.classes[rows, 0], sweep.probabilities[rows, 0]
+    plain = torch.zeros_like(labels, dtype=torch.bool)
+    plain[rows] = surest(predicted, top, 0.5) & (top > _PLAIN_ODDS * (-sweep.losses[rows]).exp())
+    if "plain" in memory:
+        plain |= memory["plain"].to(plain.device)
+    count, fitted = int(plain.sum()), int((plain & (sweep.classes[:, 0] == labels)).sum())
+    # Clean labels leave a few plain errors too, and fitting those is learning.
+    memorising = count > 0.0025 * len(rows) and fitted >= max(5, _FITTED * count)
+    memory.update(plain=plain.cpu(), memorising=memorising)
+    return memorising
+
+
+def _has_settled(errors: Sequence[float], rate: float, labels: Tensor) -> bool:
+    """Whether, at its recent pace, twice as many epochs again would not bring it to the rate."""
+    epochs, best = len(errors), min(errors)
+    if epochs < _FEWEST_EPOCHS:
+        return False
+    if epochs < _SLOWEST_START and not is_ahead(best, labels):
+        return False
+    recent = epochs // 3
+    pace = (min(errors[:-recent]) - best) / recent
+    return 2 * epochs * pace < min(errors[-recent:]) - rate

@@ -10,14 +10,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from lightning_symnoise.functional._evidence import _rank_within
 from lightning_symnoise.functional._vote import row_chunks
 
 MOST_CLASSES = 100  # for a table of K^3 frequencies
 _ROWS, _ROWS_A_CLASS, _MOST_ROWS = 16_000, 40, 200_000
 _COMPARISONS = 64_000_000
 _CANDIDATES, _NEIGHBOURS = 12, 4
-_SURE = 0.5
+_SURE = 0.85
 # A row this much nearer than the farthest candidate is a copy, whose label is no second reading.
 _COPY = 0.15
 
@@ -34,8 +33,8 @@ def neighbour_labels(
 ) -> Tensor:
     """``[T, 3]`` the labels of some rows, each with those of two near neighbours.
 
-    Near a boundary neighbours differ in their true class, which would count as noise. So only the
-    surer half of each ``predicted`` class is asked.
+    Near a boundary neighbours differ in their true class, which would count as noise. So the
+    least sure rows of each ``predicted`` class are not asked.
     """
     generator = torch.Generator().manual_seed(0)
     rows = (labels >= 0).nonzero()[:, 0]
@@ -46,8 +45,7 @@ def neighbour_labels(
         return labels.new_empty(0, 3)
     points, kept = _distinct(features[rows].float(), labels[rows], generator)
     labels, predicted, sureness = (column[rows[kept]] for column in (labels, predicted, sureness))
-    sure = _rank_within(predicted, -sureness) < _SURE * predicted.bincount()[predicted]
-    anchors = sure.nonzero()[: _COMPARISONS // len(points), 0]
+    anchors = surest(predicted, sureness, _SURE).nonzero()[: _COMPARISONS // len(points), 0]
     # A small class has few rows to offer as neighbours.
     count = min(max(len(labels) // (8 * len(labels.unique())), 2), _NEIGHBOURS)
     near = _nearest(points, anchors, count)
@@ -56,6 +54,15 @@ def neighbour_labels(
         [anchors[:, None].expand(-1, len(first)), near[:, first], near[:, second]], 2
     ).flatten(0, 1)
     return labels[triples[(triples >= 0).all(1)]]
+
+
+def surest(predicted: Tensor, sureness: Tensor, share: float) -> Tensor:
+    """``[N]`` whether a row is among the surest ``share`` of its predicted class."""
+    sizes = predicted.bincount()
+    order = sureness.argsort(descending=True, stable=True)
+    order = order[predicted[order].argsort(stable=True)]
+    ranks = order.argsort() - (sizes.cumsum(0) - sizes)[predicted]
+    return ranks < share * sizes[predicted]
 
 
 def agreement(triples: Tensor) -> float:

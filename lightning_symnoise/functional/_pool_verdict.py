@@ -46,3 +46,9 @@ def verdict(
         noise_rate=int(flagged.sum()) / max(1, int(judged.sum())),
         window=(0, 0),
     )
+
+
+def guessing_error(labels: Tensor) -> float:
+    """The error of always answering with the largest class. Blanks don't count."""
+    sizes = labels[labels >= 0].bincount(minlength=1)
+    return 1 - int(sizes.max()) / max(1, int(sizes.sum()))

@@ -18,8 +18,10 @@ class Member:
 
     Attributes:
         errors: Its training error after each epoch.
-        stopped: Why it stopped, or None while it trains.
+        stopped: None while it trains; then "consistent", "memorising", "settled", "capped" or
+            "diverged".
         flagged, score, classes, probabilities: Its latest `Detection`; None before the first.
+        mean_classes, mean_probabilities: Its belief, averaged over the epochs before it memorised.
         memory: Tensors and plain values that the stopping rule keeps between epochs.
     """
 
@@ -30,7 +32,14 @@ class Member:
     score: Tensor | None = None
     classes: Tensor | None = None
     probabilities: Tensor | None = None
+    mean_classes: Tensor | None = None
+    mean_probabilities: Tensor | None = None
     memory: dict[str, Any] = field(default_factory=dict)
+
+    def averaged(self) -> Belief | None:
+        if self.mean_classes is None or self.mean_probabilities is None:
+            return None
+        return Belief(self.mean_classes, self.mean_probabilities)
 
 
 @dataclass

@@ -56,6 +56,7 @@ class ConfidentLearning(Staged):
 
     def end_epoch(self, sweep: Sweep) -> None:
         self._advance(sweep)
+        self._slow_down(sweep.optimizer)
         state, labelled = self.state, sweep.labels >= 0
         listed, own = (sweep.classes, sweep.probabilities), (-sweep.losses).exp()
         if "own" in state:

@@ -119,7 +119,8 @@ class DivideMix(Staged):
         targets = torch.where(trusted, refined, guesses.mean(1)).square()
         targets = targets / targets.sum(1, keepdim=True)
 
-        weight = float(Beta(self._alpha, self._alpha, validate_args=False).sample())  # on the CPU
+        alpha = torch.tensor(self._alpha, dtype=torch.float32, device="cpu")
+        weight = float(Beta(alpha, alpha, validate_args=False).sample())
         weight = min(weight, 1 - weight)
         partner = torch.randperm(len(targets), device=targets.device)
         inputs = batch.inputs.lerp(batch.inputs[partner], weight)

@@ -73,11 +73,10 @@ class ConfidentLearning(Staged):
 
     def detect(self, sweep: Sweep) -> Detection:
         classes, chances, own = (self.state[key] for key in ("classes", "probabilities", "own"))
-        labelled = sweep.labels >= 0
-        flagged = torch.zeros_like(labelled)
-        flagged[labelled] = prune_by_noise_rate(
-            *(column[labelled] for column in (sweep.labels, own, classes, chances)),
-            sweep.num_classes,
+        rows = sweep.labels >= 0
+        flagged = torch.zeros_like(rows)
+        flagged[rows] = prune_by_noise_rate(
+            sweep.labels[rows], own[rows], classes[rows], chances[rows], sweep.num_classes
         )
         return Detection(flagged=flagged, score=1 - own, classes=classes, probabilities=chances)
 

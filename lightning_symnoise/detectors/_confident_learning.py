@@ -40,7 +40,7 @@ class ConfidentLearning(Staged):
 
     def start(self, rows: int) -> None:
         super().start(rows)
-        self.state["fold"] = torch.randperm(rows) % self._folds
+        self.state.update(fold=torch.randperm(rows) % self._folds, stale=0)
 
     def loss(self, batch: Batch) -> Tensor:
         fold, labelled = self.state["fold"][batch.index], batch.labels >= 0
@@ -56,7 +56,6 @@ class ConfidentLearning(Staged):
 
     def end_epoch(self, sweep: Sweep) -> None:
         self._advance(sweep)
-        self._slow_down(sweep.optimizer)
         state, labelled = self.state, sweep.labels >= 0
         listed, own = (sweep.classes, sweep.probabilities), (-sweep.losses).exp()
         if "own" in state:
@@ -67,9 +66,13 @@ class ConfidentLearning(Staged):
             best = int(
                 torch.stack([p[labelled].clamp(min=1e-12).log().sum() for p in blends]).argmax()
             )
-            own = blends[best]
+            own, state["stale"] = blends[best], 0 if best else state["stale"] + 1
             listed = blend((state["classes"], state["probabilities"]), listed, weights[best])
         state.update(classes=listed[0], probabilities=listed[1], own=own)
+
+    def may_stop(self) -> bool:
+        """Also once two epochs have added nothing to the kept probabilities."""
+        return super().may_stop() or (self._warm and self.state["stale"] >= 2)
 
     def detect(self, sweep: Sweep) -> Detection:
         classes, chances, own = (self.state[key] for key in ("classes", "probabilities", "own"))

@@ -13,7 +13,7 @@ def judged(labels, *epochs):
     detector = ConfidentLearning(mlp, epochs[0].shape[1])
     detector.start(len(labels))
     for logits in epochs:
-        detector.end_epoch(sweep := sweep_of(logits, labels, optimizer=detector.optimizer()))
+        detector.end_epoch(sweep := sweep_of(logits, labels))
     return detector.detect(sweep)
 
 
@@ -66,3 +66,14 @@ def test_probabilities_stay_those_of_the_best_epoch():
     best += torch.nn.functional.one_hot(labels, 4)
     found = judged(labels, torch.zeros_like(best), best, 10 * torch.randn_like(best))
     torch.testing.assert_close(found.probabilities, best.softmax(1).gather(1, found.classes))
+
+
+def test_it_may_stop_once_two_epochs_have_added_nothing():
+    best, labels = guesses(600, 4, 0, sharpness=2)
+    best += torch.nn.functional.one_hot(labels, 4)
+    detector, verdicts = ConfidentLearning(mlp, 4), []
+    detector.start(600)
+    for epoch, logits in enumerate([best / 2, best, -best, -best], 1):
+        detector.end_epoch(sweep_of(logits, labels, [0.1] * epoch))
+        verdicts.append(detector.may_stop())
+    assert verdicts == [False, False, False, True]

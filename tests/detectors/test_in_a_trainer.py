@@ -68,7 +68,8 @@ def test_its_own_stage_runs_however_low_the_error(method, max_epochs):
     trainer(max_epochs=max_epochs).fit(pool, loader())
     (record,), state = pool._pool.members, pool.members[0].state
     assert record.errors[0] < 0.45
-    assert (record.stopped, len(record.errors)) == ("consistent", min(max_epochs, 9))
+    assert record.stopped == "consistent"
+    assert len(record.errors) == min(max_epochs, 9) or state["stale"] == 2
     assert (state["warm_up"], state["done"]) == (1, len(record.errors) - 1)
 
 

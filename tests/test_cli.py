@@ -12,10 +12,13 @@ from matplotlib.image import imread
 from lightning_symnoise import NoiseReport, cli
 from lightning_symnoise.cli import main
 from lightning_symnoise.data import DigitsDataModule
+from lightning_symnoise.history._pool import Pool
 from tests.data import stand_ins
 
 CONFIGS = Path(__file__).parents[1] / "examples" / "configs"
 DIGITS = ["fit", "--config", str(CONFIGS / "digits.yaml")]
+SEEDS = ["fit", "--config", str(CONFIGS / "hst_seeds.yaml")]
+NLS = "lightning_symnoise.detectors.NLS"
 SHORT = ["--trainer.max_epochs=2", "--trainer.enable_progress_bar=false"]
 
 USERS_CODE = """
@@ -151,6 +154,29 @@ def test_a_configured_callback_replaces_the_default(capsys):
     assert main([*DIGITS, *SHORT, f"--trainer.callbacks=[{callback}]"]) == 0
     (path,) = saved_reports()
     assert NoiseReport.load(path).window == (1, 2)
+
+
+def test_a_pool_reports_by_itself_and_its_saved_config_repeats_the_run():
+    options = ["--model.n=2", "--model.dict_kwargs.noise_rate=0.3", "--model.substrate=" + NLS]
+    assert main([*SEEDS, *SHORT, *options]) == 0
+    keys = logged_keys()
+    assert "hst/f1" in keys
+    assert any("1_NLS" in key for key in keys)
+    assert not any(key.startswith("crt/") for key in keys)
+    (first,) = saved_reports()
+    assert main(["fit", "--config", str(first.with_name("config.yaml"))]) == 0
+    one, other = map(NoiseReport.load, saved_reports())
+    assert one == other
+    state = torch.load(max(Path().rglob("*.ckpt")), weights_only=True)["state_dict"]["_extra_state"]
+    assert Pool.from_state(state["pool"]).noise_rate == 0.3
+
+
+def test_a_pool_with_a_callback_prints_both_reports(capsys):
+    callback = "--trainer.callbacks=[lightning_symnoise.CRTCallback]"
+    assert main([*SEEDS, *SHORT, "--model.n=2", callback]) == 0
+    reports, printed = [*map(NoiseReport.load, saved_reports())], capsys.readouterr().out
+    assert sorted(report.source for report in reports) == ["crt", "hst"]
+    assert all(str(report) in printed for report in reports)
 
 
 @pytest.mark.parametrize("data", [[], ["--data=users_code.Data"]])

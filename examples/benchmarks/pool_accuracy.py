@@ -14,7 +14,7 @@ from pathlib import Path
 
 import lightning as L
 import torch
-from _common import f1, load, set_up
+from _common import Task, f1, load, set_up
 from torch import Tensor
 from torch.utils.data import DataLoader
 
@@ -31,6 +31,12 @@ class Lab:
     cache: Path
     seed: int
 
+    def task(self, name: str, noise: str) -> Task:
+        """``mnist@10000`` is the first 10,000 rows of ``mnist``."""
+        name, _, rows = name.partition("@")
+        task = load(self.data, name, noise, self.seed)
+        return Task(*(column[: int(rows) if rows else None] for column in vars(task).values()))
+
     def run(
         self, name: str, noise: str, n: int | None, repeat: int = 0, factor: float | None = None
     ) -> tuple[Pool, Tensor]:
@@ -41,7 +47,7 @@ class Lab:
         """
         path = self.cache / f"{name}-{noise}-seed{self.seed}-{n or 'paper'}-{repeat}-{factor}.pt"
         if not path.exists():
-            task = load(self.data, name, noise, self.seed)
+            task = self.task(name, noise)
             rate = factor and factor * float((task.labels != task.truth).float().mean())
             build = partial(HSTEnsemble.from_seeds, n=n) if n else HSTEnsemble.from_paper
             network = partial(MLP, in_features=task.features.shape[1])

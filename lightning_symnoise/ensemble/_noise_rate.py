@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from lightning_symnoise.detectors._base import Detector, run
 from lightning_symnoise.detectors._types import Batch
-from lightning_symnoise.functional._hoc import agreement, estimate, neighbour_labels
-from lightning_symnoise.functional._pool_verdict import guessing_error
+from lightning_symnoise.functional._hoc import agreement, estimate, is_informative, neighbour_labels
+from lightning_symnoise.functional._pool_verdict import guessing_error, is_ahead
 from lightning_symnoise.history._pool import Pool
 
 _WIDTH = 128  # wider features are folded to this, as every row's are held at once
@@ -26,29 +26,35 @@ class NoiseEstimator:
 
     def measure(self, pool: Pool, scout: Detector, batch: Batch) -> Mapping[str, Tensor]:
         """Per-row values to collect in the epoch's survey. ``batch`` is the scout's."""
+        values, derive = {}, self._function is None and self._table is None
+        plain = isinstance(batch.inputs, Tensor) and batch.inputs.is_floating_point()
+        if plain and (not pool.epochs or (derive and pool.noise_rate is None)):
+            values["inputs"] = _folded(batch.inputs)
         if pool.noise_rate is not None:
-            return {}
+            return values
         logits = scout.combine(batch.logits).float().nan_to_num()
         best, classes = logits.topk(2)
-        values = {"predicted": classes[:, 0], "sureness": best[:, 0] - best[:, 1]}
+        values.update(predicted=classes[:, 0], sureness=best[:, 0] - best[:, 1])
         if self._function is not None:
-            values["features/own"] = _folded(_checked(self._function(batch.inputs), len(logits)))
-        elif self._table is None:
-            values["features/hidden"] = _folded(_hidden(scout, batch))
-            if isinstance(batch.inputs, Tensor) and batch.inputs.is_floating_point():
-                values["features/inputs"] = _folded(batch.inputs)
+            values["features"] = _folded(_checked(self._function(batch.inputs), len(logits)))
+        if derive:
+            values["features"] = _folded(_hidden(scout, batch))
         return values
 
     def update(
         self, pool: Pool, measured: Mapping[str, Tensor], errors: Sequence[float], max_epochs: int
     ) -> None:
         """Set ``pool.noise_rate`` and ``pool.transition`` once the features are good enough."""
+        assert pool.labels is not None
+        if pool.epochs == 1 and "inputs" in measured:
+            pool.informative = is_informative(measured["inputs"], pool.labels)
         if pool.noise_rate is not None:
             return
-        assert pool.labels is not None
-        views = [value for name, value in measured.items() if name.startswith("features/")]
         if self._table is not None:
             views = [_checked(self._table, len(pool.labels)).cpu()]
+        else:
+            names = ["features"] if self._function else ["features", "inputs"]
+            views = [measured[name] for name in names if name in measured]
         if pool.epochs < min(max_epochs, _MOST_EPOCHS) and not has_levelled(errors, pool.labels):
             return
         sampled = (
@@ -57,11 +63,6 @@ class NoiseEstimator:
         )
         found = estimate(max(sampled, key=agreement), pool.labels, pool.num_classes)
         pool.noise_rate, pool.transition = found
-
-
-def is_ahead(error: float, labels: Tensor) -> bool:
-    """Whether a training error is clearly below that of guessing the largest class."""
-    return error < 0.85 * guessing_error(labels) or 1 - error > 2 * (1 - guessing_error(labels))
 
 
 def has_levelled(errors: Sequence[float], labels: Tensor) -> bool:

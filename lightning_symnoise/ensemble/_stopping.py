@@ -12,9 +12,10 @@ from torch import Tensor
 from lightning_symnoise.detectors._base import Detector
 from lightning_symnoise.detectors._rows import blend
 from lightning_symnoise.detectors._types import Sweep
-from lightning_symnoise.ensemble._noise_rate import has_levelled, is_ahead
+from lightning_symnoise.ensemble._noise_rate import has_levelled
 from lightning_symnoise.functional._hoc import surest
 from lightning_symnoise.functional._hst import Belief
+from lightning_symnoise.functional._pool_verdict import is_ahead
 from lightning_symnoise.history._pool import Member, Pool
 
 _PLAIN_ODDS = 4  # against the label, for an error to count as plain

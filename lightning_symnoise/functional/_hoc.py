@@ -37,10 +37,7 @@ def neighbour_labels(
     least sure rows of each ``predicted`` class are not asked.
     """
     generator = torch.Generator().manual_seed(0)
-    rows = (labels >= 0).nonzero()[:, 0]
-    size = min(max(_ROWS, _ROWS_A_CLASS * len(labels[rows].unique())), _MOST_ROWS)
-    rows = rows[torch.randperm(len(rows), generator=generator)[:size]]
-    rows = rows[features[rows].isfinite().all(1)]
+    rows = _sample(features, labels, _ROWS, generator)
     if len(rows) < 3:
         return labels.new_empty(0, 3)
     points, kept = _distinct(features[rows].float(), labels[rows], generator)
@@ -54,6 +51,29 @@ def neighbour_labels(
         [anchors[:, None].expand(-1, len(first)), near[:, first], near[:, second]], 2
     ).flatten(0, 1)
     return labels[triples[(triples >= 0).all(1)]]
+
+
+def is_informative(features: Tensor, labels: Tensor) -> bool:
+    """Whether neighbours share their labels more often than chance would have it."""
+    generator = torch.Generator().manual_seed(0)
+    rows = _sample(features, labels, _ROWS // 4, generator)
+    if len(rows) < 3:
+        return False
+    points, labels = features[rows].float(), labels[rows]
+    points, kept = _distinct(points / points.std(0).clamp(min=1e-12), labels, generator)
+    labels, anchors = (
+        labels[kept],
+        torch.arange(min(len(kept), _ROWS // 8, _COMPARISONS // len(kept))),
+    )
+    near = _nearest(points, anchors, _NEIGHBOURS)
+    same = (labels[near] == labels[anchors, None])[near >= 0]
+    sizes = labels.bincount().double()
+    chance = float(sizes @ (sizes - 1)) / (len(labels) * (len(labels) - 1))
+    if not len(same) or chance in (0, 1):
+        return False
+    # Cohen's kappa against three standard errors. Mutual neighbours count twice.
+    kappa = (float(same.float().mean()) - chance) / (1 - chance)
+    return kappa > 3 * (min(1, chance / (1 - chance)) / (len(same) / 2)) ** 0.5
 
 
 def surest(predicted: Tensor, sureness: Tensor, share: float) -> Tensor:
@@ -117,6 +137,14 @@ def outvoted(triples: Tensor) -> float:
     """How often a label differs from two that agree. Among many classes, two seldom err alike."""
     pairs = int((triples == triples.roll(1, 1)).sum())
     return 1 - (3 * int((triples == triples[:, :1]).all(1).sum()) + 1) / (pairs + 1)
+
+
+def _sample(features: Tensor, labels: Tensor, size: int, generator: torch.Generator) -> Tensor:
+    """Labelled rows in random order: ``size`` of them, or more if classes would get too few."""
+    rows = (labels >= 0).nonzero()[:, 0]
+    size = min(max(size, _ROWS_A_CLASS * len(labels[rows].unique())), _MOST_ROWS)
+    rows = rows[torch.randperm(len(rows), generator=generator)[:size]]
+    return rows[features[rows].isfinite().all(1)]
 
 
 def _distinct(points: Tensor, labels: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:

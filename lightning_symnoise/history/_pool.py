@@ -50,7 +50,7 @@ class Pool:
         noise_rate: Given or estimated; None until the estimate is ready.
         estimated: Whether the noise rate is ours rather than the user's.
         transition: The estimated ``[K, K]`` matrix from true to given class, if there is one.
-        estimating: What the estimator keeps between epochs.
+        informative: False if neighbouring inputs share their labels no more than by chance.
         ids, labels, seen: As in a report; None until training starts.
         epochs: How many have been judged.
         open_epoch: The Trainer's number of an epoch that was trained on but not yet judged.
@@ -62,7 +62,7 @@ class Pool:
     noise_rate: float | None
     estimated: bool
     transition: Tensor | None = None
-    estimating: dict[str, Any] = field(default_factory=dict)
+    informative: bool = True
     num_classes: int = 0
     class_names: list[str] | None = None
     ids: Tensor | None = None
@@ -87,12 +87,7 @@ class Pool:
             {**vars(member), "errors": list(member.errors), "memory": dict(member.memory)}
             for member in self.members
         ]
-        return {
-            **vars(self),
-            "members": members,
-            "estimating": dict(self.estimating),
-            "hst_version": POOL_VERSION,
-        }
+        return {**vars(self), "members": members, "hst_version": POOL_VERSION}
 
     @staticmethod
     def from_state(state: dict[str, Any]) -> "Pool":

@@ -1,25 +1,88 @@
 """Reasons to doubt an ensemble's verdict."""
 
+from collections.abc import Iterator
+
+import torch
+
+from lightning_symnoise.functional._evidence import class_sizes, lost_classes
+from lightning_symnoise.functional._pool_verdict import Case
 from lightning_symnoise.functional._verdict import Verdict
 from lightning_symnoise.history._pool import Pool
+from lightning_symnoise.report._diagnosis import _listed
+
+_Warning = tuple[str, str]
+
+_SHORT_OF_THE_RATE = {
+    None: "had not stopped when training ended, and voted as they stood. Give the Trainer more "
+    "epochs.",
+    "capped": "ran into max_member_epochs, and voted as they stood. Raise it, or the learning "
+    "rate.",
+    "memorising": "began to memorise wrong labels before reaching the noise rate, and were stopped "
+    "there. Nothing needs doing, but the true rate may be higher.",
+    "settled": "settled above the noise rate, and were stopped there. That is usual for members "
+    "that resist noise, and unless weak_model is raised too, nothing needs doing.",
+}
 
 
-def diagnose_pool(pool: Pool, verdict: Verdict) -> list[tuple[str, str]]:
-    notes = []
-    if capped := [m.name for m in pool.members if m.stopped in (None, "capped")]:
-        notes.append(
-            (
-                "member_capped",
-                f"{', '.join(capped)} had not reached the noise rate after {pool.epochs} epochs, "
-                "and voted as they stood. Give the pool more epochs.",
-            )
+def diagnose_pool(pool: Pool, verdict: Verdict, case: Case) -> list[_Warning]:
+    """The ``(code, message)`` of each reason, the gravest first."""
+    of_classes = _of_classes(pool, verdict, case) if case.learnt or verdict.flagged.any() else ()
+    return [*_of_learning(pool, verdict, case), *of_classes, *_of_members(pool)]
+
+
+def _of_learning(pool: Pool, verdict: Verdict, case: Case) -> Iterator[_Warning]:
+    if not case.learnt:
+        sign = (
+            "The members do little better than always answering with the largest class"
+            if pool.informative
+            else "Similar inputs share their labels no more often than by chance, and the members "
+            "show no sign of having learnt more than single rows"
         )
-    if diverged := [m.name for m in pool.members if m.stopped == "diverged"]:
-        notes.append(
-            (
-                "member_diverged",
-                f"{', '.join(diverged)} predicted NaN, and voted with their last sound epoch, if "
-                "they had one. Lower the learning rate.",
-            )
+        yield (
+            "nothing_learnt",
+            f"{sign}, so the pool cannot judge the labels. Check that the network beats guessing "
+            "on held-out data. If it doesn't, train for longer, weight rare classes, or use other "
+            "features.",
         )
-    return notes
+    elif case.weak:
+        yield (
+            "weak_model",
+            f"The members disagree with {case.disputed:.0%} of the labels, far more than noise "
+            "explains, so many flagged rows are their own errors"
+            f"{'' if verdict.relabel.any() else ' and none is relabelled'}. Use the ranking by "
+            "score, and train a stronger network or for longer.",
+        )
+
+
+def _of_classes(pool: Pool, verdict: Verdict, case: Case) -> Iterator[_Warning]:
+    labels, classes = pool.labels, pool.num_classes
+    assert labels is not None
+    predicted = class_sizes(torch.where(case.margins < 0, case.rivals, labels), classes)
+    ignored = (class_sizes(labels, classes) > 0) & (predicted == 0)
+    lost = lost_classes(labels, verdict.flagged | (case.margins < 0), classes) & ~ignored
+    for code, chosen, text in (
+        ("class_never_predicted", ignored, "The pool never predicts {}"),
+        ("class_mostly_flagged", lost, "The pool disagrees with most rows of {}"),
+    ):
+        if chosen.any():
+            changed = int(class_sizes(labels[verdict.relabel], classes)[chosen].sum())
+            yield (
+                code,
+                f"{text.format(_listed(chosen, pool.class_names))}, and relabels "
+                f"{changed or 'none'} of those rows. Such a class may be rare, hard, or the same "
+                "as another. Look at its rows before changing any.",
+            )
+
+
+def _of_members(pool: Pool) -> Iterator[_Warning]:
+    def named(reason: str | None) -> str:
+        return ", ".join(member.name for member in pool.members if member.stopped == reason)
+
+    if parts := [f"{named(why)} {text}" for why, text in _SHORT_OF_THE_RATE.items() if named(why)]:
+        yield "member_capped", " ".join(parts)
+    if diverged := named("diverged"):
+        yield (
+            "member_diverged",
+            f"{diverged} predicted NaN, and voted with their last sound epoch, if they had one. "
+            "Lower the learning rate.",
+        )

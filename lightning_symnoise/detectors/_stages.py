@@ -1,11 +1,14 @@
 """The warm-up that the methods share, and the stage of their own that follows it."""
 
+import math
+
 from torch.optim import Optimizer
 
 from lightning_symnoise.detectors._base import Detector
 from lightning_symnoise.detectors._types import Sweep
 
 _LEVEL = 0.02  # accuracy that grows by less than this share in an epoch has levelled off
+_FEWEST_STEPS = 28  # over fewer, chance hides the gain, so short epochs are judged together
 _SHORTEST_STAGE = 8
 
 
@@ -21,7 +24,8 @@ def has_learnt(sweep: Sweep) -> bool:
         return False
     if error <= noise:
         return True
-    return len(errors) > 1 and min(errors[:-1]) - error < _LEVEL * (1 - error)
+    span = max(1, math.ceil(_FEWEST_STEPS / sweep.steps))
+    return len(errors) > span and min(errors[:-span]) - min(errors[-span:]) < _LEVEL * (1 - error)
 
 
 class Staged(Detector):

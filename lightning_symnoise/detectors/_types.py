@@ -45,6 +45,7 @@ class Sweep:
         measured: What `Detector.measure` returned, for all rows.
         errors: The detector's training error after each epoch so far.
         max_epochs: The most epochs that it will be given.
+        steps: The optimiser's steps in an epoch.
         noise_rate: The pool's noise rate, or None while that is being estimated.
         optimizer: The detector's own, for a change of learning rate.
         total: Adds up a tensor over the processes, for what `Detector.loss` gathered in each.
@@ -58,6 +59,7 @@ class Sweep:
     measured: Mapping[str, Tensor]
     errors: Sequence[float]
     max_epochs: int
+    steps: float
     noise_rate: float | None
     optimizer: Optimizer
     total: Callable[[Tensor], Tensor]

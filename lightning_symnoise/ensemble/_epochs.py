@@ -63,6 +63,7 @@ def close_epoch(
             measured={k.partition("/")[2]: v for k, v in own.items() if k.startswith("measured/")},
             errors=tuple(record.errors),
             max_epochs=max_epochs,
+            steps=max(1, trainer.num_training_batches / trainer.accumulate_grad_batches),
             noise_rate=pool.noise_rate,
             optimizer=optimizers[place],
             total=partial(total, trainer),

@@ -14,7 +14,7 @@ def batch_of(detector, inputs, labels, index=None):
 
 def sweep_of(logits, labels, errors=(0.1,), **fields):
     probabilities, classes = logits.softmax(1).topk(min(10, logits.shape[1]))
-    usual = {"measured": {}, "max_epochs": 100, "noise_rate": 0.2, "optimizer": None}
+    usual = {"steps": 100, "measured": {}, "max_epochs": 100, "noise_rate": 0.2, "optimizer": None}
     return Sweep(
         labels=labels,
         num_classes=logits.shape[1],

@@ -57,7 +57,11 @@ def assert_same_state(one, other):
 def test_alone_it_finds_planted_flips_and_so_does_a_callback_on_top(method):
     pool, crt = pool_of([method]), CRTCallback()
     trainer(crt, max_epochs=12).fit(pool, loader())
-    assert f1(pool.report()) > (0.8 if method is AUM else 0.85)  # its threshold favours recall
+    report, wrong = pool.report(), blobs()[1] != blobs()[2]
+    assert report.flagged[wrong].float().mean() > 0.85
+    assert wrong[report.score.topk(int(wrong.sum())).indices].float().mean() > 0.85
+    # AUM's threshold is nearly the highest of 60 margins here, which costs it precision.
+    assert report.flagged[~wrong].float().mean() < (0.2 if method is AUM else 0.05)
     assert f1(crt.report()) > 0.85
 
 

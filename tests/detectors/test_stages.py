@@ -34,6 +34,16 @@ def test_when_the_warm_up_ends(errors, labels, noise_rate, max_epochs, ends):
     assert verdicts == [False] * (ends - 1) + [True]
 
 
+def test_a_setback_in_short_epochs_does_not_end_the_warm_up():
+    def ends(errors, steps):
+        return has_learnt(sweep_of(torch.zeros(100, 10), EVEN, errors, steps=steps))
+
+    setback = [0.8, 0.6, 0.5, 0.4, 0.42]
+    assert ends(setback, 200)
+    assert not ends(setback, 7)
+    assert ends([*setback, 0.4, 0.41, 0.4], 7)
+
+
 @pytest.mark.parametrize("classes", [2, 10, 25])
 @pytest.mark.parametrize("weight", [0.0, 0.3, 1.0])
 def test_blending_lists_equals_blending_arrays(classes, weight):

@@ -157,7 +157,7 @@ def test_a_configured_callback_replaces_the_default(capsys):
 
 
 def test_a_pool_reports_by_itself_and_its_saved_config_repeats_the_run():
-    options = ["--model.n=2", "--model.dict_kwargs.noise_rate=0.3", "--model.substrate=" + NLS]
+    options = ["--model.n=2", "--model.noise_rate=0.3", "--model.substrate=" + NLS]
     assert main([*SEEDS, *SHORT, *options]) == 0
     keys = logged_keys()
     assert "hst/f1" in keys

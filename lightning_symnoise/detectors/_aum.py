@@ -59,6 +59,11 @@ class AUM(Staged):
         return torch.stack(losses).sum()
 
     def combine(self, logits: Sequence[Tensor]) -> Tensor:
+        if logits[0].shape[1] <= self.num_classes:
+            raise ValueError(
+                f"AUM asked network for {self.num_classes + 1} outputs, one more than the classes, "
+                f"but got {logits[0].shape[1]}. Size the last layer by network's argument."
+            )
         return super().combine(logits)[:, : self.num_classes]
 
     def end_epoch(self, sweep: Sweep) -> None:

@@ -116,9 +116,19 @@ class Detector(nn.Module):
 
 def run(network: Callable[..., Any], inputs: Any) -> Tensor:
     """``[B, outputs]`` logits. A dict of inputs goes in as keywords, and one logit becomes two."""
+    logits = output_of(network, inputs)
+    return class_logits(logits[:, None] if logits.ndim == 1 else logits)
+
+
+def output_of(network: Callable[..., Any], inputs: Any) -> Tensor:
     output = network(**inputs) if isinstance(inputs, Mapping) else network(inputs)
     logits = output["logits"] if isinstance(output, Mapping) else getattr(output, "logits", output)
-    return class_logits(logits[:, None] if logits.ndim == 1 else logits)
+    if not isinstance(logits, Tensor) or not logits.is_floating_point():
+        kind = logits.dtype if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
+        raise TypeError(
+            f'A network must return logits, alone or in a field "logits", but one returned {kind}.'
+        )
+    return logits
 
 
 def mean_over(losses: Tensor, batch: Batch) -> Tensor:

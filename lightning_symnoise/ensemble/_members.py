@@ -1,5 +1,6 @@
 """Check a pool's members, and run their networks on a batch."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -36,6 +37,23 @@ def refuse_sharing(members: Sequence[Detector]) -> None:
                         "Build each network afresh; for a frozen backbone, compute its features "
                         "once and train on those."
                     )
+
+
+def warn_of_twins(members: Sequence[Detector]) -> None:
+    """Members that start alike and see the same batches make the same errors."""
+    firsts: dict[tuple[Any, ...], str] = {}
+    for name, member in zip(names(members), members, strict=True):
+        weights = list(member.parameters())
+        if not weights or any(is_lazy(weight) or weight.is_meta for weight in weights):
+            continue
+        sums = (float(weight.detach().sum()) for weight in weights)
+        if (first := firsts.setdefault((member.title, *sums), name)) != name:
+            warnings.warn(
+                f"{first} and {name} start from the same weights, so they may only repeat each "
+                "other. Give them different seeds, and build each network afresh without seeding.",
+                stacklevel=3,
+            )
+            return
 
 
 def split(batch: Any) -> tuple[Any, Tensor]:

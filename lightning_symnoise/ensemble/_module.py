@@ -26,12 +26,13 @@ from lightning_symnoise.ensemble._members import (
     names,
     refuse_sharing,
     split,
+    warn_of_twins,
 )
 from lightning_symnoise.ensemble._noise_rate import NoiseEstimator
 from lightning_symnoise.ensemble._optimizer import Optimizers
+from lightning_symnoise.ensemble._restoring import restored
 from lightning_symnoise.ensemble._start import meet_data, size_lazy_layers
-from lightning_symnoise.history._checkpoints import read_checkpoint
-from lightning_symnoise.history._pool import Member, Pool, saved_ensemble
+from lightning_symnoise.history._pool import Member, Pool
 from lightning_symnoise.report import NoiseReport
 from lightning_symnoise.report._beside_logs import announcement, save_beside
 from lightning_symnoise.report._from_pool import checked_rule, from_pool
@@ -73,6 +74,8 @@ class HSTEnsemble(LightningModule):
         save_report: bool = True,
     ) -> None:
         super().__init__()
+        if isinstance(members, nn.Module) and not isinstance(members, nn.ModuleList):
+            raise TypeError("members must be a list, even of one: HSTEnsemble([member]).")
         detectors = [as_detector(member) for member in members]
         if not detectors:
             raise ValueError("A pool needs at least one member.")
@@ -81,6 +84,7 @@ class HSTEnsemble(LightningModule):
         if not max_entropy >= 0 or max_member_epochs < 1:
             raise ValueError("max_entropy must be 0 or more, and max_member_epochs 1 or more.")
         refuse_sharing(detectors)
+        warn_of_twins(detectors)
         self.members = nn.ModuleList(detectors)
         self.true_labels = true_labels
         self._detectors = detectors
@@ -109,6 +113,9 @@ class HSTEnsemble(LightningModule):
         substrate: type[Detector] | Callable[..., Detector] | None = None,
         seed: int | None = None,
         optimizer: Callable[[Iterable], Optimizer] | None = None,
+        noise_rate: float | None = None,
+        rule: Literal["auto", "mean", "unanimous"] = "auto",
+        max_entropy: float = 0.8,
         **options: Any,
     ) -> "HSTEnsemble":
         """The pool of C.1: two seeds each of a substrate and of four other methods.
@@ -119,9 +126,13 @@ class HSTEnsemble(LightningModule):
             substrate: A detector class; NLS by default.
             seed: Decides the members' seeds. By default it is drawn from torch's global stream.
             optimizer: Builds a member's optimiser from its parameters; Adam at 0.001 by default.
+            noise_rate: The share of wrong labels. By default it is estimated.
+            rule: As for `HSTEnsemble`, which also takes any further keywords.
+            max_entropy: As for `HSTEnsemble`.
         """
         families = _recipes.paper_families(substrate)
-        pool = cls(_recipes.build(families, network, num_classes, seed, optimizer), **options)
+        members = _recipes.build(families, network, num_classes, seed, optimizer)
+        pool = cls(members, noise_rate, rule, max_entropy, **options)
         pool._recipe = {"num_classes": num_classes}
         return pool
 
@@ -135,6 +146,9 @@ class HSTEnsemble(LightningModule):
         substrate: type[Detector] | Callable[..., Detector] | None = None,
         seed: int | None = None,
         optimizer: Callable[[Iterable], Optimizer] | None = None,
+        noise_rate: float | None = None,
+        rule: Literal["auto", "mean", "unanimous"] = "auto",
+        max_entropy: float = 0.8,
         **options: Any,
     ) -> "HSTEnsemble":
         """The pool of Table 8: ``n`` seeds of one detector, plain cross-entropy by default.
@@ -142,7 +156,8 @@ class HSTEnsemble(LightningModule):
         The other arguments are those of `from_paper`.
         """
         families = [substrate or Detector] * n
-        pool = cls(_recipes.build(families, network, num_classes, seed, optimizer), **options)
+        members = _recipes.build(families, network, num_classes, seed, optimizer)
+        pool = cls(members, noise_rate, rule, max_entropy, **options)
         pool._recipe = {"num_classes": num_classes, "n": n}
         return pool
 
@@ -156,23 +171,7 @@ class HSTEnsemble(LightningModule):
         `from_paper` or `from_seeds` was given.
         """
         if "members" not in options:
-            recipe = saved_ensemble(read_checkpoint(checkpoint_path)).get("recipe")
-            if recipe is None or "network" not in options:
-                way = "members=[...]" if recipe is None else "network=..."
-                raise TypeError(
-                    f"A checkpoint holds no code: call load_from_checkpoint(path, {way}). For the "
-                    "report alone, use NoiseReport.from_checkpoint(path)."
-                )
-            keys = options.keys() & {
-                "network",
-                "num_classes",
-                "n",
-                "substrate",
-                "optimizer",
-                "seed",
-            }
-            build = cls.from_seeds if "n" in recipe else cls.from_paper
-            options["members"] = build(**recipe | {key: options.pop(key) for key in keys}).members
+            options["members"] = _recipes.rebuild(checkpoint_path, options)
         return super().load_from_checkpoint(checkpoint_path, *args, **options)
 
     def report(
@@ -227,6 +226,8 @@ class HSTEnsemble(LightningModule):
         return Optimizers([detector.optimizer() for detector in self._detectors], self._active)
 
     def on_train_start(self) -> None:
+        if not self._active():
+            rank_zero_info("HSTEnsemble: every member has stopped, so nothing is left to train.")
         self._stop_if_done()
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
@@ -306,7 +307,7 @@ class HSTEnsemble(LightningModule):
         return {"pool": self._pool.state(), "recipe": self._recipe}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        self._pool, self._recipe = Pool.from_state(state["pool"]), state["recipe"]
+        self._pool, self._recipe = restored(state["pool"], self._pool), state["recipe"]
         self._crew, self._drawn = None, []
 
     def __getstate__(self) -> dict[str, Any]:

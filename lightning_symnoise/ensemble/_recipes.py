@@ -1,9 +1,12 @@
 """The paper's two pools."""
 
 from collections.abc import Callable
+from typing import Any
 
 from lightning_symnoise.detectors import AUM, NLS, ConfidentLearning, CoTeaching, DivideMix
 from lightning_symnoise.detectors._base import Detector, NetworkFactory, OptimizerFactory, draw_seed
+from lightning_symnoise.history._checkpoints import read_checkpoint
+from lightning_symnoise.history._pool import saved_ensemble
 
 Family = Callable[..., Detector]
 
@@ -27,3 +30,25 @@ def build(
         family(network, num_classes, seed=hash((base, place)) % 2**31, **options)
         for place, family in enumerate(families)
     ]
+
+
+def rebuild(path: Any, options: dict[str, Any]) -> list[Detector]:
+    """Fresh members for a checkpoint's pool. The keywords that it uses leave ``options``."""
+    saved = saved_ensemble(read_checkpoint(path))
+    if not saved:
+        raise ValueError(f"{path} is not the checkpoint of an HSTEnsemble.")
+    recipe = saved["recipe"]
+    if recipe is None or "network" not in options:
+        way = "members=[...]" if recipe is None else "network=..."
+        raise TypeError(
+            f"A checkpoint holds no code: call load_from_checkpoint(path, {way}). For the "
+            "report alone, use NoiseReport.from_checkpoint(path)."
+        )
+    substrate, n = options.pop("substrate", None), options.pop("n", recipe.get("n"))
+    return build(
+        paper_families(substrate) if n is None else [substrate or Detector] * n,
+        options.pop("network"),
+        options.pop("num_classes", recipe["num_classes"]),
+        options.pop("seed", None),
+        options.pop("optimizer", None),
+    )

@@ -17,7 +17,8 @@ from lightning_symnoise.capture._indices import IndexTap
 from lightning_symnoise.capture._loop import first_sample_batch
 from lightning_symnoise.capture._shapes import class_labels, per_sample
 from lightning_symnoise.capture._steps import current_rows, obstacle
-from lightning_symnoise.detectors._base import Detector, seeded
+from lightning_symnoise.capture._sweep import _ends_in_sigmoid
+from lightning_symnoise.detectors._base import Detector, output_of, seeded
 from lightning_symnoise.ensemble._members import names, split
 from lightning_symnoise.history._pool import Pool
 
@@ -33,6 +34,19 @@ def size_lazy_layers(trainer: Trainer, members: Sequence[Detector]) -> None:
                     member(move_data_to_device(inputs, next(member.parameters()).device))
 
 
+def _refuse_probabilities(name: str, member: Detector, inputs: Any) -> None:
+    """Taken for logits, they would flatten every belief, and a sigmoid would flag nothing."""
+    with torch.enable_grad():
+        output = output_of(member.networks[0], inputs)
+    if output.grad_fn is not None and output.grad_fn.name().startswith("Compiled"):
+        return
+    if _ends_in_sigmoid(output):
+        raise ValueError(
+            f"The network of {name} ends in a softmax or sigmoid, but must return logits. Move "
+            "that out of its forward."
+        )
+
+
 def meet_data(
     trainer: Trainer, tap: IndexTap, batch: Any, pool: Pool, members: Sequence[Detector]
 ) -> None:
@@ -44,6 +58,8 @@ def meet_data(
         )
     inputs, target = split(batch)
     with evaluating(trainer), trainer.precision_plugin.forward_context():
+        for name, member in zip(names(members), members, strict=True):
+            _refuse_probabilities(name, member, inputs)
         outputs = [per_sample(member(inputs), target)[0].shape[1] for member in members]
     if len(set(outputs)) > 1:
         widths = dict(zip(names(members), outputs, strict=True))

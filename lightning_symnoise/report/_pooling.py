@@ -1,5 +1,6 @@
 """One verdict from the reports of finished runs on one data set."""
 
+import os
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -55,6 +56,11 @@ def pool_reports(runs: Iterable[NoiseReport | PathLike]) -> NoiseReport:
 def _opened(run: NoiseReport | PathLike) -> NoiseReport:
     if isinstance(run, NoiseReport):
         return run
+    if not isinstance(run, str | os.PathLike):
+        raise TypeError(
+            f"NoiseReport.pool takes reports or paths, not a {type(run).__name__}. Of a callback "
+            "or an ensemble, pass its report()."
+        )
     return NoiseReport.from_checkpoint(run) if zipfile.is_zipfile(run) else NoiseReport.load(run)
 
 

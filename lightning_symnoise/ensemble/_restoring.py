@@ -1,0 +1,30 @@
+"""Reconcile a checkpoint's pool with the one that it is loaded into."""
+
+import warnings
+from typing import Any
+
+from lightning_symnoise.history._pool import Pool
+
+
+def restored(state: dict[str, Any], present: Pool) -> Pool:
+    """The saved pool, with a warning for each setting of ``present`` that it overrides."""
+    saved = Pool.from_state(state)
+    before, now = ([member.name for member in pool.members] for pool in (saved, present))
+    if before != now:
+        raise ValueError(
+            f"The checkpoint's members are {before}, but this pool's are {now}. Build the same "
+            "members, or pass the same substrate=."
+        )
+    given = None if present.estimated else present.noise_rate
+    for name, asked, default in (
+        ("noise_rate", given, None),
+        ("rule", present.rule, "auto"),
+        ("max_entropy", present.max_entropy, 0.8),
+    ):
+        if asked not in (default, kept := getattr(saved, name)):
+            warnings.warn(
+                f"HSTEnsemble keeps the checkpoint's {name}={kept!r} and ignores {asked!r}. "
+                "report() takes another rule or max_entropy; another noise rate needs a new pool.",
+                stacklevel=2,
+            )
+    return saved

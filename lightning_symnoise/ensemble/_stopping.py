@@ -13,6 +13,7 @@ from lightning_symnoise.detectors._base import Detector
 from lightning_symnoise.detectors._rows import blend
 from lightning_symnoise.detectors._types import Sweep
 from lightning_symnoise.ensemble._noise_rate import has_levelled
+from lightning_symnoise.functional._evidence import class_sizes
 from lightning_symnoise.functional._hoc import surest
 from lightning_symnoise.functional._hst import Belief
 from lightning_symnoise.functional._pool_verdict import is_ahead
@@ -60,23 +61,37 @@ def _average(record: Member, latest: Belief) -> None:
 
 
 def _is_memorising(record: Member, sweep: Sweep) -> bool:
-    """Whether it now agrees with labels that it had plainly contradicted after it had learnt."""
-    memory, labels = record.memory, sweep.labels
+    """Whether it now agrees with labels that it had plainly contradicted."""
+    memory, labels = record.memory, sweep.labels.cpu()
     if memory.get("memorising"):
         return True
-    if "plain" not in memory and not has_levelled(record.errors, labels):
-        return False
-    rows = (labels >= 0).nonzero()[:, 0]
-    predicted, top = sweep.classes[rows, 0], sweep.probabilities[rows, 0]
-    plain = torch.zeros_like(labels, dtype=torch.bool)
-    plain[rows] = surest(predicted, top, 0.5) & (top > _PLAIN_ODDS * (-sweep.losses[rows]).exp())
-    if "plain" in memory:
-        plain |= memory["plain"].to(plain.device)
-    count, fitted = int(plain.sum()), int((plain & (sweep.classes[:, 0] == labels)).sum())
+    now, nothing = _plain_errors(sweep).cpu(), torch.zeros_like(labels, dtype=torch.bool)
+    # While a member still learns fast, an error counts only if it lasts for two epochs.
+    level = memory.get("level", False) or has_levelled(record.errors, labels)
+    plain = memory.get("plain", nothing) | (now if level else now & memory.get("last", nothing))
+    count, fitted = int(plain.sum()), int((plain & (sweep.classes[:, 0].cpu() == labels)).sum())
     # Clean labels leave a few plain errors too, and fitting those is learning.
-    memorising = count > 0.0025 * len(rows) and fitted >= max(5, _FITTED * count)
-    memory.update(plain=plain.cpu(), memorising=memorising)
+    memorising = count > 10 + 0.004 * int((labels >= 0).sum()) and fitted >= max(2, _FITTED * count)
+    memory.update(last=now, plain=plain, level=level, memorising=memorising)
     return memorising
+
+
+def _plain_errors(sweep: Sweep) -> Tensor:
+    """``[N]`` the labels at long odds, in the surer half of each predicted class."""
+    rows = (sweep.labels >= 0).nonzero()[:, 0]
+    labels, predicted, top = (
+        sweep.labels[rows],
+        sweep.classes[rows, 0],
+        sweep.probabilities[rows, 0],
+    )
+    right = predicted == labels
+    # A rare class may be learnt late, and until then all of its rows look like errors.
+    recall = class_sizes(labels[right], sweep.num_classes) / class_sizes(labels, sweep.num_classes)
+    learnt = recall[labels] > 0.3 * right.float().mean()
+    unlikely = top > _PLAIN_ODDS * (-sweep.losses[rows]).exp()
+    plain = torch.zeros_like(sweep.labels, dtype=torch.bool)
+    plain[rows] = surest(predicted, top, 0.5) & unlikely & learnt
+    return plain
 
 
 def _has_settled(errors: Sequence[float], rate: float, labels: Tensor) -> bool:

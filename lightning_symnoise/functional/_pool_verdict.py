@@ -18,7 +18,6 @@ Rule = Literal["auto", "mean", "unanimous"]
 # is a plain error. But a wrong label makes members less sure, so rates are read from the second.
 _SUREST, _SURE = 0.5, 0.85
 _DEEP = 1.8  # the mean margin against disputed labels, where they stand apart from the rest
-_WEAK = 0.15  # the share of rows, beyond the noise, that an underfit pool disputes
 
 
 class Case(NamedTuple):
@@ -79,7 +78,9 @@ def weigh_pool(
     depth = -float(raw[raw < 0].mean()) if disputed else 0.0
     # A network that only memorises is never firmly against many labels.
     firm = floor > 0.5 * disputed and depth > _DEEP
-    noise = floor if depth < _DEEP else disputed
+    # Weak features inflate an estimated rate, so narrow disputes are also held against the floor.
+    weak = (depth < _DEEP and disputed - floor > 0.15) or (depth < 1.3 and disputed > 0.45)
+    weak |= noise_rate is not None and disputed > noise_rate + 0.25
     return Case(
         rivals,
         margins,
@@ -89,19 +90,22 @@ def weigh_pool(
         floor=floor,
         depth=depth,
         learnt=(informative or firm) and is_ahead(disputed, labels, noise_rate or 0.0),
-        weak=disputed - min(noise, 1.0 if noise_rate is None else noise_rate + 0.1) > _WEAK,
+        weak=weak,
     )
 
 
 def default_test(mean: Belief, labels: Tensor, case: Case) -> Verdict:
     """Flag the margins below a cut, and relabel the clear cases among them."""
     cut = _cut(case)
-    flagged = (case.margins < cut) & case.learnt
-    # Where plain errors explain little of the dispute, it could as well be hard data.
-    firm = case.floor > 0.2 * case.disputed
-    suspects = (flagged & (case.margins < 0) & firm).nonzero()[:, 0]
-    owners, clear = labels[suspects], torch.zeros_like(flagged)
-    clear[suspects] = _rank_within(owners, case.margins[suspects]) < case.budgets[owners]
+    suspects = ((case.margins < cut) & case.learnt).nonzero()[:, 0]
+    margins, owners = case.margins[suspects], labels[suspects]
+    # A class without plain errors is hard or rare rather than noisy.
+    ranks, budgets = _rank_within(owners, margins), case.budgets[owners]
+    # The less of the dispute plain errors explain, the more it could as well be hard data.
+    explained = case.floor / max(case.disputed, 1e-6)
+    deep = (margins < min(cut, 0) - 1.5 * (1 - _ramp(explained, 0.2, 0.5))) & (explained > 0.2)
+    flagged, clear = torch.zeros(2, len(labels), dtype=torch.bool)
+    flagged[suspects], clear[suspects] = ranks <= 3 * budgets, deep & (ranks < budgets)
     # Not a logistic curve, which float32 would round to 1 for all of the worst rows.
     chance = 0.5 + (cut - case.margins).atan() / math.pi
     relabel = spared(clear, labels, case)

@@ -65,7 +65,7 @@ class HSTEnsemble(LightningModule):
         members: Sequence[nn.Module],
         noise_rate: float | None = None,
         rule: Literal["auto", "mean", "unanimous"] = "auto",
-        max_entropy: float = 0.8,
+        max_entropy: float = 0.95,
         *,
         features: Tensor | Callable[[Any], Tensor] | None = None,
         max_member_epochs: int = 100,

@@ -15,6 +15,7 @@ from lightning_symnoise.history._pool import Pool
 
 _WIDTH = 128  # wider features are folded to this, as every row's are held at once
 _MOST_EPOCHS = 10
+_SURE, _SURER = 0.85, 0.75  # the share of each predicted class that HOC asks
 
 
 class NoiseEstimator:
@@ -27,9 +28,11 @@ class NoiseEstimator:
     def measure(self, pool: Pool, scout: Detector, batch: Batch) -> Mapping[str, Tensor]:
         """Per-row values to collect in the epoch's survey. ``batch`` is the scout's."""
         values, derive = {}, self._function is None and self._table is None
-        plain = isinstance(batch.inputs, Tensor) and batch.inputs.is_floating_point()
+        inputs = batch.inputs
+        plain = isinstance(inputs, Tensor) and inputs.is_floating_point()
+        plain = plain and inputs.layout == torch.strided
         if plain and (not pool.epochs or (derive and pool.noise_rate is None)):
-            values["inputs"] = _folded(batch.inputs)
+            values["inputs"] = _folded(inputs)
         if pool.noise_rate is not None:
             return values
         logits = scout.combine(batch.logits).float().nan_to_num()
@@ -46,22 +49,32 @@ class NoiseEstimator:
     ) -> None:
         """Set ``pool.noise_rate`` and ``pool.transition`` once the features are good enough."""
         assert pool.labels is not None
-        if pool.epochs == 1 and "inputs" in measured:
+        # One visit to each row is too few to memorise, so a long lead by then proves learning.
+        if (
+            pool.epochs == 1
+            and "inputs" in measured
+            and errors[0] > 0.6 * guessing_error(pool.labels)
+        ):
             pool.informative = is_informative(measured["inputs"], pool.labels)
         if pool.noise_rate is not None:
             return
         if self._table is not None:
             views = [_checked(self._table, len(pool.labels)).cpu()]
         else:
-            names = ["features"] if self._function else ["features", "inputs"]
+            names = ["features", "inputs"] if self._function is None else ["features"]
             views = [measured[name] for name in names if name in measured]
         if pool.epochs < min(max_epochs, _MOST_EPOCHS) and not has_levelled(errors, pool.labels):
             return
-        sampled = (
-            neighbour_labels(view, pool.labels, measured["predicted"], measured["sureness"])
-            for view in views
-        )
-        found = estimate(max(sampled, key=agreement), pool.labels, pool.num_classes)
+        scouted = pool.labels, measured["predicted"], measured["sureness"]
+        sampled = ((view, neighbour_labels(view, *scouted, _SURE)) for view in views)
+        view, triples = max(sampled, key=lambda pair: agreement(pair[1]))
+        found = estimate(triples, pool.labels, pool.num_classes)
+        # A class that often carries one other label leaves the scout unsure of all its rows, so
+        # that sureness says less about which lie near a boundary.
+        if found.transition is not None and found.transition.clone().fill_diagonal_(0).max() > 0.25:
+            found = estimate(
+                neighbour_labels(view, *scouted, _SURER), pool.labels, pool.num_classes
+            )
         pool.noise_rate, pool.transition = found
 
 
@@ -113,7 +126,7 @@ def _folded(values: Tensor) -> Tensor:
     """A count sketch: columns are added up in random groups and signs, which keeps distances."""
     values = values.reshape(len(values), -1).float()
     if (width := values.shape[1]) <= _WIDTH:
-        return values
+        return nn.functional.pad(values, (0, _WIDTH - width))  # batches may differ in length
     generator = torch.Generator().manual_seed(0)
     order = torch.randperm(width, generator=generator).to(values.device)
     signs = (2 * torch.randint(2, (width,), generator=generator) - 1).to(values)

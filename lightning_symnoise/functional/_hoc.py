@@ -16,7 +16,6 @@ MOST_CLASSES = 100  # for a table of K^3 frequencies
 _ROWS, _ROWS_A_CLASS, _MOST_ROWS = 16_000, 40, 200_000
 _COMPARISONS = 64_000_000
 _CANDIDATES, _NEIGHBOURS = 12, 4
-_SURE = 0.85
 # A row this much nearer than the farthest candidate is a copy, whose label is no second reading.
 _COPY = 0.15
 
@@ -29,12 +28,12 @@ class Estimate(NamedTuple):
 
 
 def neighbour_labels(
-    features: Tensor, labels: Tensor, predicted: Tensor, sureness: Tensor
+    features: Tensor, labels: Tensor, predicted: Tensor, sureness: Tensor, share: float
 ) -> Tensor:
     """``[T, 3]`` the labels of some rows, each with those of two near neighbours.
 
-    Near a boundary neighbours differ in their true class, which would count as noise. So the
-    least sure rows of each ``predicted`` class are not asked.
+    Near a boundary neighbours differ in their true class, which would count as noise. So only
+    the surest ``share`` of each ``predicted`` class is asked.
     """
     generator = torch.Generator().manual_seed(0)
     rows = _sample(features, labels, _ROWS, generator)
@@ -42,7 +41,7 @@ def neighbour_labels(
         return labels.new_empty(0, 3)
     points, kept = _distinct(features[rows].float(), labels[rows], generator)
     labels, predicted, sureness = (column[rows[kept]] for column in (labels, predicted, sureness))
-    anchors = surest(predicted, sureness, _SURE).nonzero()[: _COMPARISONS // len(points), 0]
+    anchors = surest(predicted, sureness, share).nonzero()[: _COMPARISONS // len(points), 0]
     # A small class has few rows to offer as neighbours.
     count = min(max(len(labels) // (8 * len(labels.unique())), 2), _NEIGHBOURS)
     near = _nearest(points, anchors, count)
@@ -61,10 +60,8 @@ def is_informative(features: Tensor, labels: Tensor) -> bool:
         return False
     points, labels = features[rows].float(), labels[rows]
     points, kept = _distinct(points / points.std(0).clamp(min=1e-12), labels, generator)
-    labels, anchors = (
-        labels[kept],
-        torch.arange(min(len(kept), _ROWS // 8, _COMPARISONS // len(kept))),
-    )
+    labels = labels[kept]
+    anchors = torch.arange(min(len(kept), _ROWS // 8, _COMPARISONS // len(kept)))
     near = _nearest(points, anchors, _NEIGHBOURS)
     same = (labels[near] == labels[anchors, None])[near >= 0]
     sizes = labels.bincount().double()
@@ -149,6 +146,8 @@ def _sample(features: Tensor, labels: Tensor, size: int, generator: torch.Genera
 
 def _distinct(points: Tensor, labels: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
     """Centred and scaled points without their exact copies, and which rows those are."""
+    if (varying := (points != points[0]).any(0)).any():
+        points = points[:, varying]
     _, groups = points.unique(dim=0, return_inverse=True)
     places = torch.arange(len(points))
     kept = places.new_zeros(int(groups.max()) + 1).scatter_reduce(

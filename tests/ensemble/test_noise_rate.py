@@ -4,7 +4,7 @@ import pytest
 import torch
 from sklearn.datasets import load_digits
 from torch import nn
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader, TensorDataset, default_collate
 
 from lightning_symnoise import HSTEnsemble
 from lightning_symnoise.functional import symmetric_noise
@@ -44,6 +44,19 @@ def test_token_ids_are_judged_by_the_hidden_layer():
         lambda outputs: nn.Sequential(nn.EmbeddingBag(5 * K, 12), nn.Linear(12, outputs)),
         DataLoader(TensorDataset(tokens, labels), 40),
     )
+    assert pool.noise_rate == pytest.approx(0.2, abs=0.05)
+
+
+def test_batches_may_differ_in_length():
+    class Mean(nn.Module):
+        def forward(self, inputs):
+            return inputs.mean(1)
+
+    def sequences(samples):
+        x, labels = default_collate(samples)
+        return x[:, None].repeat(1, 1 + len(x) % 3, 1), labels
+
+    pool = fitted(lambda outputs: nn.Sequential(Mean(), mlp(outputs)), loader(collate_fn=sequences))
     assert pool.noise_rate == pytest.approx(0.2, abs=0.05)
 
 

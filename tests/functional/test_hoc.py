@@ -19,7 +19,7 @@ def clusters(rows=3000, classes=5, noise=0.3, width=16, seed=0):
 
 def estimate(x, labels, classes=None):
     """With a scout that knows nothing: one predicted class, and equally sure of every row."""
-    triples = hoc.neighbour_labels(x, labels, torch.zeros_like(labels), torch.zeros(len(labels)))
+    triples = hoc.neighbour_labels(x, labels, torch.zeros_like(labels), torch.zeros(len(labels)), 1)
     return hoc.estimate(triples, labels, classes or int(labels.max()) + 1)
 
 

@@ -5,11 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from lightning_symnoise._errors import RecordingError
-    from lightning_symnoise.callbacks import CRTCallback
+    from lightning_symnoise.callbacks import CRTCallback, PersistenceCallback
     from lightning_symnoise.ensemble import HSTEnsemble
     from lightning_symnoise.report import Action, NoiseReport
 
-__all__ = ["Action", "CRTCallback", "HSTEnsemble", "NoiseReport", "RecordingError"]
+__all__ = [
+    "Action",
+    "CRTCallback",
+    "HSTEnsemble",
+    "NoiseReport",
+    "PersistenceCallback",
+    "RecordingError",
+]
 
 # Imported on first use, so that `symnoise --help` does not wait for torch.
 _HOMES = {
@@ -17,6 +24,7 @@ _HOMES = {
     "CRTCallback": "callbacks",
     "HSTEnsemble": "ensemble",
     "NoiseReport": "report",
+    "PersistenceCallback": "callbacks",
     "RecordingError": "_errors",
 }
 _SUBMODULES = ("data", "detectors", "functional", "metrics", "models")

@@ -21,7 +21,7 @@ from lightning_symnoise.history._truth import aligned
 from lightning_symnoise.report import NoiseReport
 from lightning_symnoise.report._beside_logs import announcement, save_beside
 from lightning_symnoise.report._from_history import checked_window, from_run
-from lightning_symnoise.tracking import log_crt_summary, log_curves
+from lightning_symnoise.tracking import log_crt_summary, publish_curves
 
 
 class CRTCallback(Callback):
@@ -230,9 +230,7 @@ class CRTCallback(Callback):
                 truth = aligned(self.true_labels, history.roster.ids)
         with only_warn("CRTCallback could not log its curves"):
             values = self._curves.values(history, self._window, truth, exact)
-            trainer.callback_metrics.update({k: torch.tensor(v) for k, v in values.items()})
-            if trainer.is_global_zero:
-                log_curves(trainer.loggers, {**values, "epoch": epoch}, self._step)
+            publish_curves(trainer, values, epoch, self._step)
 
     def _finish(self, trainer: Trainer) -> None:
         self._training = False

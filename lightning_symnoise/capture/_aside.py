@@ -54,20 +54,27 @@ def isolated(*owners: object) -> Iterator[None]:
 
 
 @contextmanager
-def evaluating(trainer: Trainer) -> Iterator[None]:
-    """The model as in validation. Modes go back one by one, as some layers may be frozen."""
-    module = trainer.lightning_module
+def eval_mode(module: torch.nn.Module) -> Iterator[None]:
+    """Modes go back one by one, as some layers may be frozen."""
     modes = [(part, part.training) for part in module.modules()]
-    stage = trainer.state.stage
     try:
         module.eval()
+        yield
+    finally:
+        for part, mode in modes:
+            part.training = mode
+
+
+@contextmanager
+def evaluating(trainer: Trainer) -> Iterator[None]:
+    """The model as in validation."""
+    stage = trainer.state.stage
+    try:
         trainer.validating = True  # transfer hooks ask this to choose their augmentation
-        with torch.no_grad():
+        with eval_mode(trainer.lightning_module), torch.no_grad():
             yield
     finally:
         trainer.state.stage = stage
-        for part, mode in modes:
-            part.training = mode
 
 
 def to_device(trainer: Trainer, batch: Any) -> Any:

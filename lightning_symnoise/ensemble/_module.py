@@ -37,7 +37,7 @@ from lightning_symnoise.report import NoiseReport
 from lightning_symnoise.report._beside_logs import announcement, save_beside
 from lightning_symnoise.report._from_pool import checked_rule, from_pool
 from lightning_symnoise.report._stability import Stability, stability
-from lightning_symnoise.tracking import hst_curves, log_curves
+from lightning_symnoise.tracking import hst_curves, publish_curves
 
 
 class HSTEnsemble(LightningModule):
@@ -363,10 +363,7 @@ class HSTEnsemble(LightningModule):
             cap=self._cap,
         )
         with only_warn("HSTEnsemble could not log its curves"):
-            values = hst_curves(pool, self.true_labels)
-            trainer.callback_metrics.update({k: torch.tensor(v) for k, v in values.items()})
-            if trainer.is_global_zero:
-                log_curves(trainer.loggers, {**values, "epoch": epoch or 0}, self._step)
+            publish_curves(trainer, hst_curves(pool, self.true_labels), epoch or 0, self._step)
         self._stop_if_done()
 
     def _stop_if_done(self) -> None:

@@ -6,6 +6,7 @@ from lightning_symnoise.functional._noise import (
     one_sided_noise,
     symmetric_noise,
 )
+from lightning_symnoise.functional._persistence import neural_persistence
 from lightning_symnoise.functional._vote import crt_mass, crt_vote, zero_loss_fractions
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "crt_mass",
     "crt_vote",
     "instance_noise",
+    "neural_persistence",
     "one_sided_noise",
     "symmetric_noise",
     "zero_loss_fractions",

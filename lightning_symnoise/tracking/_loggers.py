@@ -6,10 +6,19 @@ from contextlib import contextmanager
 from typing import Any
 from weakref import WeakValueDictionary
 
+import torch
+from lightning.pytorch import Trainer
 from lightning.pytorch.utilities.seed import isolate_rng
 
 # By id, because a user's logger need not be hashable.
 _warned_about: WeakValueDictionary[int, Any] = WeakValueDictionary()
+
+
+def publish_curves(trainer: Trainer, values: Mapping[str, float], epoch: int, step: int) -> None:
+    """To callbacks such as EarlyStopping in every process, and to the loggers in the first."""
+    trainer.callback_metrics.update({key: torch.tensor(value) for key, value in values.items()})
+    if trainer.is_global_zero:
+        log_curves(trainer.loggers, {**values, "epoch": epoch}, step)
 
 
 def log_curves(loggers: Iterable[Any], values: Mapping[str, float], step: int) -> None:
@@ -33,7 +42,7 @@ def harmless(logger: Any) -> Iterator[None]:
             if id(logger) not in _warned_about:
                 _warned_about[id(logger)] = logger
                 warnings.warn(
-                    f"{type(logger).__name__} failed to log the label-noise results "
+                    f"{type(logger).__name__} failed to log the results of lightning-symnoise "
                     f"({type(error).__name__}: {error}). Training and the report are not "
                     "affected, and further failures of this logger are not shown.",
                     stacklevel=3,

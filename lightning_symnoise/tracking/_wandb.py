@@ -22,14 +22,14 @@ def log_crt_summary(
     loggers: Iterable[Any], report: NoiseReport, epochs: Tensor, fractions: Tensor, step: int
 ) -> None:
     """Give each W&B logger the top suspects and a chart of ``[E, K]`` zero-loss fractions."""
-    for logger in filter(_is_wandb, loggers):
+    for logger in filter(is_wandb, loggers):
         with harmless(logger):
             logger.log_metrics(
                 {**_suspects(report), **_zero_loss_chart(report, epochs, fractions)}, step=step
             )
 
 
-def _is_wandb(logger: Any) -> bool:
+def is_wandb(logger: Any) -> bool:
     # By name, because each Lightning namespace has its own class.
     return any(base.__name__ == "WandbLogger" for base in type(logger).__mro__)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import lightning_symnoise
+from lightning_symnoise.models import MLP
 from tests.runs import Model, N, loader
 
 ROOT = Path(__file__).parents[1]
@@ -21,9 +22,9 @@ def test_the_command_starts_without_torch():
     subprocess.run([sys.executable, "-c", code], check=True, cwd=ROOT)
 
 
-def test_the_readmes_first_lines_run():
-    code = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
-    exec(code, {"model": Model(), "loader": loader()})
+def test_the_readmes_code_runs():
+    code = "".join(re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL))
+    exec(code, {"model": Model(), "loader": loader(), "network": MLP})
     assert len(Path("suspects.csv").read_text().splitlines()) == N + 1
 
 

@@ -106,12 +106,12 @@ def weigh(trajectory: Trajectory, steady: SteadyState, view: Opinion) -> Evidenc
     early = onset.margins[judged]
     predicted = torch.where((early < 0) & (onset.rivals[judged] >= 0), onset.rivals[judged], labels)
     surprise = onset.losses[judged] + early.clamp(max=0)
-    sure = _rank_within(predicted, surprise) < _SURE * predicted.bincount()[predicted]
+    sure = rank_within(predicted, surprise) < _SURE * predicted.bincount()[predicted]
     plain = sure & (predicted != labels)
 
     # Labels that flow one way between two classes move the boundary that the network learns, by
     # log((1 + net) / (1 - net)) for a net rate of flow. Move it back.
-    flow = _Flow(predicted[plain], labels[plain], class_sizes(predicted[sure], classes))
+    flow = Flow(predicted[plain], labels[plain], class_sizes(predicted[sure], classes))
     net = flow.rate(rivals, labels) - flow.rate(labels, rivals)
     shift = 2 * net.clamp(-0.6, 0.6).atanh()
     margins = view.support[judged] - shift
@@ -134,7 +134,7 @@ def weigh(trajectory: Trajectory, steady: SteadyState, view: Opinion) -> Evidenc
     deep = ((view.margins[judged] < -1) & ~lost.any()) | (steady.pace < STALLED)
     suspects = ((margins < cut) & deep & firm).nonzero()[:, 0]
     owners = labels[suspects]
-    clear[judged[suspects]] = _rank_within(owners, margins[suspects]) < budget[owners]
+    clear[judged[suspects]] = rank_within(owners, margins[suspects]) < budget[owners]
     return Evidence(excess, clear, floor, weak)
 
 
@@ -181,7 +181,7 @@ def _average(trajectory: Trajectory, present: Tensor) -> Opinion:
     return Opinion(visits > 0, rivals, margins / visits.clamp(min=1), losses / visits.clamp(min=1))
 
 
-class _Flow:
+class Flow:
     """The share of a class's surest rows that carry another label, without a K x K array."""
 
     def __init__(self, sources: Tensor, labels: Tensor, sizes: Tensor) -> None:
@@ -198,7 +198,7 @@ class _Flow:
         return counts / (self._sizes[sources] + 10)
 
 
-def _rank_within(groups: Tensor, values: Tensor) -> Tensor:
+def rank_within(groups: Tensor, values: Tensor) -> Tensor:
     """Each row's place in its group, from 0 for the smallest value."""
     order = values.argsort(stable=True)
     order = order[groups[order].argsort(stable=True)]

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from lightning_symnoise.functional._evidence import _Flow, _rank_within, class_sizes, lost_classes
+from lightning_symnoise.functional._evidence import Flow, class_sizes, lost_classes, rank_within
 from lightning_symnoise.functional._hoc import surest
 from lightning_symnoise.functional._hst import Belief, low_entropy_test, mean_belief, unanimous_test
 from lightning_symnoise.functional._verdict import LEADING_CLASSES, Verdict
@@ -67,7 +67,7 @@ def weigh_pool(
 
     # Labels that flow one way between two classes move the boundary that members learn, by
     # log((1 + net) / (1 - net)) for a net rate of flow. Move it back.
-    flow = _Flow(predicted[wrong], given[wrong], class_sizes(predicted[sure], num_classes))
+    flow = Flow(predicted[wrong], given[wrong], class_sizes(predicted[sure], num_classes))
     rival = rival.clamp(min=0)
     net = flow.rate(rival, given) - flow.rate(given, rival)
     margins[rows] = raw - 2 * net.clamp(-0.6, 0.6).atanh()
@@ -100,7 +100,7 @@ def default_test(mean: Belief, labels: Tensor, case: Case) -> Verdict:
     suspects = ((case.margins < cut) & case.learnt).nonzero()[:, 0]
     margins, owners = case.margins[suspects], labels[suspects]
     # A class without plain errors is hard or rare rather than noisy.
-    ranks, budgets = _rank_within(owners, margins), case.budgets[owners]
+    ranks, budgets = rank_within(owners, margins), case.budgets[owners]
     # The less of the dispute plain errors explain, the more it could as well be hard data.
     explained = case.floor / max(case.disputed, 1e-6)
     deep = (margins < min(cut, 0) - 1.5 * (1 - _ramp(explained, 0.2, 0.5))) & (explained > 0.2)

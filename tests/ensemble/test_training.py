@@ -285,3 +285,20 @@ def test_refusals():
         fit(pool, data=loader(120))
     with pytest.raises(ValueError, match="labels differ"):
         fit(pool, data=D.DataLoader(D.TensorDataset(x, y.roll(1)), 8))
+
+
+def test_state_of_version_1_opens_and_resumes():
+    """The sample is ``from_paper(tiny, K, seed=0, optimizer=quick)`` after 6 epochs."""
+    sample = Path(__file__).parent / "samples" / "pool-v1.ckpt"
+    _, labels, truth = blobs()
+    report = NoiseReport.from_checkpoint(sample)
+    assert report.labels.equal(labels)
+    assert (report.top_classes[:, 0] == truth).float().mean() > 0.9
+    pool = HSTEnsemble.load_from_checkpoint(sample, network=tiny, optimizer=quick)
+    assert pool.report() == report
+    assert fit(pool, ckpt_path=sample, max_epochs=40).current_epoch > 6
+    assert (pool.report().corrected != truth).float().mean() < 0.08
+
+
+def tiny(outputs):
+    return nn.Linear(WIDTH, outputs)

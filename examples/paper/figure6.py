@@ -30,8 +30,26 @@ def draw(trainings: Trainings, setting: Setting) -> Figure:
     show("Persistence, clean", final[:, 0])
     for rate, gap, curves in zip(rates[1:], gaps.T, runs[1:], strict=True):
         show(f"Clean minus {rate:.0%} noise", gap, "+.3f")
-        show("  share of wrong labels fitted", curves["memorised"][:, -1])
+        _memorising(curves["persistence"], curves["memorised"])
     return figure
+
+
+def _memorising(persistence: np.ndarray, fitted: np.ndarray) -> None:
+    """Would persistence have warned of it? Both are ``[seeds, epochs]``."""
+    seeds = np.arange(len(fitted))
+    show("  share of wrong labels fitted", fitted[:, -1])
+    before = fitted.shape[1] // 4
+    show(f"  the same at epoch {before}", fitted[:, before - 1])
+    show("  change in persistence since", persistence[:, -1] - persistence[:, before - 1], "+.3f")
+    stops = np.array([_early_stop(curve) for curve in persistence])
+    show("  epoch of early stopping", stops + 1, ".0f")
+    show("  share fitted by then", fitted[seeds, stops])
+
+
+def _early_stop(curve: np.ndarray, patience: int = 5) -> int:
+    """Where ``EarlyStopping(mode="max")`` would end this curve, or else its last epoch."""
+    waited = (n for n in range(len(curve)) if n - curve[: n + 1].argmax() >= patience)
+    return next(waited, len(curve) - 1)
 
 
 if __name__ == "__main__":

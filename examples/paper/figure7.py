@@ -20,9 +20,9 @@ def draw(trainings: Trainings, setting: Setting) -> Figure:
         epochs = np.arange(len(losses)) + 1
         # The rows are in random order already, so the first ones are a random subset.
         for kind, colour, rows in (("right", CLEAN, ~wrong), ("wrong", NOISY, wrong)):
-            lines = axes.plot(epochs, losses[:, :DRAWN][:, rows[:DRAWN]], colour, lw=0.5, alpha=0.5)
-            lines[0].set_label(f"{kind} label")
-        axes.set(title=name, xlabel="Epoch", ylabel="A sample's loss")
+            axes.plot(epochs, losses[:, :DRAWN][:, rows[:DRAWN]], colour, lw=0.5, alpha=0.5)
+            axes.plot([], [], colour, label=f"{kind} label")
+        axes.set(title=name, xlabel="Epoch", xscale="log", ylabel="A sample's loss")
         auc = np.array([roc_auc_score(wrong, epoch) for epoch in losses])
         right.plot(epochs, auc, label=name)
         print(f"{name}: best AUROC of the loss {auc.max():.3f}, at epoch {auc.argmax() + 1}")
@@ -35,7 +35,7 @@ def draw(trainings: Trainings, setting: Setting) -> Figure:
                 f"persistence {curves['persistence'][epoch - 1]:.3f}"
             )
     pair[0].legend(loc="upper right")
-    right.set(title="All samples", xlabel="Epoch", ylabel="AUROC of the loss for wrong labels")
+    right.set(title="All samples", xlabel="Epoch", xscale="log", ylabel="AUROC of the loss")
     right.legend()
     return figure
 

@@ -1,4 +1,4 @@
-# Stops once neural persistence has not risen for five epochs. It needs no validation set.
+# Stops once neural persistence has not risen for 15 epochs. It needs no validation set.
 seed_everything: 0
 model:
   class_path: lightning_symnoise.models.Classifier
@@ -19,4 +19,4 @@ trainer:
       init_args:
         monitor: persistence/mean
         mode: max
-        patience: 5
+        patience: 15

@@ -14,6 +14,7 @@ import tempfile
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import lightning as L
 import torch
@@ -62,17 +63,33 @@ class Model(L.LightningModule):
         return torch.optim.Adam(self.parameters())
 
 
-def fit(network: nn.Module, loader: DataLoader, epochs: int, device: str, watch: bool) -> float:
-    """Seconds for a whole fit, with the curves and the saved report if it is watched."""
+def time_hooks(callback: L.Callback) -> list[float]:
+    """A list that gains the seconds of each call to one of the callback's own hooks."""
+    seconds = []
+
+    def timed(hook, *args) -> None:
+        start = time.perf_counter()
+        hook(*args)
+        seconds.append(time.perf_counter() - start)
+
+    for name in vars(type(callback)):
+        if name.startswith("on_"):
+            setattr(callback, name, partial(timed, getattr(callback, name)))
+    return seconds
+
+
+def fit(
+    network: nn.Module, loader: DataLoader, epochs: int, device: str, callback: L.Callback | None
+) -> float:
+    """Seconds for a whole fit, with a CSV log."""
     logging.disable(logging.INFO)
     warnings.simplefilter("ignore")
-    crt = CRTCallback()
     with tempfile.TemporaryDirectory() as folder:
         trainer = L.Trainer(
             accelerator=device,
             devices=1,
             max_epochs=epochs,
-            callbacks=[crt] if watch else [],
+            callbacks=[callback] if callback else [],
             logger=L.pytorch.loggers.CSVLogger(folder),
             enable_checkpointing=False,
             enable_progress_bar=False,
@@ -81,7 +98,7 @@ def fit(network: nn.Module, loader: DataLoader, epochs: int, device: str, watch:
         start = time.perf_counter()
         trainer.fit(Model(network), loader)
         seconds = time.perf_counter() - start
-    if watch and crt.report_dir is None:
+    if isinstance(callback, CRTCallback) and callback.report_dir is None:
         raise RuntimeError("The watched run saved no report.")
     return seconds
 
@@ -94,14 +111,22 @@ def time_ratio(name: str, pairs: int) -> None:
     inputs = torch.randn(shape)
     labels = inputs.flatten(1)[:, :10].argmax(1)
     loader = DataLoader(TensorDataset(inputs, labels), batch_size, shuffle=True)
-    fit(network(), loader, 1, device, watch=True)
+    fit(network(), loader, 1, device, CRTCallback())
+    crt = CRTCallback()
+    hooks = time_hooks(crt)
+    whole = fit(network(), loader, epochs, device, crt)
+    print(f"{name}: {whole / (whole - sum(hooks)):.3f} from the time inside the callback's hooks")
     ratios = []
     for pair in range(pairs):
         seconds = {}
         for watch in (False, True) if pair % 2 else (True, False):
             torch.manual_seed(pair)
-            seconds[watch] = fit(network(), loader, epochs, device, watch)
+            seconds[watch] = fit(
+                network(), loader, epochs, device, CRTCallback() if watch else None
+            )
         ratios.append(seconds[True] / seconds[False])
+    if not ratios:
+        return
     spread = f"{min(ratios):.3f} to {max(ratios):.3f}"
     print(f"{name}: {statistics.median(ratios):.3f} (median of {pairs} pairs; {spread})")
 
@@ -109,7 +134,8 @@ def time_ratio(name: str, pairs: int) -> None:
 def peak_megabytes(watch: bool, epochs: int) -> float:
     torch.manual_seed(0)
     data = TensorDataset(torch.randn(200_000, 8), torch.randint(5_000, (200_000,)))
-    fit(nn.Linear(8, 5_000), DataLoader(data, 256, shuffle=True), epochs, "cpu", watch)
+    crt = CRTCallback() if watch else None
+    fit(nn.Linear(8, 5_000), DataLoader(data, 256, shuffle=True), epochs, "cpu", crt)
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
 
 
@@ -123,10 +149,10 @@ def extra_memory(epochs: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pairs", type=int, default=5, help="runs with and without; 0 skips")
+    parser.add_argument("--pairs", type=int, default=5, help="whole runs with and without")
     parser.add_argument("--memory-epochs", type=int, default=5, help="0 skips")
     arguments = parser.parse_args()
     if arguments.memory_epochs:
         extra_memory(arguments.memory_epochs)
-    for case in CASES if arguments.pairs else ():
+    for case in CASES:
         time_ratio(case, arguments.pairs)

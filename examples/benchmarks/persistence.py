@@ -5,20 +5,16 @@
 Run it on an idle machine.
 """
 
-import logging
 import multiprocessing
 import resource
-import tempfile
 import time
-import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 
 import gudhi
-import lightning as L
 import numpy as np
 import torch
-from overhead import Model, mlp
+from overhead import fit, mlp, time_hooks
 from scipy import sparse
 from torch import Tensor
 from torch.utils.data import DataLoader, TensorDataset
@@ -104,44 +100,16 @@ def extra_memory() -> float:
     return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024 / weight.nbytes
 
 
-class Timed(PersistenceCallback):
-    """Two whole runs differ by more than the callback costs, so its hooks are timed instead."""
-
-    seconds = 0.0
-
-    def on_train_batch_end(self, *args) -> None:
-        self._time(super().on_train_batch_end, args)
-
-    def on_train_epoch_end(self, *args) -> None:
-        self._time(super().on_train_epoch_end, args)
-
-    def _time(self, hook: Callable, args: tuple) -> None:
-        start = time.perf_counter()
-        hook(*args)
-        self.seconds += time.perf_counter() - start
-
-
 def share_of_training() -> float:
-    inputs, callback = torch.randn(60_000, 784), Timed()
+    """Two whole runs differ by more than the callback costs, so its hooks are timed instead."""
+    inputs, callback = torch.randn(60_000, 784), PersistenceCallback()
     loader = DataLoader(TensorDataset(inputs, inputs[:, :10].argmax(1)), 256, shuffle=True)
-    with tempfile.TemporaryDirectory() as folder:
-        trainer = L.Trainer(
-            accelerator="cpu",
-            max_epochs=10,
-            callbacks=[callback],
-            logger=L.pytorch.loggers.CSVLogger(folder),
-            enable_checkpointing=False,
-            enable_progress_bar=False,
-            enable_model_summary=False,
-        )
-        start = time.perf_counter()
-        trainer.fit(Model(mlp()), loader)
-        return callback.seconds / (time.perf_counter() - start - callback.seconds)
+    hooks = time_hooks(callback)
+    whole = fit(mlp(), loader, 10, "cpu", callback)
+    return sum(hooks) / (whole - sum(hooks))
 
 
 if __name__ == "__main__":
-    logging.disable(logging.INFO)
-    warnings.simplefilter("ignore")
     torch.manual_seed(0)
     # First, because a child inherits its parent's peak.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:

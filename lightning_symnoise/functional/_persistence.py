@@ -6,12 +6,15 @@ be merged into the smaller one in a single pass. Boruvka's rounds finish on what
 square and at least halves each time. The work is the same whatever the values.
 """
 
+import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
 _CELLS_IN_CACHE = 1 << 17
+_FEW_VERTICES = 100  # for so few, calling the operations of a round costs more than their work
 
 
 def neural_persistence(weights: Sequence[Tensor]) -> Tensor:
@@ -84,17 +87,20 @@ def largest(trees: Sequence[Tensor]) -> Tensor:
 
 
 def of_trees(trees: Sequence[Tensor], scale: Tensor) -> Tensor:
+    scale = scale + 0 * scale  # infinity becomes NaN, which then reaches every layer
     sums = [((1 - tree / scale).square().sum() + 1) / len(tree) for tree in trees]
-    return torch.stack(sums).sqrt().masked_fill(~scale.isfinite(), torch.nan)
+    return torch.stack(sums).sqrt()
 
 
-@torch.no_grad()
 def spanning_tree(weight: Tensor) -> Tensor:
     """The magnitudes on a maximum spanning tree of a layer, in no order. NaN spreads to them."""
     graph, edges = _merge_larger_side(weight.detach())
     found = [edges]
-    sound = len(graph) > 1 and bool(edges.isfinite().all())
+    sound = math.isfinite(edges.max())
     while sound and len(graph) > 1:
+        if graph.is_cpu and len(graph) <= _FEW_VERTICES:
+            found.append(_prim(graph))
+            break
         graph.fill_diagonal_(-1)
         groups, count, edges = _round(graph)
         found.append(edges)
@@ -109,16 +115,16 @@ def _merge_larger_side(weight: Tensor) -> tuple[Tensor, Tensor]:
     tall = weight if weight.shape[0] >= weight.shape[1] else weight.T
     rows, size = tall.shape
     graph = tall.new_zeros(size, size)
-    edges = []
+    edges = tall.new_empty(rows)
     # Pieces bound the memory. On a CPU they also stay in cache from one operation to the next.
     step = max(64, _CELLS_IN_CACHE // size) if tall.is_cpu else -(-rows // 4)
-    for piece in tall.split(step):
+    for start in range(0, rows, step):
+        piece = tall[start : start + step]
         # With a third dimension torch transposes by its general copy, which is the faster one.
         magnitudes = piece.abs()[None].contiguous()[0]
-        heaviest, owners = _row_max(magnitudes)
-        edges.append(heaviest)
+        edges[start : start + step], owners = _row_max(magnitudes)
         graph.scatter_reduce_(0, owners[:, None].expand_as(piece), magnitudes, "amax")
-    return graph, torch.cat(edges)
+    return graph, edges
 
 
 def _round(graph: Tensor) -> tuple[Tensor, int, Tensor]:
@@ -135,6 +141,18 @@ def _round(graph: Tensor) -> tuple[Tensor, int, Tensor]:
         partners = partners[partners]
     edges = heaviest[~roots]
     return (roots.cumsum(0) - 1)[partners], len(graph) - len(edges), edges
+
+
+def _prim(graph: Tensor) -> Tensor:
+    """The edges of a small graph's tree, grown from one vertex."""
+    edges = graph.double().numpy()
+    edges = np.maximum(edges, edges.T)
+    reach, vertex, tree = np.zeros(len(edges)), 0, np.empty(len(edges) - 1)
+    for step in range(len(tree)):
+        reach[vertex] = edges[:, vertex] = -1
+        vertex = np.maximum(reach, edges[vertex], out=reach).argmax()
+        tree[step] = reach[vertex]
+    return torch.from_numpy(tree).to(graph.dtype)
 
 
 def _merge_rows(graph: Tensor, groups: Tensor, count: int) -> Tensor:

@@ -27,8 +27,10 @@ KINDS = {
 }
 
 
+@pytest.mark.parametrize("few", [0, 12])
 @pytest.mark.parametrize("kind", KINDS)
-def test_equals_gudhi(kind, monkeypatch):
+def test_equals_gudhi(kind, few, monkeypatch):
+    monkeypatch.setattr(maths, "_FEW_VERTICES", few)
     monkeypatch.setattr(maths, "_CELLS_IN_CACHE", 1)
     torch.manual_seed(0)
     shapes = [(1, 1), (1, 40), (40, 1), (2, 2), (70, 150), *torch.randint(2, 70, (20, 2)).tolist()]

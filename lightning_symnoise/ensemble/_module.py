@@ -32,7 +32,7 @@ from lightning_symnoise.ensemble._noise_rate import NoiseEstimator
 from lightning_symnoise.ensemble._optimizer import Optimizers
 from lightning_symnoise.ensemble._restoring import restored
 from lightning_symnoise.ensemble._start import meet_data, size_lazy_layers
-from lightning_symnoise.history._pool import Member, Pool
+from lightning_symnoise.history._pool import MAX_ENTROPY, Member, Pool
 from lightning_symnoise.report import NoiseReport
 from lightning_symnoise.report._beside_logs import announcement, save_beside
 from lightning_symnoise.report._from_pool import checked_rule, from_pool
@@ -65,7 +65,7 @@ class HSTEnsemble(LightningModule):
         members: Sequence[nn.Module],
         noise_rate: float | None = None,
         rule: Literal["auto", "mean", "unanimous"] = "auto",
-        max_entropy: float = 0.95,
+        max_entropy: float = MAX_ENTROPY,
         *,
         features: Tensor | Callable[[Any], Tensor] | None = None,
         max_member_epochs: int = 100,
@@ -115,7 +115,7 @@ class HSTEnsemble(LightningModule):
         optimizer: Callable[[Iterable], Optimizer] | None = None,
         noise_rate: float | None = None,
         rule: Literal["auto", "mean", "unanimous"] = "auto",
-        max_entropy: float = 0.8,
+        max_entropy: float = MAX_ENTROPY,
         **options: Any,
     ) -> "HSTEnsemble":
         """The pool of C.1: two seeds each of a substrate and of four other methods.
@@ -148,7 +148,7 @@ class HSTEnsemble(LightningModule):
         optimizer: Callable[[Iterable], Optimizer] | None = None,
         noise_rate: float | None = None,
         rule: Literal["auto", "mean", "unanimous"] = "auto",
-        max_entropy: float = 0.8,
+        max_entropy: float = MAX_ENTROPY,
         **options: Any,
     ) -> "HSTEnsemble":
         """The pool of Table 8: ``n`` seeds of one detector, plain cross-entropy by default.

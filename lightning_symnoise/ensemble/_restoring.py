@@ -3,7 +3,7 @@
 import warnings
 from typing import Any
 
-from lightning_symnoise.history._pool import Pool
+from lightning_symnoise.history._pool import MAX_ENTROPY, Pool
 
 
 def restored(state: dict[str, Any], present: Pool) -> Pool:
@@ -19,7 +19,7 @@ def restored(state: dict[str, Any], present: Pool) -> Pool:
     for name, asked, default in (
         ("noise_rate", given, None),
         ("rule", present.rule, "auto"),
-        ("max_entropy", present.max_entropy, 0.8),
+        ("max_entropy", present.max_entropy, MAX_ENTROPY),
     ):
         if asked not in (default, kept := getattr(saved, name)):
             warnings.warn(

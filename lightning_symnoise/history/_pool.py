@@ -10,6 +10,7 @@ from lightning_symnoise.functional._hst import Belief
 from lightning_symnoise.functional._pool_verdict import Rule
 
 POOL_VERSION = 1
+MAX_ENTROPY = 0.95
 
 
 @dataclass

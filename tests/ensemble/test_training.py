@@ -302,3 +302,8 @@ def test_state_of_version_1_opens_and_resumes():
 
 def tiny(outputs):
     return nn.Linear(WIDTH, outputs)
+
+
+def test_every_constructor_has_the_documented_max_entropy():
+    pools = HSTEnsemble([tiny(K)]), HSTEnsemble.from_seeds(tiny, K), HSTEnsemble.from_paper(tiny, K)
+    assert [pool.get_extra_state()["pool"]["max_entropy"] for pool in pools] == [0.95] * 3

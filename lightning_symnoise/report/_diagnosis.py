@@ -162,6 +162,8 @@ def _of_classes(
 
 def _listed(chosen: Tensor, names: Sequence[str] | None) -> str:
     indices = chosen.nonzero()[:, 0].tolist()
-    shown = ", ".join(repr(names[i]) if names else str(i) for i in indices[:_NAMES_SHOWN])
+    shown = ", ".join(
+        repr(names[i]) if names and i < len(names) else str(i) for i in indices[:_NAMES_SHOWN]
+    )
     more = len(indices) - _NAMES_SHOWN
     return f"class{'es' * (len(indices) > 1)} {shown}" + (f" and {more} more" if more > 0 else "")

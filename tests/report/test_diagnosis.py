@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from lightning_symnoise.functional._verdict import judge
-from lightning_symnoise.report._diagnosis import diagnose
+from lightning_symnoise.report._diagnosis import _listed, diagnose
 from tests.trainings import digits, record, train
 
 
@@ -88,3 +88,7 @@ def test_a_weak_network_is_named_and_relabels_nothing():
     assert verdict.flagged.float().mean() > 0.2
     assert "weak_model" in warnings(run)
     assert not verdict.relabel.any()
+
+
+def test_a_class_past_the_end_of_the_names_goes_by_its_number():
+    assert _listed(torch.tensor([True, False, True]), ["cat"]) == "classes 'cat', 2"

@@ -18,10 +18,12 @@ def resolve(dataset: Any) -> tuple[Any, Tensor]:
     return dataset, ids
 
 
-def class_names(dataset: Any) -> list[str] | None:
+def class_names(dataset: Any, num_classes: int) -> list[str] | None:
     """From torchvision's ``classes``, or a Hugging Face data set's label feature."""
     names = getattr(dataset, "classes", None)
     features = getattr(dataset, "features", None)
     if names is None and isinstance(features, Mapping):
         names = getattr(features.get("label", features.get("labels")), "names", None)
-    return [str(name) for name in names] if isinstance(names, list | tuple) else None
+    # More names than classes belong to another numbering, as after a target transform.
+    fitting = isinstance(names, list | tuple) and len(names) <= num_classes
+    return [str(name) for name in names or ()] if fitting else None

@@ -184,9 +184,7 @@ class Recorder:
             dataset, ids = resolve(self._tap.loader.dataset)
             rows = [int(row) for row in current_rows(self._tap)]
             source = describe(f"{naming} of {len(dataset)}", ids, rows, row_sums(batch, len(rows)))
-            names = class_names(dataset)
-            if names is not None and len(names) > num_classes:
-                names = None  # they belong to another numbering, as after a target transform
+            names = class_names(dataset, num_classes)
             # Own ids that only repeat the data set's leave room for the rows that are never drawn.
             if own_ids is None or (
                 isinstance(own_ids, Tensor) and torch.isin(own_ids.cpu(), ids[rows]).all()

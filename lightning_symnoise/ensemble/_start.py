@@ -79,8 +79,7 @@ def meet_data(
     if pool.ids is None:
         pool.ids, pool.num_classes = ids, outputs[0]
         pool.seen = torch.zeros(len(ids), dtype=torch.bool)
-        found = class_names(dataset)
-        pool.class_names = found if found and len(found) <= outputs[0] else None
+        pool.class_names = class_names(dataset, outputs[0]) or None
         for member in members:
             with seeded(member.seed):
                 member.start(len(ids))

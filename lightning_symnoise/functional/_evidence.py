@@ -106,14 +106,11 @@ def weigh(trajectory: Trajectory, steady: SteadyState, view: Opinion) -> Evidenc
     early = onset.margins[judged]
     predicted = torch.where((early < 0) & (onset.rivals[judged] >= 0), onset.rivals[judged], labels)
     surprise = onset.losses[judged] + early.clamp(max=0)
-    sure = rank_within(predicted, surprise) < _SURE * predicted.bincount()[predicted]
+    sure = surest(predicted, -surprise, _SURE)
     plain = sure & (predicted != labels)
 
-    # Labels that flow one way between two classes move the boundary that the network learns, by
-    # log((1 + net) / (1 - net)) for a net rate of flow. Move it back.
     flow = Flow(predicted[plain], labels[plain], class_sizes(predicted[sure], classes))
-    net = flow.rate(rivals, labels) - flow.rate(labels, rivals)
-    shift = 2 * net.clamp(-0.6, 0.6).atanh()
+    shift = flow.shift(labels, rivals)
     margins = view.support[judged] - shift
 
     floor = int(plain.sum()) / int(sure.sum())
@@ -190,12 +187,25 @@ class Flow:
         keys = torch.cat([sources * len(sizes) + labels, torch.tensor([len(sizes) ** 2])])
         self._keys, self._counts = keys.unique(return_counts=True)
 
-    def rate(self, sources: Tensor, labels: Tensor) -> Tensor:
+    def shift(self, labels: Tensor, rivals: Tensor) -> Tensor:
+        """How far one-way noise has moved each label's margin against its rival.
+
+        A net rate of flow moves the boundary that a network learns by log((1 + net) / (1 - net)).
+        """
+        net = self._rate(rivals, labels) - self._rate(labels, rivals)
+        return 2 * net.clamp(-0.6, 0.6).atanh()
+
+    def _rate(self, sources: Tensor, labels: Tensor) -> Tensor:
         keys = sources * len(self._sizes) + labels
         places = torch.searchsorted(self._keys, keys)
         counts = self._counts[places] * (self._keys[places] == keys)
         # Ten imagined right labels keep a small class from showing a flow by chance.
         return counts / (self._sizes[sources] + 10)
+
+
+def surest(predicted: Tensor, sureness: Tensor, share: float) -> Tensor:
+    """``[N]`` whether a row is among the surest ``share`` of its predicted class."""
+    return rank_within(predicted, -sureness) < share * predicted.bincount()[predicted]
 
 
 def rank_within(groups: Tensor, values: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from lightning_symnoise.functional._evidence import surest
 from lightning_symnoise.functional._vote import row_chunks
 
 MOST_CLASSES = 100  # for a table of K^3 frequencies
@@ -71,15 +72,6 @@ def is_informative(features: Tensor, labels: Tensor) -> bool:
     # Cohen's kappa against three standard errors. Mutual neighbours count twice.
     kappa = (float(same.float().mean()) - chance) / (1 - chance)
     return kappa > 3 * (min(1, chance / (1 - chance)) / (len(same) / 2)) ** 0.5
-
-
-def surest(predicted: Tensor, sureness: Tensor, share: float) -> Tensor:
-    """``[N]`` whether a row is among the surest ``share`` of its predicted class."""
-    sizes = predicted.bincount()
-    order = sureness.argsort(descending=True, stable=True)
-    order = order[predicted[order].argsort(stable=True)]
-    ranks = order.argsort() - (sizes.cumsum(0) - sizes)[predicted]
-    return ranks < share * sizes[predicted]
 
 
 def agreement(triples: Tensor) -> float:

@@ -7,8 +7,13 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from lightning_symnoise.functional._evidence import Flow, class_sizes, lost_classes, rank_within
-from lightning_symnoise.functional._hoc import surest
+from lightning_symnoise.functional._evidence import (
+    Flow,
+    class_sizes,
+    lost_classes,
+    rank_within,
+    surest,
+)
 from lightning_symnoise.functional._hst import Belief, low_entropy_test, mean_belief, unanimous_test
 from lightning_symnoise.functional._verdict import LEADING_CLASSES, Verdict
 
@@ -65,12 +70,8 @@ def weigh_pool(
     core, sure = (surest(predicted, sureness, share) for share in (_SUREST, _SURE))
     wrong = sure & (raw < 0)
 
-    # Labels that flow one way between two classes move the boundary that members learn, by
-    # log((1 + net) / (1 - net)) for a net rate of flow. Move it back.
     flow = Flow(predicted[wrong], given[wrong], class_sizes(predicted[sure], num_classes))
-    rival = rival.clamp(min=0)
-    net = flow.rate(rival, given) - flow.rate(given, rival)
-    margins[rows] = raw - 2 * net.clamp(-0.6, 0.6).atanh()
+    margins[rows] = raw - flow.shift(given, rival.clamp(min=0))
 
     found = class_sizes(given[wrong], num_classes)
     floor = int((core & wrong).sum()) / int(core.sum())

@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from lightning.fabric.utilities import move_data_to_device
 
 from lightning_symnoise._files import PathLike
 
@@ -37,3 +38,14 @@ def read_checkpoint(path: PathLike) -> dict[str, Any]:
     if not isinstance(checkpoint, dict):
         raise ValueError(f"{path} is not a Lightning checkpoint.")
     return checkpoint
+
+
+def opened(state: dict[str, Any], owner: str, key: str, version: int) -> dict[str, Any]:
+    """A stored state on the CPU and without its version, which must be the one that we read."""
+    state = dict(move_data_to_device(state, "cpu"))
+    if (found := state.pop(key, None)) != version:
+        raise ValueError(
+            f"This checkpoint holds {owner} state of version {found}, and this release "
+            f"reads version {version}. Upgrade lightning-symnoise."
+        )
+    return state

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from lightning.fabric.utilities import move_data_to_device
 from torch import Tensor
 
 from lightning_symnoise.functional._hst import Belief
 from lightning_symnoise.functional._pool_verdict import Rule
+from lightning_symnoise.history._checkpoints import opened
 
 POOL_VERSION = 1
 MAX_ENTROPY = 0.95
@@ -92,12 +92,7 @@ class Pool:
 
     @staticmethod
     def from_state(state: dict[str, Any]) -> "Pool":
-        state = dict(move_data_to_device(state, "cpu"))
-        if (version := state.pop("hst_version", None)) != POOL_VERSION:
-            raise ValueError(
-                f"This checkpoint holds HSTEnsemble state of version {version}, and this release "
-                f"reads version {POOL_VERSION}. Upgrade lightning-symnoise."
-            )
+        state = opened(state, "HSTEnsemble", "hst_version", POOL_VERSION)
         return Pool(members=[Member(**member) for member in state.pop("members")], **state)
 
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from lightning.fabric.utilities import move_data_to_device
 from torch import Tensor
 
 from lightning_symnoise._errors import RecordingError
 from lightning_symnoise.functional._verdict import Window
+from lightning_symnoise.history._checkpoints import opened
 from lightning_symnoise.history._history import History
 from lightning_symnoise.history._visits import Visits
 
@@ -85,12 +85,7 @@ class Run:
 
     @staticmethod
     def from_state(state: dict[str, Any]) -> "Run":
-        state = dict(move_data_to_device(state, "cpu"))
-        if (version := state.pop("version", None)) != STATE_VERSION:
-            raise ValueError(
-                f"This checkpoint holds CRTCallback state of version {version}, and this release "
-                f"reads version {STATE_VERSION}. Upgrade lightning-symnoise."
-            )
+        state = opened(state, "CRTCallback", "version", STATE_VERSION)
         history, source, unfinished = map(state.pop, ("history", "source", "unfinished"))
         return Run(
             history=history and History.from_state(history),

@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 import torch
@@ -15,6 +16,15 @@ def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("WANDB_DATA_DIR", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR"):
         monkeypatch.setenv(name, str(tmp_path / "wandb-home"))
+
+
+@pytest.fixture(autouse=True)
+def _own_wandb():
+    """W&B's run and service outlive a test, and the next logger would take them over."""
+    yield
+    if wandb := sys.modules.get("wandb"):
+        wandb.finish()  # teardown alone leaves a dead run as the current one
+        wandb.teardown()
 
 
 def pytest_runtest_setup(item):

@@ -53,15 +53,13 @@ class Data(L.LightningDataModule):
 
 @pytest.fixture(autouse=True)
 def _own_process_state(monkeypatch):
-    """The command seeds Lightning through the environment, extends the path and may start W&B."""
+    """The command seeds Lightning through the environment, and extends the path."""
     monkeypatch.setattr(sys, "path", [*sys.path])
     for name in ("PL_GLOBAL_SEED", "PL_SEED_WORKERS"):
         monkeypatch.setenv(name, "0")
         monkeypatch.delenv(name)
     yield
     sys.modules.pop("users_code", None)
-    if wandb := sys.modules.get("wandb"):
-        wandb.teardown()
 
 
 def saved_reports():

@@ -62,7 +62,6 @@ def csv_series(logger, key):
         return [(int(row["step"]), float(row[key])) for row in csv.DictReader(file) if row[key]]
 
 
-@pytest.mark.usefixtures("_own_wandb")
 def test_both_loggers_tell_the_story_of_the_report(digits):
     from sklearn import metrics
 

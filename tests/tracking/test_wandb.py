@@ -10,8 +10,6 @@ from lightning_symnoise.tracking import log_crt_summary, log_curves
 from tests.report.made import random_report, small_report
 from tests.wandb_offline import finish_and_read
 
-pytestmark = pytest.mark.usefixtures("_own_wandb")
-
 
 def lines_of(table):
     lines = {}

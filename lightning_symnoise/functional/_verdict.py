@@ -32,6 +32,7 @@ class Verdict:
         plain_rate: The share of wrong labels among the rows that the network is surest of. Only
             ``"auto"`` measures it.
         weak: Whether ``"auto"`` found the network too weak for any relabelling.
+        drop: ``[N]`` the flagged rows that are surely wrong, while their class is unclear.
     """
 
     suggested: Tensor
@@ -45,6 +46,7 @@ class Verdict:
     window: tuple[int, int]
     plain_rate: float = 0.0
     weak: bool = False
+    drop: Tensor | None = None
 
 
 def judge(trajectory: Trajectory, window: Window, thinned: Tally | None = None) -> Verdict:

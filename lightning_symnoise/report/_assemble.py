@@ -20,9 +20,12 @@ def assemble(
     num_classes: int,
     class_names: Sequence[str] | None,
     source: str,
+    trusted_classes: Sequence[int] = (),
 ) -> NoiseReport:
     """The rows are copied, so that a report stays as it is while its run goes on."""
     action = torch.where(verdict.flagged, Action.REVIEW, Action.KEEP)
+    if verdict.drop is not None:
+        action = action.masked_fill(verdict.drop, Action.DROP)
     return NoiseReport(
         ids=ids.clone() if isinstance(ids, Tensor) else list(ids),
         labels=labels.clone(),
@@ -40,4 +43,5 @@ def assemble(
         class_names=None if class_names is None else tuple(class_names),
         window=verdict.window if source == "crt" else None,
         warnings=tuple(ReportWarning(*note) for note in notes),
+        trusted_classes=tuple(trusted_classes),
     )

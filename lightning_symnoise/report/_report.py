@@ -41,6 +41,7 @@ class NoiseReport:
         class_names: Names by class number. Classes past its end go by their number.
         window: The epochs that voted, from the first up to but not including the second.
         warnings: Reasons to doubt the verdict.
+        trusted_classes: Classes whose labels were taken to be right wherever they are given.
     """
 
     ids: Tensor | list[str]
@@ -59,6 +60,7 @@ class NoiseReport:
     class_names: tuple[str, ...] | None = None
     window: tuple[int, int] | None = None
     warnings: tuple[ReportWarning, ...] = ()
+    trusted_classes: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         # One form for each field, so that a report, its fingerprint and its file always agree.
@@ -72,6 +74,7 @@ class NoiseReport:
             class_names=None if self.class_names is None else tuple(map(str, self.class_names)),
             window=None if self.window is None else tuple(map(int, self.window)),
             warnings=tuple(self.warnings),
+            trusted_classes=tuple(sorted(set(map(int, self.trusted_classes)))),
         )
         for name, value in settled.items():
             object.__setattr__(self, name, value)

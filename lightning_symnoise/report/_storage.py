@@ -34,6 +34,7 @@ def write_report(report: "NoiseReport", path: PathLike) -> None:
         text = bytearray(json.dumps(report.ids).encode())
         tensors["ids_json"] = torch.frombuffer(text, dtype=torch.uint8)
     fields = {name: getattr(report, name) for name in _PLAIN_FIELDS}
+    fields["trusted_classes"] = report.trusted_classes
     fields["warnings"] = [asdict(warning) for warning in report.warnings]
     metadata = {"format": FORMAT, "version": str(VERSION), "fields": json.dumps(fields)}
     metadata["sha256"] = checksum(metadata["fields"], tensors)
@@ -68,6 +69,7 @@ def read_fields(path: PathLike) -> dict[str, Any]:
         "ids": tensors["ids"] if "ids" in tensors else json.loads(_bytes(tensors["ids_json"])),
         **{name: tensors[name] for name in COLUMNS},
         **{name: fields[name] for name in _PLAIN_FIELDS},
+        "trusted_classes": fields.get("trusted_classes", ()),
         "warnings": [ReportWarning(one["code"], one["message"]) for one in fields["warnings"]],
     }
 

@@ -17,6 +17,7 @@ from lightning_symnoise.capture._recorder import Recorder
 from lightning_symnoise.functional._trajectory import Trajectory
 from lightning_symnoise.history._history import Settings
 from lightning_symnoise.history._run import STATE_KEY, Run
+from lightning_symnoise.history._trusted import checked_trusted
 from lightning_symnoise.history._truth import aligned
 from lightning_symnoise.report import NoiseReport
 from lightning_symnoise.report._beside_logs import announcement, save_beside
@@ -39,6 +40,7 @@ class CRTCallback(Callback):
             Theorem 2. By default it counts when it is classified as labelled, as in the test.
         max_history_mb: Past this size, epochs are thinned.
         class_names: For the report. By default, the data set's ``classes``.
+        trusted_classes: Numbers or names of classes whose labels are right wherever they are given.
         true_labels: For experiments: adds error and F1 to the curves, and changes no verdict.
             One for each row of the training set or, if that is a smaller Subset, of the whole.
         save_report: Whether to save the report beside the logs when ``fit`` ends.
@@ -53,6 +55,7 @@ class CRTCallback(Callback):
         zero_loss_tolerance: float | None = None,
         max_history_mb: float = 64,
         class_names: Sequence[str] | None = None,
+        trusted_classes: Sequence[int | str] = (),
         true_labels: Sequence[int] | Tensor | None = None,
         save_report: bool = True,
     ) -> None:
@@ -69,7 +72,8 @@ class CRTCallback(Callback):
         self._window = checked_window(window)
         self._sweep, self._strict, self._save_report = sweep, on_unsupported == "raise", save_report
         self._settings = Settings(float(max_history_mb), zero_loss_tolerance)
-        self._run = Run(window=self._window)
+        self._trusted = checked_trusted(trusted_classes)
+        self._run = Run(window=self._window, trusted_classes=self._trusted)
         self._mailbox = Mailbox()
         self._curves = Curves()
         self._recorder: Recorder | None = None
@@ -119,7 +123,7 @@ class CRTCallback(Callback):
         if self._evaluating and self._run.history is not None:
             return
         self._run, self._resumed = Run.from_state(state_dict), True
-        self._run.window = self._window
+        self._run.window, self._run.trusted_classes = self._window, self._trusted
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._collect()

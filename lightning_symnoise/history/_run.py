@@ -40,6 +40,7 @@ class Run:
         offset: Added to the Trainer's epoch, so that a second fit numbers on from the first.
         fault: Why the history cannot be trusted, if it cannot.
         notes: Warnings about the recording, by code.
+        window, trusted_classes: The user's choices, which outlive a history.
     """
 
     history: History | None = None
@@ -50,9 +51,10 @@ class Run:
     notes: dict[str, str] = field(default_factory=dict)
     class_names: list[str] | None = None
     window: Window = "auto"
+    trusted_classes: list[int | str] = field(default_factory=list)
 
     def forget(self) -> None:
-        vars(self).update(vars(Run(window=self.window)))
+        vars(self).update(vars(Run(window=self.window, trusted_classes=self.trusted_classes)))
 
     def usable_history(self) -> History:
         """The finished epochs or, while there are none, what there is of the first."""

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -11,10 +11,11 @@ from torch import Tensor
 
 from lightning_symnoise._files import PathLike
 from lightning_symnoise.functional._verdict import Window
+from lightning_symnoise.report import _calibration, _confusion, _cuts
 from lightning_symnoise.report._csv import write_csv
 from lightning_symnoise.report._storage import read_fields, write_report
 from lightning_symnoise.report._summary import summarise
-from lightning_symnoise.report._types import COLUMNS, Action, ReportWarning
+from lightning_symnoise.report._types import COLUMNS, Action, Cut, ReportWarning, Uncalibrated
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -29,7 +30,7 @@ class NoiseReport:
         labels: ``[N]`` given classes; -1 for a blank label or a row that was never seen.
         suggested: ``[N]`` our best guess, or -1 where we have none.
         flagged: ``[N]`` whether the label looks wrong. A flag is a suspicion, not a finding.
-        score: ``[N]`` how suspect the label is, from 0 to 1.
+        score: ``[N]`` the chance that the label is wrong.
         action: ``[N]`` `Action` codes.
         seen: ``[N]`` false for a row that was never trained on.
         mass: ``[N]`` Theorem 4's mass: the share of the vote that went to ``suggested``.
@@ -42,6 +43,9 @@ class NoiseReport:
         window: The epochs that voted, from the first up to but not including the second.
         warnings: Reasons to doubt the verdict.
         trusted_classes: Classes whose labels were taken to be right wherever they are given.
+        noise_rate_interval: A 90% interval for ``noise_rate``; ``None`` before `calibrate`.
+        checked: ``[C]`` the positions of the rows that a person has judged, rising.
+        answers: ``[C]`` the true classes that they gave; -1 for "wrong, and no class to give".
     """
 
     ids: Tensor | list[str]
@@ -61,6 +65,10 @@ class NoiseReport:
     window: tuple[int, int] | None = None
     warnings: tuple[ReportWarning, ...] = ()
     trusted_classes: tuple[int, ...] = ()
+    noise_rate_interval: tuple[float, float] | None = None
+    checked: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.int64))
+    answers: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.int64))
+    _uncalibrated: Uncalibrated | None = None
 
     def __post_init__(self) -> None:
         # One form for each field, so that a report, its fingerprint and its file always agree.
@@ -75,7 +83,13 @@ class NoiseReport:
             window=None if self.window is None else tuple(map(int, self.window)),
             warnings=tuple(self.warnings),
             trusted_classes=tuple(sorted(set(map(int, self.trusted_classes)))),
+            checked=_column("checked", self.checked, torch.int64),
+            answers=_column("answers", self.answers, torch.int64),
         )
+        if self.noise_rate_interval is not None:
+            settled["noise_rate_interval"] = tuple(map(float, self.noise_rate_interval))
+        if self._uncalibrated is not None:
+            settled["_uncalibrated"] = Uncalibrated(*self._uncalibrated)
         for name, value in settled.items():
             object.__setattr__(self, name, value)
         self._check_shapes()
@@ -95,6 +109,60 @@ class NoiseReport:
             digest = hashlib.sha256(b"str:" + json.dumps(self.ids).encode())
         digest.update(self.labels.numpy().astype("<i8").tobytes())
         return digest.hexdigest()
+
+    @property
+    def expected_wrong(self) -> float:
+        """The expected number of wrong labels: the sum of the scores."""
+        return float(self.score.sum(dtype=torch.float64))
+
+    @property
+    def transition(self) -> Tensor:
+        """``[K, K]`` the chance that a row of true class ``i`` has label ``j``, built on demand."""
+        return _confusion.transition(self)
+
+    @property
+    def class_noise_rates(self) -> Tensor:
+        """``[K]`` the expected share of wrong labels among the rows with each given label."""
+        return _confusion.class_noise_rates(self)
+
+    def cut(
+        self,
+        *,
+        score: float | None = None,
+        precision: float | None = None,
+        recall: float | None = None,
+        budget: int | None = None,
+    ) -> Cut:
+        """The top of the list, with its expected precision and recall. By default, the flags.
+
+        Give at most one argument. Rows with score 0 are never taken.
+
+        Args:
+            score: Take the rows with at least this score.
+            precision: Take as many rows as keep this expected precision.
+            recall: Take as few rows as reach this expected recall.
+            budget: Take this many rows.
+        """
+        return _cuts.cut(self, score=score, precision=precision, recall=recall, budget=budget)
+
+    def spot_check(self, n: int = 200, seed: int = 0) -> Tensor:
+        """The positions of ``n`` rows for a person to judge, shuffled, for `calibrate`.
+
+        Blank, unseen, trusted and checked rows are left out, so there may be fewer.
+        """
+        return _calibration.spot_check(self, n, seed)
+
+    def calibrate(self, rows: Any, true_labels: Any) -> "NoiseReport":
+        """A new report whose scores, flags, actions and rate have learnt from a person's answers.
+
+        Answers add to those already in the report, and a row's newest one counts.
+
+        Args:
+            rows: Positions in the report, best from `spot_check`.
+            true_labels: Each row's true class, by number or name. ``None`` or -1 says that the
+                label is wrong and that there is no class to give, which drops the row.
+        """
+        return _calibration.calibrate(self, rows, true_labels)
 
     def save(self, path: PathLike) -> None:
         """Write the whole report to a safetensors file, atomically."""
@@ -156,6 +224,11 @@ class NoiseReport:
                 raise ValueError(
                     f"With {len(self)} ids, `{name}` must have shape {expected}, but has {shape}."
                 )
+        if self.checked.ndim != 1 or self.checked.shape != self.answers.shape:
+            raise ValueError(
+                f"`checked` and `answers` must be equally long, but have shapes "
+                f"{list(self.checked.shape)} and {list(self.answers.shape)}."
+            )
 
     def _check_values(self) -> None:
         classes = (-1, self.num_classes - 1)
@@ -163,6 +236,8 @@ class NoiseReport:
             "labels": classes,
             "suggested": classes,
             "top_classes": classes,
+            "answers": classes,
+            "checked": (0, len(self) - 1),
             "score": (0, 1),
             "action": (0, len(Action) - 1),
         }
@@ -193,4 +268,6 @@ def _ids(ids: Tensor | list[str]) -> Tensor | list[str]:
 def _same(ours: object, theirs: object) -> bool:
     if isinstance(ours, Tensor) and isinstance(theirs, Tensor):
         return torch.equal(ours, theirs)
+    if isinstance(ours, Uncalibrated) and isinstance(theirs, Uncalibrated):
+        return all(map(torch.equal, ours, theirs))
     return type(ours) is type(theirs) and ours == theirs

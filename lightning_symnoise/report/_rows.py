@@ -17,8 +17,18 @@ def ranking(report: "NoiseReport") -> Tensor:
 
 def suspects(report: "NoiseReport") -> Tensor:
     """The positions of the flagged rows, most suspect first."""
-    order = ranking(report)
-    return order[report.flagged[order]]
+    return by_score(report, report.flagged)
+
+
+def by_score(report: "NoiseReport", chosen: Tensor) -> Tensor:
+    """The positions that a mask chooses, in the order of `ranking`."""
+    rows = chosen.nonzero()[:, 0]
+    return rows[report.score[rows].argsort(descending=True, stable=True)]
+
+
+def judged(report: "NoiseReport") -> Tensor:
+    """A mask of the rows that have a verdict: those that were seen and have a label."""
+    return report.seen & (report.labels >= 0)
 
 
 def ids_at(report: "NoiseReport", rows: Tensor) -> list[int] | list[str]:

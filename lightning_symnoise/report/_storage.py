@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from lightning_symnoise._files import PathLike, atomic_write
-from lightning_symnoise.report._types import COLUMNS, ReportWarning
+from lightning_symnoise.report._types import COLUMNS, ReportWarning, Uncalibrated
 
 if TYPE_CHECKING:
     from lightning_symnoise.report._report import NoiseReport
@@ -35,6 +35,12 @@ def write_report(report: "NoiseReport", path: PathLike) -> None:
         tensors["ids_json"] = torch.frombuffer(text, dtype=torch.uint8)
     fields = {name: getattr(report, name) for name in _PLAIN_FIELDS}
     fields["trusted_classes"] = report.trusted_classes
+    if len(report.checked):
+        tensors.update(checked=report.checked.clone(), answers=report.answers.clone())
+    if report._uncalibrated is not None:
+        for name, column in report._uncalibrated._asdict().items():
+            tensors[f"uncalibrated_{name}"] = column.clone()
+    fields["noise_rate_interval"] = report.noise_rate_interval
     fields["warnings"] = [asdict(warning) for warning in report.warnings]
     metadata = {"format": FORMAT, "version": str(VERSION), "fields": json.dumps(fields)}
     metadata["sha256"] = checksum(metadata["fields"], tensors)
@@ -65,11 +71,15 @@ def read_fields(path: PathLike) -> dict[str, Any]:
     if metadata.get("sha256") != checksum(metadata.get("fields", ""), tensors):
         raise ValueError(f"{path} is damaged: its contents don't match its checksum.")
     fields = json.loads(metadata["fields"])
+    before = [tensors.get(f"uncalibrated_{name}") for name in Uncalibrated._fields]
     return {
         "ids": tensors["ids"] if "ids" in tensors else json.loads(_bytes(tensors["ids_json"])),
         **{name: tensors[name] for name in COLUMNS},
         **{name: fields[name] for name in _PLAIN_FIELDS},
         "trusted_classes": fields.get("trusted_classes", ()),
+        **{name: tensors[name] for name in ("checked", "answers") if name in tensors},
+        "noise_rate_interval": fields.get("noise_rate_interval"),
+        "_uncalibrated": None if before[0] is None else before,
         "warnings": [ReportWarning(one["code"], one["message"]) for one in fields["warnings"]],
     }
 

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 
 class Action(IntEnum):
@@ -24,6 +26,45 @@ class ReportWarning:
 
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Cut:
+    """The top of a report's list, and what its scores lead one to expect of it.
+
+    Attributes:
+        rows: Positions in the report, most suspect first.
+        threshold: The lowest score among them; NaN when there are none.
+        precision: The expected share of them that is wrong; NaN when there are none.
+        recall: Their expected share of all wrong labels; NaN when no label should be wrong.
+        expected_wrong: The expected number of wrong labels among them.
+    """
+
+    rows: Tensor
+    threshold: float
+    precision: float
+    recall: float
+    expected_wrong: float
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __repr__(self) -> str:
+        if not len(self):
+            return "<Cut: no rows>"
+        return (
+            f"<Cut: {len(self):,} rows with score >= {self.threshold:.3f}; expect "
+            f"{self.expected_wrong:,.0f} wrong, precision {self.precision:.0%}, "
+            f"recall {self.recall:.0%}>"
+        )
+
+
+class Uncalibrated(NamedTuple):
+    """The route's own columns, which each calibration starts from."""
+
+    score: Tensor
+    suggested: Tensor
+    mass: Tensor
 
 
 # The tensors with one entry a row. ``ids`` is not among them, because it may hold strings.

@@ -1,0 +1,163 @@
+"""Which rows a person should judge, and what their answers say of all the others.
+
+The chance that a label is wrong is a smooth curve over its score. The fit conditions on the
+scores, so it needs no sampling weights: rows may be chosen in any way that looks at scores alone,
+and where none was chosen, the curve stays as uncertain as its prior.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_symnoise.functional._logistic import logit, posterior, sigmoid
+
+_NODES = 240
+_BUMPS = 12
+# Cut from each side of the rate's posterior. Less than 5%, as no prior fits every data set.
+_TAIL = 0.035
+_MIX = (0.25, 0.4, 0.35)
+
+
+class Calibration(NamedTuple):
+    """Each row's ``chance`` of being wrong, and a 90% ``interval`` for the share that is."""
+
+    chance: Tensor
+    interval: tuple[float, float]
+
+
+def draw_rows(score: Tensor, n: int, seed: int) -> Tensor:
+    """``n`` distinct positions, or all, spread along the ranking and then shuffled."""
+    generator = np.random.default_rng(seed)
+    n = min(n, len(score))
+    if n == 0:
+        return torch.empty(0, dtype=torch.long)
+    values = score.numpy()
+    ordered = np.sort(values)[::-1]
+    edges = np.cumsum(_inclusion(_effort(ordered), n))
+    # One row from each of n stretches of equal effort, which varies less than a free draw.
+    ranks = np.searchsorted(edges, np.arange(n) + generator.random(), side="right")
+    # Rounding could draw a certain row twice, or step past the end.
+    steps = np.arange(n)
+    ranks = np.minimum(np.maximum.accumulate(ranks - steps), len(values) - n) + steps
+    # Rows that tie are drawn at random, as data sets are often sorted.
+    levels, counts = np.unique(ordered[ranks], return_counts=True)
+    candidates = generator.permutation(np.flatnonzero(np.isin(values, levels, kind="sort")))
+    candidates = candidates[np.argsort(values[candidates], kind="stable")]
+    starts = np.searchsorted(values[candidates], levels)
+    places = np.repeat(starts - (np.cumsum(counts) - counts), counts) + steps
+    return torch.from_numpy(generator.permutation(candidates[places]))
+
+
+def calibrate_scores(score: Tensor, checked: Tensor, wrong: Tensor) -> Calibration:
+    """Learn from the distinct positions ``checked``, of which those marked ``wrong`` are.
+
+    Checked rows get 0 or 1. The others keep their order.
+    """
+    values, rows, found = score.numpy(), checked.numpy(), wrong.numpy()
+    nodes, ranks = _nodes(np.sort(values))
+    places = np.interp(values, nodes, np.arange(len(nodes)))
+    asked = _spread(places[rows], len(nodes))
+    hits = _spread(places[rows[found]], len(nodes))
+    unasked = (_spread(places, len(nodes)) - asked).clip(0)
+
+    generator = np.random.default_rng(0)
+    close, free = (posterior(*prior, hits, asked, generator) for prior in _priors(nodes, ranks))
+    trust = sigmoid(close.evidence - free.evidence)
+    curve = _rising(trust * close.mean + (1 - trust) * free.mean, unasked + asked)
+    chance = np.interp(places, np.arange(len(nodes)), curve)
+    chance[rows] = found
+
+    # The interval doesn't trust the scores: a few answers can't prove that they are right.
+    left = len(values) - len(rows)
+    shares = (free.chances @ unasked / max(left, 1)).clip(0, 1)
+    totals = found.sum() + generator.binomial(left, shares)
+    order = np.argsort(totals, kind="stable")
+    low, high = totals[order][np.searchsorted(np.cumsum(free.weights[order]), [_TAIL, 1 - _TAIL])]
+    # No curve reaches 0 or 1, but labels can all be right.
+    low = low if found.any() else 0
+    high = len(values) if found.all() else high
+    low, high = min(low, chance.sum()), max(high, chance.sum())
+    interval = float(low / len(values)), float(high / len(values))
+    return Calibration(torch.from_numpy(chance).float(), interval)
+
+
+def unexplored(score: Tensor, checked: Tensor) -> float:
+    """The share of rows in the longest stretch of the ranking that has no checked row."""
+    ordered, marks = np.sort(score.numpy()), np.unique(score[checked].numpy())
+    starts = np.append(0, np.searchsorted(ordered, marks, side="right"))
+    stops = np.append(np.searchsorted(ordered, marks), len(ordered))
+    return float((stops - starts).max() / len(ordered))
+
+
+def _effort(ordered: np.ndarray) -> np.ndarray:
+    """How much of the checking each row of a falling ranking deserves, adding up to 1."""
+    depth = (np.arange(len(ordered)) + 0.5) / len(ordered)
+    chance = ordered.astype(np.float64)
+    parts = (
+        np.ones_like(depth),  # The rate rests on every row.
+        1 / (depth + 0.05),  # Scores may be far off, but the cut is seldom deep in the list.
+        chance * (1 - chance) + 1e-12,  # If they are right, it lies where they doubt.
+    )
+    return sum(
+        (share / part.sum() * part for share, part in zip(_MIX, parts, strict=True)), np.zeros(1)
+    )
+
+
+def _inclusion(effort: np.ndarray, n: int) -> np.ndarray:
+    """Chances of being drawn that follow ``effort`` as far as 1 allows, and add up to ``n``."""
+    largest = np.sort(np.partition(effort, -n)[-n:])[::-1]
+    rest = effort.sum() - (np.cumsum(largest) - largest)
+    return np.minimum(effort * ((n - np.arange(n)) / rest).max(), 1)
+
+
+def _nodes(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Scores at which the curve is fitted, and the share of rows under each."""
+    reach = np.log(len(ordered) + 1)
+    shares = np.append(
+        sigmoid(np.linspace(-reach, reach, _NODES // 3)), np.linspace(0, 1, _NODES // 2)
+    )
+    by_rank = (shares * (len(ordered) - 1)).round().astype(int)
+    levels = sigmoid(np.linspace(-6, 6, _NODES // 6)).astype(ordered.dtype)
+    by_score = np.searchsorted(ordered, levels).clip(max=len(ordered) - 1)
+    nodes = np.unique(ordered[np.append(by_rank, by_score)])
+    middles = (np.searchsorted(ordered, nodes) + np.searchsorted(ordered, nodes, side="right")) / 2
+    return nodes.astype(np.float64), middles / len(ordered)
+
+
+def _spread(places: np.ndarray, size: int) -> np.ndarray:
+    """Count rows at the nodes, each shared between the two that it lies between."""
+    below = places.astype(np.int64)
+    above = np.bincount(below, places - below, size)
+    return np.bincount(below, minlength=size) - above + np.append(0, above[:-1])
+
+
+def _priors(nodes: np.ndarray, ranks: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Two beliefs on the curve's log-odds, as a centre and features with standard normal weights.
+
+    One has the scores about right. The other takes only their order and rough size for granted.
+    """
+    odds = logit(nodes.clip(1e-7, 1 - 1e-7))
+    # Far out, scores differ by orders of magnitude that say little.
+    tamed = 3 * np.arcsinh(odds / 3)
+    height = torch.special.ndtri(torch.from_numpy(ranks)).numpy()
+    along = (height.clip(-3, 3) + tamed / 2) / 2
+    centres = np.linspace(-3.5, 3.5, _BUMPS)
+    bumps = np.exp(-(((along[:, None] - centres) / (centres[1] - centres[0])) ** 2) / 2)
+    bumps /= np.linalg.norm(bumps, axis=1, keepdims=True)
+    one = np.ones_like(odds)
+    close = np.column_stack([0.4 * one, 0.15 * odds, 0.2 * bumps])
+    rise = height - 1
+    free = np.column_stack([2 * one, 0.4 * tamed, 0.6 * rise, 0.5 * bumps])
+    return [(odds, close), (0.4 * tamed + 0.7 * rise, free)]
+
+
+def _rising(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The closest rising curve (isotonic regression), tilted a little so that no ranks merge."""
+    sums, totals = (np.append(0, np.cumsum(part)) for part in (values * weights, weights))
+    spans = np.triu(np.ones((len(values), len(values)), dtype=bool))
+    widths = np.where(spans, totals[1:] - totals[:-1, None], 1)
+    means = np.where(spans, (sums[1:] - sums[:-1, None]) / widths, np.inf)
+    least = np.minimum.accumulate(means[:, ::-1], axis=1)[:, ::-1]
+    return (0.98 * np.where(spans, least, 0).max(0) + 0.02 * np.sort(values)).clip(0, 1)

@@ -1,0 +1,73 @@
+"""Which classes are taken for which, in expected numbers of rows."""
+
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from lightning_symnoise.report._rows import judged
+
+if TYPE_CHECKING:
+    from lightning_symnoise.report._report import NoiseReport
+
+_ROWS_AT_ONCE = 250_000
+
+
+def class_counts(report: "NoiseReport") -> tuple[Tensor, Tensor]:
+    """For each given label, its number of rows and how many of them should be wrong."""
+    rows, size = judged(report), report.num_classes
+    labels = report.labels[rows]
+    wrong = torch.zeros(size, dtype=torch.float64).index_add(0, labels, report.score[rows].double())
+    return labels.bincount(minlength=size), wrong
+
+
+def class_noise_rates(report: "NoiseReport") -> Tensor:
+    rows, wrong = class_counts(report)
+    return (wrong / rows.clamp(min=1)).float()
+
+
+def transition(report: "NoiseReport") -> Tensor:
+    size = report.num_classes
+    rows, wrong = class_counts(report)
+    codes, counts = _mistakes(report)
+    joint = torch.zeros(size * size).index_put((codes,), counts.float()).view(size, size)
+    # Wrong labels without a likely class are shared out like the others with that label.
+    nowhere = report.checked[(report.answers < 0) & judged(report)[report.checked]]
+    placeable = wrong - report.labels[nowhere].bincount(minlength=size)
+    joint += (joint.sum(0) == 0) * rows[:, None]
+    joint.fill_diagonal_(0)
+    joint *= placeable.clamp(min=0).float() / joint.sum(0).clamp(min=1e-30)
+    joint.diagonal().copy_(rows - wrong)
+    joint.diagonal().add_(joint.sum(1) == 0)
+    return joint.div_(joint.sum(1, keepdim=True))
+
+
+def confused_pairs(report: "NoiseReport", limit: int) -> list[tuple[int, int, float]]:
+    """The commonest mistakes as (given, true, expected rows), without a K x K array."""
+    codes, counts = _mistakes(report)
+    top = counts.argsort(descending=True, stable=True)[:limit]
+    return [
+        (code % report.num_classes, code // report.num_classes, count)
+        for code, count in zip(codes[top].tolist(), counts[top].tolist(), strict=True)
+    ]
+
+
+def _mistakes(report: "NoiseReport") -> tuple[Tensor, Tensor]:
+    """Codes ``true * K + given``, and the expected number of rows with each."""
+    size, suspect = report.num_classes, judged(report) & (report.score > 0)
+    named = suspect[report.checked] & (report.answers >= 0)
+    answered = report.answers[named] * size + report.labels[report.checked[named]]
+    parts = [(answered, torch.ones(len(answered)))]
+    for rows in suspect.index_fill(0, report.checked, False).nonzero()[:, 0].split(_ROWS_AT_ONCE):
+        labels, classes = report.labels[rows, None], report.top_classes[rows]
+        weights = report.top_weights[rows] * ((classes != labels) & (classes >= 0))
+        counts = weights / weights.sum(1, keepdim=True) * report.score[rows, None]
+        real = counts > 0
+        parts.append(_add_up((classes * size + labels)[real], counts[real]))
+    return _add_up(*(torch.cat(column) for column in zip(*parts, strict=True)))
+
+
+def _add_up(codes: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+    distinct, places = codes.unique(return_inverse=True)
+    sums = torch.zeros(len(distinct), dtype=torch.float64).index_add(0, places, counts.double())
+    return distinct, sums

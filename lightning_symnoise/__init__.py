@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from lightning_symnoise._errors import RecordingError
+    from lightning_symnoise._self_test import self_test
     from lightning_symnoise.callbacks import CRTCallback, PersistenceCallback
     from lightning_symnoise.ensemble import HSTEnsemble
     from lightning_symnoise.report import Action, NoiseReport
@@ -16,6 +17,7 @@ __all__ = [
     "NoiseReport",
     "PersistenceCallback",
     "RecordingError",
+    "self_test",
 ]
 
 # Imported on first use, so that `symnoise --help` does not wait for torch.
@@ -26,6 +28,7 @@ _HOMES = {
     "NoiseReport": "report",
     "PersistenceCallback": "callbacks",
     "RecordingError": "_errors",
+    "self_test": "_self_test",
 }
 _SUBMODULES = ("data", "detectors", "functional", "metrics", "models")
 

@@ -17,7 +17,7 @@ _NODES = 240
 _BUMPS = 12
 # Cut from each side of the rate's posterior. Less than 5%, as no prior fits every data set.
 _TAIL = 0.035
-_MIX = (0.25, 0.4, 0.35)
+_MIX = (0.4, 0.3, 0.3)
 
 
 class Calibration(NamedTuple):
@@ -37,7 +37,7 @@ def draw_rows(score: Tensor, n: int, seed: int) -> Tensor:
     ordered = np.sort(values)[::-1]
     edges = np.cumsum(_inclusion(_effort(ordered), n))
     # One row from each of n stretches of equal effort, which varies less than a free draw.
-    ranks = np.searchsorted(edges, np.arange(n) + generator.random(), side="right")
+    ranks = np.searchsorted(edges, np.arange(n) + generator.random(n), side="right")
     # Rounding could draw a certain row twice, or step past the end.
     steps = np.arange(n)
     ranks = np.minimum(np.maximum.accumulate(ranks - steps), len(values) - n) + steps
@@ -97,8 +97,8 @@ def _effort(ordered: np.ndarray) -> np.ndarray:
     chance = ordered.astype(np.float64)
     parts = (
         np.ones_like(depth),  # The rate rests on every row.
-        1 / (depth + 0.05),  # Scores may be far off, but the cut is seldom deep in the list.
-        chance * (1 - chance) + 1e-12,  # If they are right, it lies where they doubt.
+        1 / (depth + 0.1),  # Scores may be far off, but the cut is seldom deep in the list.
+        np.sqrt(chance * (1 - chance)) + 1e-12,  # If they are right, it lies where they doubt.
     )
     return sum(
         (share / part.sum() * part for share, part in zip(_MIX, parts, strict=True)), np.zeros(1)
@@ -149,8 +149,8 @@ def _priors(nodes: np.ndarray, ranks: np.ndarray) -> list[tuple[np.ndarray, np.n
     one = np.ones_like(odds)
     close = np.column_stack([0.4 * one, 0.15 * odds, 0.2 * bumps])
     rise = height - 1
-    free = np.column_stack([2 * one, 0.4 * tamed, 0.6 * rise, 0.5 * bumps])
-    return [(odds, close), (0.4 * tamed + 0.7 * rise, free)]
+    free = np.column_stack([2 * one, 0.3 * tamed, 1.5 * rise, 0.5 * bumps])
+    return [(odds, close), (0.3 * tamed + 1.5 * rise, free)]
 
 
 def _rising(values: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from torch import Tensor
 from lightning_symnoise.functional._remedies import best_threshold, remedies, rivals
 from lightning_symnoise.functional._spot_check import calibrate_scores, draw_rows, unexplored
 from lightning_symnoise.report._answers import read_answers
-from lightning_symnoise.report._rows import judged
+from lightning_symnoise.report._rows import in_doubt, judged
 from lightning_symnoise.report._types import Action, ReportWarning, Uncalibrated
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ _MOST_UNEXPLORED = 0.25
 def spot_check(report: "NoiseReport", n: int, seed: int) -> Tensor:
     if not isinstance(n, Integral) or n < 0:
         raise ValueError(f"n must be a number of rows, but is {n!r}.")
-    rows = _in_doubt(report).index_fill(0, report.checked, False).nonzero()[:, 0]
+    rows = in_doubt(report).index_fill(0, report.checked, False).nonzero()[:, 0]
     return rows[draw_rows(report.score[rows], int(n), seed)]
 
 
@@ -31,7 +31,7 @@ def calibrate(report: "NoiseReport", rows: Any, true_labels: Any) -> "NoiseRepor
     """Start again from the route's own verdict, so that no answer counts twice."""
     checked, answers = _merged(report, *read_answers(report, rows, true_labels))
     before = report._uncalibrated or Uncalibrated(report.score, report.suggested, report.mass)
-    doubted, labels = _in_doubt(report), report.labels
+    doubted, labels = in_doubt(report), report.labels
     telling = doubted[checked]
     if not telling.any():
         return replace(report, checked=checked, answers=answers)
@@ -78,11 +78,6 @@ def calibrate(report: "NoiseReport", rows: Any, true_labels: Any) -> "NoiseRepor
         answers=answers,
         _uncalibrated=before,
     )
-
-
-def _in_doubt(report: "NoiseReport") -> Tensor:
-    trusted = torch.tensor(report.trusted_classes, dtype=torch.long)
-    return judged(report) & ~torch.isin(report.labels, trusted)
 
 
 def _merged(report: "NoiseReport", rows: Tensor, answers: Tensor) -> tuple[Tensor, Tensor]:

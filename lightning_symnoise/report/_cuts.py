@@ -1,9 +1,10 @@
 """Where to cut the list, and what to expect of the rows above."""
 
-from math import nan
+from math import inf, nan
 from numbers import Integral
 from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -21,7 +22,7 @@ def cut(report: "NoiseReport", **wishes: float | None) -> Cut:
     given = {name: value for name, value in wishes.items() if value is not None}
     if len(given) > 1:
         raise ValueError(f"A cut follows one wish, but got {' and '.join(given)}.")
-    rows = _rows(report, *given.popitem()) if given else suspects(report)
+    rows = _top(report, cut_size(report, *given.popitem())) if given else suspects(report)
     wrong, total = float(report.score[rows].sum(dtype=torch.float64)), report.expected_wrong
     return Cut(
         rows=rows,
@@ -32,20 +33,27 @@ def cut(report: "NoiseReport", **wishes: float | None) -> Cut:
     )
 
 
-def _rows(report: "NoiseReport", wish: str, value: float) -> Tensor:
+def cut_size(report: "NoiseReport", wish: str, value: float) -> int:
+    """How many rows a wish takes. Sorting scores is far quicker than ranking rows."""
     if wish == "budget":
         if not isinstance(value, Integral) or value < 0:
             raise ValueError(f"budget must be a number of rows, but is {value!r}.")
     elif not 0 <= value <= 1:
         raise ValueError(f"{wish} must lie between 0 and 1, but is {value!r}.")
-    if wish == "score":
-        return by_score(report, (report.score > 0) & (report.score >= value))
-    rows = by_score(report, report.score > 0)
+    scores = report.score[report.score > 0]
     if wish == "budget":
-        return rows[: int(value)].clone()
-    found = report.score[rows].cumsum(0, dtype=torch.float64)
+        return min(int(value), len(scores))
+    if wish == "score":
+        return int((scores >= value).sum())
+    found = np.sort(scores.numpy())[::-1].cumsum(dtype=np.float64)
+    least = float(value) * _ROUNDING
     if wish == "precision":
-        sizes = torch.arange(1, len(rows) + 1, dtype=torch.float64)
-        return rows[found >= value * _ROUNDING * sizes]
-    found_before = found - report.score[rows]
-    return rows if value == 1 else rows[found_before < value * _ROUNDING * report.expected_wrong]
+        return int((found >= least * np.arange(1, len(found) + 1)).sum())
+    if value == 1 or not len(found):
+        return len(found)
+    return int(np.searchsorted(np.append(0, found), least * found[-1]))
+
+
+def _top(report: "NoiseReport", size: int) -> Tensor:
+    lowest = np.partition(report.score.numpy(), -size)[-size] if size else inf
+    return by_score(report, report.score >= float(lowest))[:size]

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+import torch
 from torch import Tensor
 
 from lightning_symnoise.report._types import Action
@@ -29,6 +30,12 @@ def by_score(report: "NoiseReport", chosen: Tensor) -> Tensor:
 def judged(report: "NoiseReport") -> Tensor:
     """A mask of the rows that have a verdict: those that were seen and have a label."""
     return report.seen & (report.labels >= 0)
+
+
+def in_doubt(report: "NoiseReport") -> Tensor:
+    """A mask of the judged rows whose label is not trusted."""
+    trusted = torch.tensor(report.trusted_classes, dtype=torch.long)
+    return judged(report) & ~torch.isin(report.labels, trusted)
 
 
 def ids_at(report: "NoiseReport", rows: Tensor) -> list[int] | list[str]:

@@ -3,74 +3,109 @@
 import textwrap
 from typing import TYPE_CHECKING
 
+import torch
 from torch import Tensor
 
-from lightning_symnoise.report._rows import class_name, clip, ids_at, suspects
-from lightning_symnoise.report._types import Action
+from lightning_symnoise.report._confusion import class_counts, confused_pairs
+from lightning_symnoise.report._cuts import cut_size
+from lightning_symnoise.report._rows import class_name, clip, ids_at, judged
+from lightning_symnoise.report._types import Action, Cut
 
 if TYPE_CHECKING:
     from lightning_symnoise.report._report import NoiseReport
 
-_PAIRS = 3
+_LISTED = 3
 _SUSPECTS = 5
+_WISH = 0.9
 _ADVICE = (
-    "A suspect is not a proven error: hard samples with right labels get flagged too. Before you "
-    'change a label, write the list with report.to_csv("report.csv") and look at some samples '
-    "from its top and some from where the flags end."
+    "A suspect is not a proven error, and people's errors can pass for hard samples. To settle "
+    "the rate and the cut, judge rows = report.spot_check() and pass your answers to "
+    "report.calibrate(rows, true_labels)."
 )
 
 
 def summarise(report: "NoiseReport") -> str:
-    rows = suspects(report)
-    blocks = [_counts(report)]
+    flags = report.cut()
+    blocks = ["\n".join([*_estimates(report, flags), *_counts(report)])]
     # Warnings come before the suspects, because some say that the list is worthless.
     blocks += [_wrap(f"Warning ({one.code}): {one.message}", "  ") for one in report.warnings]
-    if len(rows):
-        blocks += [_pairs(report, rows), _top(report, rows[:_SUSPECTS]), _wrap(_ADVICE)]
-    return "\n\n".join(blocks)
+    if len(flags):
+        open_rows = flags.rows[~torch.isin(flags.rows, report.checked)]
+        blocks += [_classes(report), _top(report, open_rows[:_SUSPECTS])]
+    if report.noise_rate_interval is None and len(report):
+        blocks.append(_wrap(_ADVICE))
+    return "\n\n".join(filter(None, blocks))
 
 
-def _counts(report: "NoiseReport") -> str:
-    flagged, seen = int(report.flagged.sum()), int(report.seen.sum())
-    judged = int((report.seen & (report.labels >= 0)).sum())
+def _estimates(report: "NoiseReport", flags: Cut) -> list[str]:
+    rows, wrong = int(judged(report).sum()), report.expected_wrong
+    rate = f"{report.noise_rate:.1%}"
+    if report.noise_rate_interval is not None:
+        rate += " (90% interval {:.1%} to {:.1%})".format(*report.noise_rate_interval)
     lines = [
-        f"NoiseReport: {flagged:,} of {judged:,} labels flagged as suspect "
-        f"({flagged / max(judged, 1):.1%})",
-        f"  Estimated noise rate: {report.noise_rate:.1%}",
+        f"NoiseReport: {len(flags):,} of {rows:,} labels flagged as suspect "
+        f"({len(flags) / max(rows, 1):.1%})",
+        f"  Estimated noise rate: {rate}, about {wrong:,.0f} wrong",
     ]
+    if len(flags) and wrong:
+        lines.append(
+            f"  Expected of the flags: precision {flags.precision:.0%}, recall {flags.recall:.0%}"
+        )
+        cuts = {wish: cut_size(report, wish, _WISH) for wish in ("precision", "recall")}
+        others = [f"top {size:,} for {_WISH:.0%} {wish}" for wish, size in cuts.items() if size]
+        lines.append(f"  Other cuts: {', '.join(others)}")
+    return lines
+
+
+def _counts(report: "NoiseReport") -> list[str]:
+    lines, seen = [], int(report.seen.sum())
     if report.window is not None:
         first, last = report.window[0], report.window[1] - 1
         lines.append(f"  Judged on: epoch{f' {last}' if first == last else f's {first} to {last}'}")
-    actions = {a.name.lower(): int((report.action == a).sum()) for a in Action if a != Action.KEEP}
-    skipped = {"never seen": len(report) - seen, "unlabelled": seen - judged}
-    for title, counts in (("Proposed", actions), ("Not judged", skipped)):
+    right = (report.answers == report.labels[report.checked])[judged(report)[report.checked]]
+    groups = {
+        "Proposed": {a.name.lower(): int((report.action == a).sum()) for a in Action if a.value},
+        "Checked by a person": {"right": int(right.sum()), "wrong": int((~right).sum())},
+        "Not judged": {
+            "never seen": len(report) - seen,
+            "unlabelled": seen - int(judged(report).sum()),
+        },
+    }
+    for title, counts in groups.items():
         if parts := [f"{count:,} {name}" for name, count in counts.items() if count]:
             lines.append(f"  {title}: {', '.join(parts)}")
-    return "\n".join(lines)
+    return lines
 
 
-def _pairs(report: "NoiseReport", rows: Tensor) -> str:
-    # Shifted by one, so that "no suggestion" has a code too.
-    width = report.num_classes + 1
-    codes = report.labels[rows] * width + report.suggested[rows] + 1
-    codes, counts = codes.unique(return_counts=True)
-    lines = ["Commonest among the suspects (label -> suggested):"]
-    for place in counts.argsort(descending=True, stable=True)[:_PAIRS]:
-        label, shifted = divmod(int(codes[place]), width)
-        lines.append(f"  {_change(report, label, shifted - 1)}: {int(counts[place]):,}")
+def _classes(report: "NoiseReport") -> str:
+    rows, wrong = class_counts(report)
+    # A class of a few rows reaches a high rate by chance, so large ones go first.
+    order = (wrong / (rows + 10)).argsort(descending=True, stable=True)[:_LISTED]
+    rates = {k: float(wrong[k] / rows[k]) for k in order.tolist() if wrong[k] >= 0.5}
+    noisiest = [
+        f"{_name(report, k)} ({rates[k]:.0%})" for k in sorted(rates, key=lambda k: -rates[k])
+    ]
+    lines = [f"Noisiest labels: {', '.join(noisiest)}"] if rates else []
+    pairs = [
+        f"  {_name(report, label)} -> {_name(report, true)}: about {count:,.0f}"
+        for label, true, count in confused_pairs(report, _LISTED)
+        if count > 0.5
+    ]
+    if pairs:
+        lines += ["Commonest mistakes (label -> true class):", *pairs]
     return "\n".join(lines)
 
 
 def _top(report: "NoiseReport", rows: Tensor) -> str:
-    lines = ["Top suspects:"]
+    lines = []
     for row, name in zip(rows.tolist(), ids_at(report, rows), strict=True):
-        change = _change(report, int(report.labels[row]), int(report.suggested[row]))
+        change = " -> ".join(_name(report, int(k[row])) for k in (report.labels, report.suggested))
         lines.append(f"  id {clip(name, 40)}: {change} (score {report.score[row]:.3f})")
-    return "\n".join(lines)
+    return "\n".join(["Top suspects:", *lines]) if lines else ""
 
 
-def _change(report: "NoiseReport", label: int, suggested: int) -> str:
-    return " -> ".join(clip(class_name(report, k), 24) or "?" for k in (label, suggested))
+def _name(report: "NoiseReport", number: int) -> str:
+    return clip(class_name(report, number), 24) or "?"
 
 
 def _wrap(text: str, indent: str = "") -> str:

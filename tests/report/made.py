@@ -1,6 +1,7 @@
 """Reports for tests."""
 
 import torch
+from torch import Tensor
 
 from lightning_symnoise.report import NoiseReport, ReportWarning
 
@@ -26,6 +27,60 @@ def small_report(**changes) -> NoiseReport:
         "warnings": (ReportWarning("too_short", "Train for longer."),),
     }
     return NoiseReport(**{**fields, **changes})
+
+
+def checked_report(**changes) -> NoiseReport:
+    """`small_report` with a spot check's fields. ``samples/`` holds this one too."""
+    plain = small_report()
+    fields = {
+        "score": torch.tensor([0.0, 0.75, 1.0, 0.0, 0.0, 0.75]),
+        "checked": [0, 2],
+        "answers": [0, -1],
+        "noise_rate_interval": (0.5, 0.75),
+        "_uncalibrated": (plain.score, plain.suggested, plain.mass),
+    }
+    return small_report(**{**fields, **changes})
+
+
+def posterior_report(
+    rows: int = 5_000,
+    transition: Tensor | None = None,
+    *,
+    believed: Tensor | None = None,
+    sharpness: float = 3.0,
+    seed: int = 0,
+    **changes,
+) -> tuple[NoiseReport, Tensor]:
+    """A report on Gaussian classes, and the true labels.
+
+    Its scores are exact chances, unless it has ``believed`` in another transition matrix.
+    """
+    transition = symmetric(0.2) if transition is None else transition
+    generator, classes = torch.Generator().manual_seed(seed), len(transition)
+    truth = torch.randint(classes, (rows,), generator=generator)
+    labels = torch.multinomial(transition[truth], 1, generator=generator)[:, 0]
+    features = torch.randn(rows, classes, generator=generator)
+    features[torch.arange(rows), truth] += sharpness
+    belief = transition if believed is None else believed
+    chances = (sharpness * features + belief.T[labels].log()).softmax(1)
+    score = chances.scatter(1, labels[:, None], 0).sum(1).clamp(max=1)
+    weights, top = chances.topk(min(classes, 4))
+    fields = {
+        "labels": labels,
+        "suggested": top[:, 0],
+        "flagged": top[:, 0] != labels,
+        "score": score,
+        "action": (top[:, 0] != labels).to(torch.int8),
+        "mass": weights[:, 0],
+        "top_classes": top,
+        "top_weights": weights,
+        "noise_rate": score.mean(),
+    }
+    return random_report(rows, classes, **{**fields, **changes}), truth
+
+
+def symmetric(rate: float, classes: int = 4) -> Tensor:
+    return torch.full((classes, classes), rate / (classes - 1)).fill_diagonal_(1 - rate)
 
 
 def random_report(rows: int, classes: int = 10, seed: int = 0, **changes) -> NoiseReport:

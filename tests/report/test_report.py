@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from lightning_symnoise.report import Action, ReportWarning
-from tests.report.made import random_report, small_report
+from tests.report.made import checked_report, random_report, small_report
 
 
 def test_only_relabelled_rows_are_corrected():
@@ -66,6 +66,9 @@ def test_fields_settle_into_one_form():
         ({"score": torch.full((6,), torch.nan)}, ValueError, "`score` must lie between 0 and 1"),
         ({"num_classes": 2}, ValueError, "`labels` must lie between -1 and 1, but holds 2"),
         ({"action": torch.full((6,), 4)}, ValueError, "`action`"),
+        ({"checked": [6], "answers": [0]}, ValueError, "`checked` must lie between 0 and 5"),
+        ({"checked": [1], "answers": [3]}, ValueError, "`answers` must lie between -1 and 2"),
+        ({"checked": [1]}, ValueError, "equally long"),
         ({"noise_rate": 20}, ValueError, "`noise_rate`"),
         ({"labels": torch.zeros(6)}, TypeError, "`labels` must hold torch.int64"),
     ],
@@ -84,11 +87,24 @@ def test_the_summary_counts_and_ranks():
         "Proposed: 1 relabel, 1 drop, 1 review",
         "Not judged: 1 never seen, 1 unlabelled",
         "Warning (too_short): Train for longer.",
-        "  dog -> émeu: 2\n  émeu -> cat: 1\n",
+        "about 3 wrong",
+        "Expected of the flags: precision 83%, recall 95%",
+        "Other cuts: top 1 for 90% precision, top 3 for 90% recall",
+        "Noisiest labels: émeu (100%), dog (75%)\n",
+        "  dog -> émeu: about 2\n  émeu -> cat: about 1\n",
         "  id 12: émeu -> cat (score 1.000)\n  id 11: dog -> émeu (score 0.750)\n  id 15:",
         "not a proven error",
+        "report.spot_check()",
     ):
         assert words in text
+
+
+def test_the_summary_of_a_checked_report():
+    text = str(checked_report())
+    assert "Estimated noise rate: 62.5% (90% interval 50.0% to 75.0%)" in text
+    assert "Checked by a person: 1 right, 1 wrong" in text
+    assert "spot_check" not in text
+    assert "id 11:" in text and "id 12:" not in text
 
 
 def test_a_summary_without_suspects_keeps_its_warnings():
@@ -104,6 +120,6 @@ def test_the_summary_stays_short_whatever_the_data():
     ids = [f"\x1b[2J\n{'folder/' * 50}{row}.png" for row in range(5_000)]
     report = random_report(5_000, classes=3_000, ids=ids, class_names=["long\nname " * 20] * 3_000)
     lines = str(report).split("\n")
-    assert len(lines) < 22
+    assert len(lines) < 25
     assert all(line.isprintable() and len(line) < 120 for line in lines)
     assert len(repr(report)) < 100

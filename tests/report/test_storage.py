@@ -7,7 +7,7 @@ import torch
 
 from lightning_symnoise.report import NoiseReport
 from lightning_symnoise.report._storage import VERSION, checksum
-from tests.report.made import random_report, small_report
+from tests.report.made import checked_report, random_report, small_report
 
 SAMPLES = Path(__file__).parent / "samples"
 TEXT_IDS = ["007", "", "a\nb", "猫.png", "not-utf8-\udcff", '"']
@@ -40,6 +40,11 @@ def test_version_1_stays_readable():
     report = NoiseReport.load(SAMPLES / "report-v1-text-ids.safetensors")
     assert report == small_report(ids=TEXT_IDS)
     assert report.fingerprint == "1678db8f4f1e8e6ab30dcb7c51e5aba383f769a39f5a3e2cb7a6c732fc57fff5"
+
+
+def test_a_checked_report_of_version_1_stays_readable():
+    assert NoiseReport.load(SAMPLES / "report-v1-checked.safetensors") == checked_report()
+    assert checked_report() != checked_report(_uncalibrated=None)
 
 
 def test_the_current_version_has_a_sample():

@@ -10,18 +10,18 @@ _FREEDOM = 12
 
 
 class Posterior(NamedTuple):
-    """Draws of the ``chances`` ``[S, G]``, their ``weights`` ``[S]``, and the log ``evidence``.
+    """Coefficients ``draws`` ``[S, D]``, their ``weights`` ``[S]``, and the log ``evidence``.
 
     The evidence leaves out a constant that depends on the data alone.
     """
 
-    chances: np.ndarray
+    draws: np.ndarray
     weights: np.ndarray
     evidence: np.ndarray
 
     @property
     def mean(self) -> np.ndarray:
-        return self.weights @ self.chances
+        return self.weights @ self.draws
 
 
 def sigmoid(odds: np.ndarray) -> np.ndarray:
@@ -76,7 +76,7 @@ def posterior(
     proposal += lgamma((_FREEDOM + size) / 2) - size / 2 * np.log(_FREEDOM / 2)
     ratios = _log_density(draws, odds, hits, trials) - proposal
     evidence = np.logaddexp.reduce(ratios)
-    return Posterior(sigmoid(odds), np.exp(ratios - evidence), evidence)
+    return Posterior(draws, np.exp(ratios - evidence), evidence)
 
 
 def _log_density(

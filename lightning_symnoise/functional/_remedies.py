@@ -56,7 +56,7 @@ def remedies(
     relabel = (right >= 0.5) & (chance * right > 1 - chance + _MARGIN)
     drop = ~relabel & (chance >= _SURELY_WRONG)
 
-    # One curve serves all classes, so it may condemn a rare one that the model never learnt.
+    # A rare class has few answers or none, so the others' may condemn it though it is only hard.
     given, size = labels[flagged], int(torch.cat([labels, rival]).max()) + 1
     loss = given[relabel | drop].bincount(minlength=size) - rival[relabel].bincount(minlength=size)
     shrinks = 2 * loss > labels[labels >= 0].bincount(minlength=size)

@@ -1,8 +1,9 @@
 """Which rows a person should judge, and what their answers say of all the others.
 
-The chance that a label is wrong is a smooth curve over its score. The fit conditions on the
-scores, so it needs no sampling weights: rows may be chosen in any way that looks at scores alone,
-and where none was chosen, the curve stays as uncertain as its prior.
+The chance that a label is wrong is a smooth curve over its score, shifted for each given label,
+as people err far more with some classes than with others. The fit conditions on scores and labels,
+so it needs no sampling weights: rows may be chosen in any way that looks at these alone, and where
+none was chosen, the curve stays as uncertain as its prior.
 """
 
 from typing import NamedTuple
@@ -11,12 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_symnoise.functional._logistic import logit, posterior, sigmoid
+from lightning_symnoise.functional._logistic import Posterior, logit, posterior, sigmoid
 
-_NODES = 240
+_NODES = 120
+_MOST_GROUPS = 20
+_LEAST_ANSWERS = 4
 _BUMPS = 12
 # Cut from each side of the rate's posterior. Less than 5%, as no prior fits every data set.
-_TAIL = 0.035
+_TAIL = 0.03
 _MIX = (0.4, 0.3, 0.3)
 
 
@@ -25,6 +28,28 @@ class Calibration(NamedTuple):
 
     chance: Tensor
     interval: tuple[float, float]
+
+
+class _Model(NamedTuple):
+    """Log-odds of ``centre + features @ w`` at the nodes, plus ``spread * v`` for each group.
+
+    Beforehand, all of ``w`` and ``v`` are standard normal.
+    """
+
+    centre: np.ndarray
+    features: np.ndarray
+    spread: float
+
+    def fit(self, hits: np.ndarray, asked: np.ndarray, generator: np.random.Generator) -> Posterior:
+        groups, nodes = cells = asked.nonzero()
+        design = np.column_stack([self.features[nodes], self.spread * np.eye(len(asked))[groups]])
+        return posterior(self.centre[nodes], design, hits[cells], asked[cells], generator)
+
+    def chances(self, draws: np.ndarray) -> np.ndarray:
+        """``[..., groups, nodes]`` for coefficients ``[..., D]``."""
+        shape, shifts = np.split(draws, [self.features.shape[1]], axis=-1)
+        odds = self.centre + shape @ self.features.T
+        return sigmoid(odds[..., None, :] + self.spread * shifts[..., None])
 
 
 def draw_rows(score: Tensor, n: int, seed: int) -> Tensor:
@@ -50,31 +75,42 @@ def draw_rows(score: Tensor, n: int, seed: int) -> Tensor:
     return torch.from_numpy(generator.permutation(candidates[places]))
 
 
-def calibrate_scores(score: Tensor, checked: Tensor, wrong: Tensor) -> Calibration:
+def calibrate_scores(score: Tensor, labels: Tensor, checked: Tensor, wrong: Tensor) -> Calibration:
     """Learn from the distinct positions ``checked``, of which those marked ``wrong`` are.
 
-    Checked rows get 0 or 1. The others keep their order.
+    Checked rows get 0 or 1. The others keep their order among the rows with the same label.
     """
     values, rows, found = score.numpy(), checked.numpy(), wrong.numpy()
     nodes, ranks = _nodes(np.sort(values))
-    places = np.interp(values, nodes, np.arange(len(nodes)))
-    asked = _spread(places[rows], len(nodes))
-    hits = _spread(places[rows[found]], len(nodes))
-    unasked = (_spread(places, len(nodes)) - asked).clip(0)
+    groups = _groups(labels.numpy(), rows)
+    shape = int(groups.max()) + 1, len(nodes)
+    # A row's place on a line that holds the nodes once for each group.
+    places = np.interp(values, nodes, np.arange(len(nodes))) + groups * len(nodes)
+    every, asked, hits = (
+        _spread(one, shape) for one in (places, places[rows], places[rows[found]])
+    )
 
     generator = np.random.default_rng(0)
-    close, free = (posterior(*prior, hits, asked, generator) for prior in _priors(nodes, ranks))
-    trust = sigmoid(close.evidence - free.evidence)
-    curve = _rising(trust * close.mean + (1 - trust) * free.mean, unasked + asked)
-    chance = np.interp(places, np.arange(len(nodes)), curve)
+    close, free = _models(nodes, ranks)
+    near, far = close.fit(hits, asked, generator), free.fit(hits, asked, generator)
+    trust = sigmoid(near.evidence - far.evidence)
+    # At the mean coefficients: the mean of the chances would inflate the many rows near 0.
+    curves = trust * close.chances(near.mean) + (1 - trust) * free.chances(far.mean)
+    # A group may have no row at a node.
+    weights = every + 1e-3 * every.sum(0)
+    rising = np.concatenate([_rising(*pair) for pair in zip(curves, weights, strict=True)])
+    chance = np.interp(places, np.arange(len(rising)), rising)
     chance[rows] = found
 
-    # The interval doesn't trust the scores: a few answers can't prove that they are right.
+    # The interval rests on the free model: a few answers can't prove that the scores are right.
     left = len(values) - len(rows)
-    shares = (free.chances @ unasked / max(left, 1)).clip(0, 1)
+    wrong_left = [
+        np.tensordot(free.chances(part), every - asked) for part in np.array_split(far.draws, 20)
+    ]
+    shares = (np.concatenate(wrong_left) / max(left, 1)).clip(0, 1)
     totals = found.sum() + generator.binomial(left, shares)
     order = np.argsort(totals, kind="stable")
-    low, high = totals[order][np.searchsorted(np.cumsum(free.weights[order]), [_TAIL, 1 - _TAIL])]
+    low, high = totals[order][np.searchsorted(np.cumsum(far.weights[order]), [_TAIL, 1 - _TAIL])]
     # No curve reaches 0 or 1, but labels can all be right.
     low = low if found.any() else 0
     high = len(values) if found.all() else high
@@ -126,18 +162,25 @@ def _nodes(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return nodes.astype(np.float64), middles / len(ordered)
 
 
-def _spread(places: np.ndarray, size: int) -> np.ndarray:
+def _groups(labels: np.ndarray, checked: np.ndarray) -> np.ndarray:
+    """Each row's group: one for each label with enough answers, and one for all the others."""
+    answers = np.bincount(labels[checked], minlength=labels.max() + 1)
+    leading = np.argsort(-answers, kind="stable")[:_MOST_GROUPS]
+    leading = leading[answers[leading] >= _LEAST_ANSWERS]
+    groups = np.full(len(answers), len(leading))
+    groups[leading] = np.arange(len(leading))
+    return groups[labels]
+
+
+def _spread(places: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
     """Count rows at the nodes, each shared between the two that it lies between."""
-    below = places.astype(np.int64)
+    below, size = places.astype(np.int64), shape[0] * shape[1]
     above = np.bincount(below, places - below, size)
-    return np.bincount(below, minlength=size) - above + np.append(0, above[:-1])
+    return (np.bincount(below, minlength=size) - above + np.append(0, above[:-1])).reshape(shape)
 
 
-def _priors(nodes: np.ndarray, ranks: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Two beliefs on the curve's log-odds, as a centre and features with standard normal weights.
-
-    One has the scores about right. The other takes only their order and rough size for granted.
-    """
+def _models(nodes: np.ndarray, ranks: np.ndarray) -> tuple[_Model, _Model]:
+    """One model has the scores about right; the other trusts only their order and rough size."""
     odds = logit(nodes.clip(1e-7, 1 - 1e-7))
     # Far out, scores differ by orders of magnitude that say little.
     tamed = 3 * np.arcsinh(odds / 3)
@@ -150,7 +193,7 @@ def _priors(nodes: np.ndarray, ranks: np.ndarray) -> list[tuple[np.ndarray, np.n
     close = np.column_stack([0.4 * one, 0.15 * odds, 0.2 * bumps])
     rise = height - 1
     free = np.column_stack([2 * one, 0.3 * tamed, 1.5 * rise, 0.5 * bumps])
-    return [(odds, close), (0.3 * tamed + 1.5 * rise, free)]
+    return _Model(odds, close, 0.2), _Model(0.3 * tamed + 1.5 * rise, free, 0.8)
 
 
 def _rising(values: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -39,7 +39,7 @@ def calibrate(report: "NoiseReport", rows: Any, true_labels: Any) -> "NoiseRepor
     wrong = truth != labels[asked]
 
     places, raw = doubted.cumsum(0)[asked] - 1, before.score[doubted]
-    fit = calibrate_scores(raw, places, wrong)
+    fit = calibrate_scores(raw, labels[doubted], places, wrong)
     score = torch.zeros(len(report)).masked_scatter(doubted, fit.chance)
     flagged = score >= best_threshold(fit.chance)
 

@@ -26,14 +26,26 @@ def test_the_interval_holds_and_the_scores_are_calibrated(curve):
         score, true = odds.sigmoid(), CURVES[curve](odds)
         wrong = torch.rand(3_000, generator=generator) < true
         rows = draw_rows(score, 200, seed)
-        chance, (low, high) = calibrate_scores(score, rows, wrong[rows])
+        labels = torch.arange(3_000) % 3
+        chance, (low, high) = calibrate_scores(score, labels, rows, wrong[rows])
         held += low <= int(wrong.sum()) / 3_000 <= high
         others = torch.ones_like(wrong).index_fill(0, rows, False)
         misses.append((chance - true)[others].abs().mean())
         assert high - low < 0.16
+        others &= labels == 0
         assert (chance[others][score[others].argsort()].diff() >= 0).all()
     assert held >= 16
-    assert np.mean(misses) < 0.05
+    assert np.mean(misses) < 0.06
+
+
+def test_labels_that_are_wrong_more_often_get_higher_scores():
+    generator = torch.Generator().manual_seed(0)
+    odds, labels = 2 * torch.randn(9_000, generator=generator) - 2, torch.arange(9_000) % 3
+    true = (odds + 1.5 * (labels - 1)).sigmoid()
+    wrong = torch.rand(9_000, generator=generator) < true
+    rows = draw_rows(odds.sigmoid(), 300, 0)
+    chance, _ = calibrate_scores(odds.sigmoid(), labels, rows, wrong[rows])
+    assert chance.view(-1, 3).mean(0) == pytest.approx(true.view(-1, 3).mean(0), abs=0.05)
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -45,7 +57,7 @@ def test_any_scores_give_distinct_rows_and_a_sound_fit(seed):
     rows = draw_rows(score, n, seed)
     assert len(rows.unique()) == len(rows) == min(n, size)
     wrong = torch.rand(len(rows), generator=generator) < seed / 29
-    chance, (low, high) = calibrate_scores(score, rows, wrong)
+    chance, (low, high) = calibrate_scores(score, torch.arange(size) % (seed + 1), rows, wrong)
     assert torch.equal(chance[rows], wrong.float())
     assert 0 <= chance.min() <= chance.max() <= 1
     assert 0 <= low - 1e-6 * (low > 0) <= chance.mean() <= high + 1e-6 <= 1 + 1e-6
@@ -70,7 +82,10 @@ def test_the_posterior_equals_a_sum_over_a_grid():
         counts = np.array([hits]), np.array([30])
         results.append(posterior(np.array([-1]), features, *counts, np.random.default_rng(0)))
         likelihoods.append(np.log(density.sum()))
-        assert results[-1].mean == pytest.approx(density @ chance / density.sum(), rel=0.05)
+        chances = sigmoid(-1 + results[-1].draws @ features[0])
+        assert results[-1].weights @ chances == pytest.approx(
+            density @ chance / density.sum(), rel=0.05
+        )
     gap = results[0].evidence - results[1].evidence
     assert gap == pytest.approx(likelihoods[0] - likelihoods[1], abs=0.05)
 

@@ -1,13 +1,18 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from scipy.stats import binomtest
+from sklearn.datasets import load_digits
+from torch.utils.data import DataLoader, TensorDataset
 
-from lightning_symnoise import self_test
+from lightning_symnoise import CRTCallback, self_test
+from lightning_symnoise.models import MLP, Classifier
 from tests.report.made import random_report
+from tests.runs import trainer
 
 TRUTH = torch.arange(600) % 3
 NAMES = np.array(["cat", "ant", "bee"])[TRUTH]
@@ -59,6 +64,22 @@ def test_flips_go_into_a_copy_of_the_same_kind(make):
     assert torch.equal(judge.before < 0, judge.after < 0)
     assert torch.equal(result.rows, judge.flips)
     assert (result.planted, result.found, result.restored, result.recall) == (30, 30, 30, 1)
+
+
+def test_the_callback_finds_flips_in_digits():
+    pixels, classes = map(torch.as_tensor, load_digits(return_X_y=True))
+
+    def judge(labels):
+        torch.manual_seed(0)
+        crt, network = CRTCallback(), partial(MLP, in_features=64)
+        model = Classifier(network, num_classes=10, optimizer=partial(torch.optim.Adam, lr=5e-3))
+        loader = DataLoader(TensorDataset(pixels.float() / 16, labels), 128, shuffle=True)
+        trainer(crt, max_epochs=20).fit(model, loader)
+        return crt.report()
+
+    result = self_test(judge, classes)
+    assert result.planted == 35
+    assert result.found >= result.restored >= 28
 
 
 def test_misses_and_unseen_rows_are_counted_apart():

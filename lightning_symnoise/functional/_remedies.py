@@ -9,8 +9,6 @@ from lightning_symnoise.functional._logistic import mode
 # On clean labels the best F1 is near 0, and would be had by flagging rows that are all but right.
 _LEAST_FLAGGED = 0.2
 _SURELY_WRONG = 0.8
-# A suggestion must beat the label by this much, as both chances are estimates.
-_MARGIN = 0.1
 
 
 def best_threshold(chance: Tensor) -> float:
@@ -53,7 +51,9 @@ def remedies(
     wrong = answers != labels[checked]
     found = torch.searchsorted(flagged, checked[wrong])
     right = _chance_of_rival(share, raw, rival, found, answers[wrong])
-    relabel = (right >= 0.5) & (chance * right > 1 - chance + _MARGIN)
+    # A suggestion must beat the label clearly, as both chances rest on few answers.
+    margin = min(2 / len(checked) ** 0.5, 0.7)
+    relabel = (right >= 0.5) & (chance * right > 1 - chance + margin)
     drop = ~relabel & (chance >= _SURELY_WRONG)
 
     # A rare class has few answers or none, so the others' may condemn it though it is only hard.

@@ -65,3 +65,9 @@ def blobs(truth, width=16, distance=1.5):
 
 def f1(flagged, wrong):
     return 200 * int((flagged & wrong).sum()) / int(flagged.sum() + wrong.sum())
+
+
+def calibration_error(score, wrong):
+    """Over ten bins of equal width, weighted by their rows."""
+    bins = (10 * score).long().clamp(max=9)
+    return sum(abs(float((score - wrong.float())[bins == n].sum())) for n in range(10)) / len(score)

@@ -1,5 +1,7 @@
 """Each epoch's curve values, at a cost that does not grow with the data or the run."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -29,7 +31,12 @@ class Curves:
         self.exact = True
 
     def values(
-        self, history: History, window: Window, true_labels: Tensor | None, exact: bool
+        self,
+        history: History,
+        window: Window,
+        true_labels: Tensor | None,
+        exact: bool,
+        trusted: Sequence[int] = (),
     ) -> dict[str, float]:
         if exact or history is not self._history or len(history.labels) != self._size:
             self._history, self._size, self._verdict = history, len(history.labels), None
@@ -42,7 +49,7 @@ class Curves:
         if self._verdict is None or epoch >= self._due:
             thinned = history.thinned and Tally(*(part[rows] for part in history.thinned))
             window = window if covers(window, history) else "all"
-            self._verdict = judge(trajectory.rows(rows), window, thinned)
+            self._verdict = judge(trajectory.rows(rows), window, thinned, trusted)
             self._due = epoch + (epoch - history.epochs[0]) * _EPOCHS_BETWEEN_VERDICTS
             self.exact = isinstance(rows, slice)
         latest = trajectory.between(history.epochs[-2:][0], epoch + 1).rows(rows).predictions()

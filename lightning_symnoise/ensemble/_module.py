@@ -33,6 +33,7 @@ from lightning_symnoise.ensemble._optimizer import Optimizers
 from lightning_symnoise.ensemble._restoring import restored
 from lightning_symnoise.ensemble._start import meet_data, size_lazy_layers
 from lightning_symnoise.history._pool import MAX_ENTROPY, Member, Pool
+from lightning_symnoise.history._trusted import checked_trusted
 from lightning_symnoise.report import NoiseReport
 from lightning_symnoise.report._beside_logs import announcement, save_beside
 from lightning_symnoise.report._from_pool import checked_rule, from_pool
@@ -52,6 +53,7 @@ class HSTEnsemble(LightningModule):
         rule: ``"mean"`` and ``"unanimous"`` are the paper's two tests.
         max_entropy: For ``"mean"``: flag only where the entropy of the mean is at most this
             share of log K.
+        trusted_classes: Numbers or names of classes whose labels are right wherever they are given.
         features: ``[N, d]`` features for the estimate, or a function of a batch's inputs that
             gives them. By default they come from a member's last hidden layer.
         max_member_epochs: Stops a member that has not reached the noise rate by then.
@@ -67,6 +69,7 @@ class HSTEnsemble(LightningModule):
         rule: Literal["auto", "mean", "unanimous"] = "auto",
         max_entropy: float = MAX_ENTROPY,
         *,
+        trusted_classes: Sequence[int | str] = (),
         features: Tensor | Callable[[Any], Tensor] | None = None,
         max_member_epochs: int = 100,
         batched: bool = True,
@@ -94,6 +97,7 @@ class HSTEnsemble(LightningModule):
             max_entropy=float(max_entropy),
             noise_rate=None if noise_rate is None else float(noise_rate),
             estimated=noise_rate is None,
+            trusted_classes=checked_trusted(trusted_classes),
         )
         self._estimator = NoiseEstimator(features)
         self._cap, self._batched, self._save_report = max_member_epochs, batched, save_report

@@ -27,4 +27,6 @@ def restored(state: dict[str, Any], present: Pool) -> Pool:
                 "report() takes another rule or max_entropy; another noise rate needs a new pool.",
                 stacklevel=2,
             )
+    # These play no part in training, so they can change.
+    saved.trusted_classes = present.trusted_classes or saved.trusted_classes
     return saved

@@ -88,5 +88,6 @@ def meet_data(
             "This pool was trained on other rows. Use a new HSTEnsemble for other data, and seed "
             "random_split so that a resumed run gets the same part."
         )
+    pool.trusted()  # refuses a class that the data does not have
     for member in members:
         member.state = move_data_to_device(member.state, trainer.strategy.root_device)

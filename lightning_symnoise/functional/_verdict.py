@@ -1,18 +1,34 @@
 """From a trajectory to a verdict on each label."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
-from lightning_symnoise.functional._evidence import opinion, weigh
+from lightning_symnoise.functional._chances import mean_score
+from lightning_symnoise.functional._evidence import Opinion, opinion
 from lightning_symnoise.functional._trajectory import Trajectory
 from lightning_symnoise.functional._vote import Tally, row_chunks, tally_votes
-from lightning_symnoise.functional._window import learning_curves, steady_state
+from lightning_symnoise.functional._weighing import (
+    Case,
+    Decision,
+    Readings,
+    decide,
+    examine,
+    is_trusted,
+)
+from lightning_symnoise.functional._window import (
+    STALLED,
+    SteadyState,
+    learning_curves,
+    steady_state,
+)
 
 Window = Literal["auto", "all"] | tuple[int, int]
 LEADING_CLASSES = 4
+_NO_VOTE = 1e-8  # the weight that lists a rival for which no epoch voted
 
 
 @dataclass(frozen=True)
@@ -23,16 +39,14 @@ class Verdict:
         suggested: ``[N]`` our best guess; never the label where a row is flagged.
         flagged: ``[N]`` whether the label looks wrong.
         relabel: ``[N]`` the flagged rows whose label we propose to replace by ``suggested``.
-        score: ``[N]`` from 0 to 1; every flagged row ranks above every other.
+        score: ``[N]`` the probability that the label is wrong.
         mass: ``[N]`` Theorem 4's mass of ``suggested`` within the window.
         classes: ``[N, M]`` the likeliest classes, -1 for an empty place.
         weights: ``[N, M]`` their weights, heaviest first, adding up to at most 1.
-        noise_rate: The estimated share of wrong labels among the judged rows.
+        noise_rate: The mean score of the judged rows.
         window: The epochs that voted, from the first up to but not including the second.
-        plain_rate: The share of wrong labels among the rows that the network is surest of. Only
-            ``"auto"`` measures it.
-        weak: Whether ``"auto"`` found the network too weak for any relabelling.
         drop: ``[N]`` the flagged rows that are surely wrong, while their class is unclear.
+        case: What the scores rest on, where they are the default rule's.
     """
 
     suggested: Tensor
@@ -44,51 +58,79 @@ class Verdict:
     weights: Tensor
     noise_rate: float
     window: tuple[int, int]
-    plain_rate: float = 0.0
-    weak: bool = False
     drop: Tensor | None = None
+    case: Case | None = None
 
 
-def judge(trajectory: Trajectory, window: Window, thinned: Tally | None = None) -> Verdict:
+def judge(
+    trajectory: Trajectory,
+    window: Window,
+    thinned: Tally | None = None,
+    trusted: Sequence[int] = (),
+) -> Verdict:
     """Judge every row. ``thinned`` holds the votes of the epochs that were not kept.
 
-    ``"all"`` and ``(start, stop)`` flag by the paper's vote. ``"auto"`` finds the steady state,
-    and flags by the mean margin within it.
+    Scores come from the mean margin in the steady state, and so do the flags of ``"auto"``.
+    ``"all"`` and ``(start, stop)`` flag by the paper's vote.
     """
-    labels, plain_rate, weak = trajectory.labels, 0.0, False
+    labels = trajectory.labels
+    steady = steady_state(trajectory, learning_curves(trajectory))
+    span = (steady.start, steady.stop) if window == "auto" else _span(trajectory, window)
+    view = opinion(trajectory, steady.start, steady.stop)
+    case = examine(_readings(trajectory, steady, view), trajectory.num_classes, trusted)
+    decision = _decided(case, steady, view)
     if window == "auto":
-        steady = steady_state(trajectory, learning_curves(trajectory))
-        span = steady.start, steady.stop
-        view = opinion(trajectory, *span)
-        evidence = weigh(trajectory, steady, view)
-        flagged = (evidence.excess > 0) & steady.learnt
-        relabel, plain_rate, weak = flagged & evidence.clear, evidence.plain_rate, evidence.weak
+        flagged, relabel, drop = decision.flagged, decision.relabel, decision.drop
         suggested = torch.where(flagged, view.rivals, labels)
         vote = _vote(trajectory.between(*span), suggested)
-        chance = torch.sigmoid(1.5 * evidence.excess) * (1.0 if steady.learnt else 0.5)
     else:
-        span = _span(trajectory, window)
         vote = _vote(trajectory.between(*span), labels, thinned if window == "all" else None)
-        view = opinion(trajectory, *span)
         # Ties go to the given label, whatever order the weights were added in.
-        relabel = flagged = (labels >= 0) & (vote.weights[:, 0] > vote.mass + 1e-6)
-        suggested = torch.where(flagged, vote.classes[:, 0], labels)
+        outvoted = vote.weights[:, 0] > vote.mass + 1e-6
+        relabel = flagged = (labels >= 0) & outvoted & ~is_trusted(labels, trusted)
+        suggested, drop = torch.where(flagged, vote.classes[:, 0], labels), None
         vote = vote._replace(mass=torch.where(flagged, vote.weights[:, 0], vote.mass))
-        chance = (flagged + torch.sigmoid(-view.support)) / 2
-    score = torch.where(flagged, chance.clamp(min=0.5 + 1e-6), chance.clamp(max=0.5) * view.seen)
+    _list_rivals(vote, view.rivals)
     return Verdict(
         suggested=suggested,
         flagged=flagged,
         relabel=relabel,
-        score=score,
+        score=decision.score,
         mass=vote.mass,
         classes=vote.classes,
         weights=vote.weights,
-        noise_rate=int(flagged.sum()) / max(1, int((view.seen | flagged).sum())),
+        noise_rate=mean_score(decision.score, view.seen),
         window=span,
-        plain_rate=plain_rate,
-        weak=weak,
+        drop=drop,
+        case=case,
     )
+
+
+def _readings(trajectory: Trajectory, steady: SteadyState, view: Opinion) -> Readings:
+    # A row's own label pulls on it at every visit, so plain errors are counted early.
+    onset = opinion(trajectory, steady.start, min(steady.stop, steady.start * 3 // 2 + 1))
+    labels, left = trajectory.labels, -torch.expm1(-view.losses)
+    return Readings(
+        labels=labels,
+        rivals=view.rivals,
+        margins=view.support,
+        clarity=((-view.losses - view.margins).exp() / left.clamp(min=1e-4)).clamp(max=1),
+        predicted=torch.where((onset.margins < 0) & (onset.rivals >= 0), onset.rivals, labels),
+        sureness=-onset.losses - onset.margins.clamp(max=0),
+    )
+
+
+def _decided(case: Case, steady: SteadyState, view: Opinion) -> Decision:
+    """The default rule, held back by what the loss curve shows."""
+    # Wrong labels stall the loss. A low floor under a loss that still falls is slow learning.
+    stall = 100 * case.floor / max(steady.pace + 8 * steady.caution, 0.05)
+    decision = decide(case, stall**3 / 100 + min(case.floor, 0.002) if steady.learnt else 0.0)
+    if steady.pace < STALLED:
+        return decision
+    # Until the loss stalls, a close call may yet be learnt, and so may a lost class, whose rows
+    # now draw wrong suggestions from every other.
+    deep = (view.margins < -1) & ~case.lost.any()
+    return decision._replace(relabel=decision.relabel & deep, drop=torch.zeros_like(deep))
 
 
 class _Vote(NamedTuple):
@@ -117,6 +159,14 @@ def _vote(voters: Trajectory, asked: Tensor, thinned: Tally | None = None) -> _V
         vote.weights[chunk] = (tally.weights / tally.total[:, None]).nan_to_num()
         vote.mass[chunk] = (own / tally.total).nan_to_num()
     return vote
+
+
+def _list_rivals(vote: _Vote, rivals: Tensor) -> None:
+    """Give each row's rival the first empty place, if it has no place yet."""
+    unlisted = (rivals >= 0) & (vote.classes != rivals[:, None]).all(1) & (vote.classes[:, -1] < 0)
+    rows = unlisted.nonzero()[:, 0]
+    places = (vote.classes[rows] >= 0).sum(1)
+    vote.classes[rows, places], vote.weights[rows, places] = rivals[rows], _NO_VOTE
 
 
 def _span(trajectory: Trajectory, window: Window) -> tuple[int, int]:

@@ -8,6 +8,7 @@ from torch import Tensor
 from lightning_symnoise.functional._hst import Belief
 from lightning_symnoise.functional._pool_verdict import Rule
 from lightning_symnoise.history._checkpoints import opened
+from lightning_symnoise.history._trusted import class_numbers
 
 POOL_VERSION = 1
 MAX_ENTROPY = 0.95
@@ -55,6 +56,7 @@ class Pool:
         ids, labels, seen: As in a report; None until training starts.
         epochs: How many have been judged.
         open_epoch: The Trainer's number of an epoch that was trained on but not yet judged.
+        trusted_classes: By number or name, as the user gave them.
     """
 
     members: list[Member]
@@ -71,6 +73,10 @@ class Pool:
     seen: Tensor | None = None
     epochs: int = 0
     open_epoch: int | None = None
+    trusted_classes: list[int | str] = field(default_factory=list)
+
+    def trusted(self) -> tuple[int, ...]:
+        return class_numbers(self.trusted_classes, self.num_classes, self.class_names)
 
     def active(self) -> list[int]:
         return [place for place, member in enumerate(self.members) if member.stopped is None]

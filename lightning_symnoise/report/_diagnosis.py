@@ -10,6 +10,7 @@ from lightning_symnoise.functional._evidence import class_sizes, lost_classes
 from lightning_symnoise.functional._trajectory import Trajectory
 from lightning_symnoise.functional._verdict import Verdict, Window
 from lightning_symnoise.functional._vote import row_chunks
+from lightning_symnoise.functional._weighing import Case
 from lightning_symnoise.functional._window import (
     STALLED,
     Curves,
@@ -32,15 +33,31 @@ def diagnose(
     if window != "auto":
         found += _of_window(trajectory, curves, steady, verdict)
     if steady.learnt or window != "auto":
-        found += _of_classes(trajectory, verdict, class_names)
-    return found
+        found += _of_classes(trajectory, verdict, window, class_names)
+    return [*found, *rate_notes(verdict)] if steady.learnt else found
+
+
+def rate_notes(verdict: Verdict) -> Iterator[_Warning]:
+    if verdict.case is not None and verdict.case.blurred and verdict.noise_rate > 0.01:
+        yield (
+            "rate_may_be_low",
+            "Many labels are close calls, as they are when people label. Errors on hard samples "
+            f"pass for difficulty, so the noise rate of {verdict.noise_rate:.1%} is uncertain and "
+            "may be too low. The ranking stands. To settle the rate, check the rows of "
+            "report.spot_check() and pass your answers to report.calibrate().",
+        )
+
+
+def _is_settled(case: Case) -> bool:
+    """Whether plain errors account for the flags, which more training will then not melt away."""
+    return case.explained > 0.55 and case.firm and not case.lost.any()
 
 
 def _of_run(curves: Curves, steady: SteadyState, verdict: Verdict) -> Iterator[_Warning]:
     """At most one warning, as each of these implies the ones after it."""
     count = len(curves.epochs)
-    # Flags that plain errors account for will not melt away with more training.
-    settled = 0 < 0.8 * verdict.noise_rate < verdict.plain_rate and verdict.noise_rate < 0.5
+    assert verdict.case is not None
+    settled = _is_settled(verdict.case)
     if not steady.learnt and len(curves.epochs) and curves.chance < 0.02:
         yield (
             "nothing_learnt",
@@ -55,7 +72,7 @@ def _of_run(curves: Curves, steady: SteadyState, verdict: Verdict) -> Iterator[_
             "so it cannot judge their labels. Check that it beats chance on held-out data. If it "
             "doesn't, train for longer, or use other features or another learning rate.",
         )
-    elif count == 1 or (count == 2 and steady.pace >= STALLED and not settled):
+    elif not settled and (count == 1 or (count == 2 and steady.pace >= STALLED)):
         yield (
             "too_short",
             f"After {count} epoch{'s' * (count > 1)} the loss has not levelled off. Use the "
@@ -67,14 +84,14 @@ def _of_run(curves: Curves, steady: SteadyState, verdict: Verdict) -> Iterator[_
             "The network was still learning when the run ended, so many of the flagged rows are "
             "merely hard. Train for about three times as long, or review by score from the top.",
         )
-    elif verdict.weak:
+    elif verdict.case.weak:
         yield (
             "weak_model",
             "The network gets many rows narrowly wrong, so many suspects have right labels, and "
             "none is relabelled. Review by score from the top. For better flags, use a stronger or "
             "pretrained network, or sweep=True if training has heavy dropout or augmentation.",
         )
-    elif _memorised_at_once(curves, steady):
+    elif _memorised_at_once(curves, steady) and not settled:
         yield (
             "memorised_at_once",
             "The network fitted the labels before a steady state could be recorded, so wrong "
@@ -109,7 +126,7 @@ def _of_window(
     trajectory: Trajectory, curves: Curves, steady: SteadyState, verdict: Verdict
 ) -> Iterator[_Warning]:
     start, stop = verdict.window
-    if not verdict.weights.any():
+    if not (verdict.weights > 1e-3).any():
         yield (
             "no_votes",
             f"No vote has any weight in the window ({start}, {stop}): it holds no recorded "
@@ -120,19 +137,20 @@ def _of_window(
         return
     inside = (curves.epochs >= steady.start) & (curves.epochs < steady.stop)
     level = float(np.median(curves.disagreement[inside]))
+    share = int(verdict.flagged.sum()) / max(1, int((trajectory.labels >= 0).sum()))
     # The loss of a clean run never stalls for long, and its disagreement fades for good reason.
-    if steady.pace < 0.5 and verdict.noise_rate < min(0.7 * level, level - 0.02):
+    if steady.pace < 0.5 and share < min(0.7 * level, level - 0.02):
         yield (
             "window_includes_memorisation",
             f"The network memorises its labels from about epoch {steady.stop}, and those epochs "
             f"outvote the rest: {level:.1%} of the labels were disputed before, and the window "
-            f'({start}, {stop}) flags {verdict.noise_rate:.1%}. Use window="auto" or '
+            f'({start}, {stop}) flags {share:.1%}. Use window="auto" or '
             f"window=({steady.start}, {steady.stop}).",
         )
 
 
 def _of_classes(
-    trajectory: Trajectory, verdict: Verdict, names: Sequence[str] | None
+    trajectory: Trajectory, verdict: Verdict, window: Window, names: Sequence[str] | None
 ) -> Iterator[_Warning]:
     classes = trajectory.num_classes
     voters = trajectory.between(*verdict.window)
@@ -150,12 +168,14 @@ def _of_classes(
             "for longer, and check those rows by eye.",
         )
     lost = lost_classes(trajectory.labels, verdict.flagged, classes) & ~ignored
+    if window == "auto" and verdict.case is not None:
+        lost = verdict.case.lost & ~ignored
     if lost.any():
         changed = class_sizes(trajectory.labels[verdict.relabel], classes)[lost].any()
         yield (
             "class_mostly_flagged",
-            f"Most rows of {_listed(lost, names)} are flagged"
-            f"{' and relabelled' if changed else ', and none is relabelled'}. Such a class may "
+            f"The network disagrees with most rows of {_listed(lost, names)}, and "
+            f"{'they are' if changed else 'none is'} relabelled. Such a class may "
             "be rare, hard, or the same as another. Look at its rows before changing any.",
         )
 

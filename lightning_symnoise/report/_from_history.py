@@ -6,6 +6,7 @@ from typing import Any
 from lightning_symnoise.functional._verdict import Window, judge
 from lightning_symnoise.history._history import History
 from lightning_symnoise.history._run import Run
+from lightning_symnoise.history._trusted import class_numbers
 from lightning_symnoise.report._assemble import assemble
 from lightning_symnoise.report._diagnosis import diagnose
 from lightning_symnoise.report._report import NoiseReport
@@ -27,6 +28,10 @@ def covers(window: Window, history: History) -> bool:
     return isinstance(window, str) or any(window[0] <= e < window[1] for e in history.epochs)
 
 
+def trusted_numbers(run: Run) -> tuple[int, ...]:
+    return class_numbers(run.trusted_classes, run.usable_history().num_classes, run.class_names)
+
+
 def from_run(run: Run, window: Window | None = None) -> NoiseReport:
     window = run.window if window is None else checked_window(window)
     history = run.usable_history()
@@ -36,7 +41,8 @@ def from_run(run: Run, window: Window | None = None) -> NoiseReport:
             f"from {history.epochs[0]} to {history.epochs[-1]}."
         )
     trajectory = history.trajectory()
-    verdict = judge(trajectory, window, history.thinned)
+    trusted = trusted_numbers(run)
+    verdict = judge(trajectory, window, history.thinned, trusted)
     names = run.class_names
     if names is not None:
         names = names + [str(number) for number in range(len(names), history.num_classes)]
@@ -54,6 +60,7 @@ def from_run(run: Run, window: Window | None = None) -> NoiseReport:
         num_classes=history.num_classes,
         class_names=names,
         source="crt",
+        trusted_classes=trusted,
     )
 
 

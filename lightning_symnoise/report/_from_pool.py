@@ -1,20 +1,22 @@
 """The report of an ensemble, live or in a checkpoint."""
 
+from dataclasses import replace
 from typing import Any
 
 from lightning_symnoise._errors import RecordingError
+from lightning_symnoise.functional._chances import dealt
 from lightning_symnoise.functional._hst import mean_belief
 from lightning_symnoise.functional._pool_verdict import (
-    Case,
     Rule,
-    default_test,
+    has_learnt,
+    is_underfit,
     paper_test,
+    read_belief,
     rivals_of,
-    spared,
     verdict,
-    weigh_pool,
 )
 from lightning_symnoise.functional._verdict import Verdict
+from lightning_symnoise.functional._weighing import decide, examine, is_trusted
 from lightning_symnoise.history._pool import Pool
 from lightning_symnoise.report._assemble import assemble
 from lightning_symnoise.report._pool_diagnosis import diagnose_pool
@@ -28,10 +30,7 @@ def checked_rule(rule: Any) -> Rule:
 
 
 def pool_verdict(pool: Pool, rule: Rule, max_entropy: float) -> Verdict:
-    return _judged(pool, rule, max_entropy)[0]
-
-
-def _judged(pool: Pool, rule: Rule, max_entropy: float) -> tuple[Verdict, Case]:
+    """Every rule has the default one's scores."""
     voters, labels, classes = pool.voters(), pool.labels, pool.num_classes
     if labels is None or not voters:
         raise RecordingError(
@@ -42,33 +41,48 @@ def _judged(pool: Pool, rule: Rule, max_entropy: float) -> tuple[Verdict, Case]:
     beliefs = pool.beliefs()
     averaged = [one.averaged() or last for one, last in zip(voters, beliefs, strict=True)]
     mean = mean_belief(averaged, classes)
-    case = weigh_pool(mean, labels, classes, pool.noise_rate, pool.informative)
+    readings, trusted = read_belief(mean, labels, classes), pool.trusted()
+    # A rate that the user guessed stops the members, but is no evidence.
+    estimate = pool.noise_rate if pool.estimated else None
+    case = examine(readings, classes, trusted, late=True, known_rate=estimate)
+    if is_underfit(case, pool.noise_rate):
+        case = replace(case, weak=True, firm=False)
+    learnt = has_learnt(case, pool.noise_rate, pool.informative)
+    score, flagged, relabel, drop, safe = decide(case, 1.0 if learnt else 0.0)
+    if rule == "auto" and len(voters) > 1:
+        found = verdict(mean, labels, readings.rivals, score, flagged, relabel, drop)
+        return replace(found, case=case)
+
+    last = mean_belief(beliefs, classes)
+    rivals, _ = rivals_of(last, labels, classes)
+    agreed = rivals == last.classes[:, 0]
     if rule != "auto":
-        return paper_test(beliefs, labels, classes, rule, max_entropy), case
-    if len(voters) > 1:
-        return default_test(mean, labels, case), case
-    (only,) = voters  # a detector alone speaks for itself
+        flagged = paper_test(beliefs, last, labels, classes, rule, max_entropy)
+        flagged &= ~is_trusted(labels, trusted)
+        return replace(verdict(last, labels, rivals, score, flagged, agreed), case=case)
+    (only,) = voters  # a detector alone speaks for itself, in the default rule's probabilities
     assert only.flagged is not None and only.score is not None
-    own = mean_belief(beliefs, classes)
-    rivals, _ = rivals_of(own, labels, classes)
-    flagged = only.flagged & case.learnt
-    agreed = spared(flagged & (own.classes[:, 0] == rivals), labels, case)
-    return verdict(own, labels, flagged, agreed, rivals, only.score), case
+    rows = case.margins.isfinite()
+    flagged = only.flagged & rows & learnt
+    score[rows] = dealt(score[rows], flagged[rows], only.score[rows], score[rows])
+    relabel = agreed & safe & (score > 0.5) & ~drop
+    return replace(verdict(last, labels, rivals, score, flagged, relabel, drop), case=case)
 
 
 def from_pool(
     pool: Pool, rule: Rule | None = None, max_entropy: float | None = None
 ) -> NoiseReport:
     rule = pool.rule if rule is None else checked_rule(rule)
-    found, case = _judged(pool, rule, pool.max_entropy if max_entropy is None else max_entropy)
+    found = pool_verdict(pool, rule, pool.max_entropy if max_entropy is None else max_entropy)
     assert pool.ids is not None and pool.labels is not None and pool.seen is not None
     return assemble(
         found,
-        diagnose_pool(pool, found, case),
+        diagnose_pool(pool, found),
         ids=pool.ids,
         labels=pool.labels,
         seen=pool.seen,
         num_classes=pool.num_classes,
         class_names=pool.class_names,
         source="hst",
+        trusted_classes=pool.trusted(),
     )

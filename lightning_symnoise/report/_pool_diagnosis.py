@@ -2,36 +2,39 @@
 
 from collections.abc import Iterator
 
-import torch
-
-from lightning_symnoise.functional._evidence import class_sizes, lost_classes
-from lightning_symnoise.functional._pool_verdict import Case
+from lightning_symnoise.functional._evidence import class_sizes
+from lightning_symnoise.functional._pool_verdict import has_learnt
 from lightning_symnoise.functional._verdict import Verdict
+from lightning_symnoise.functional._weighing import Case
 from lightning_symnoise.history._pool import Pool
-from lightning_symnoise.report._diagnosis import _listed
+from lightning_symnoise.report._diagnosis import _listed, rate_notes
 
 _Warning = tuple[str, str]
 
+# A member that settled or began to memorise above the rate was stopped in good time.
 _SHORT_OF_THE_RATE = {
     None: "had not stopped when training ended, and voted as they stood. Give the Trainer more "
     "epochs.",
     "capped": "ran into max_member_epochs, and voted as they stood. Raise it, or the learning "
     "rate.",
-    "memorising": "began to memorise wrong labels before reaching the noise rate, and were stopped "
-    "there. Nothing needs doing, but the true rate may be higher.",
-    "settled": "settled above the noise rate, and were stopped there. That is usual for members "
-    "that resist noise, and unless weak_model is raised too, nothing needs doing.",
 }
 
 
-def diagnose_pool(pool: Pool, verdict: Verdict, case: Case) -> list[_Warning]:
+def diagnose_pool(pool: Pool, verdict: Verdict) -> list[_Warning]:
     """The ``(code, message)`` of each reason, the gravest first."""
-    of_classes = _of_classes(pool, verdict, case) if case.learnt or verdict.flagged.any() else ()
-    return [*_of_learning(pool, verdict, case), *of_classes, *_of_members(pool)]
+    case = verdict.case
+    assert case is not None
+    learnt = has_learnt(case, pool.noise_rate, pool.informative)
+    return [
+        *_of_learning(pool, verdict, case, learnt),
+        *(_of_classes(pool, verdict, case) if learnt or verdict.flagged.any() else ()),
+        *_of_members(pool),
+        *(rate_notes(verdict) if learnt else ()),
+    ]
 
 
-def _of_learning(pool: Pool, verdict: Verdict, case: Case) -> Iterator[_Warning]:
-    if not case.learnt:
+def _of_learning(pool: Pool, verdict: Verdict, case: Case, learnt: bool) -> Iterator[_Warning]:
+    if not learnt:
         sign = (
             "The members do little better than always answering with the largest class"
             if pool.informative
@@ -57,9 +60,9 @@ def _of_learning(pool: Pool, verdict: Verdict, case: Case) -> Iterator[_Warning]
 def _of_classes(pool: Pool, verdict: Verdict, case: Case) -> Iterator[_Warning]:
     labels, classes = pool.labels, pool.num_classes
     assert labels is not None
-    predicted = class_sizes(torch.where(case.margins < 0, case.rivals, labels), classes)
+    predicted = class_sizes(verdict.classes[labels >= 0, 0], classes)
     ignored = (class_sizes(labels, classes) > 0) & (predicted == 0)
-    lost = lost_classes(labels, verdict.flagged | (case.margins < 0), classes) & ~ignored
+    lost = case.lost & ~ignored
     for code, chosen, text in (
         ("class_never_predicted", ignored, "The pool never predicts {}"),
         ("class_mostly_flagged", lost, "The pool disagrees with most rows of {}"),
@@ -78,7 +81,8 @@ def _of_members(pool: Pool) -> Iterator[_Warning]:
     def named(reason: str | None) -> str:
         return ", ".join(member.name for member in pool.members if member.stopped == reason)
 
-    if parts := [f"{named(why)} {text}" for why, text in _SHORT_OF_THE_RATE.items() if named(why)]:
+    parts = [f"{named(why)} {text}" for why, text in _SHORT_OF_THE_RATE.items() if named(why)]
+    if parts:
         yield "member_capped", " ".join(parts)
     if diverged := named("diverged"):
         yield (

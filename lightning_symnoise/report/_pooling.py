@@ -9,9 +9,11 @@ import torch
 from torch import Tensor
 
 from lightning_symnoise._files import PathLike
+from lightning_symnoise.functional._chances import dealt
 from lightning_symnoise.functional._hst import Belief, mean_belief
 from lightning_symnoise.functional._pool_verdict import verdict
 from lightning_symnoise.functional._vote import leading
+from lightning_symnoise.functional._weighing import is_trusted
 from lightning_symnoise.report._assemble import assemble
 from lightning_symnoise.report._report import NoiseReport
 from lightning_symnoise.report._types import Action
@@ -34,15 +36,23 @@ def pool_reports(runs: Iterable[NoiseReport | PathLike]) -> NoiseReport:
 
     seen, scores, flags = across("seen"), across("score"), across("flagged")
     voters = seen.sum(1)
-    chance = (scores * seen).sum(1) / voters.clamp(min=1)
+    trusted = sorted({number for report in reports for number in report.trusted_classes})
+    open_to_doubt = (voters > 0) & (labels >= 0) & ~is_trusted(labels, trusted)
+    score = (scores * seen).sum(1) / voters.clamp(min=1) * open_to_doubt
     # Each run chose its own cut with care, so the runs vote, and their scores only break a tie.
     lead = 2 * flags.sum(1) - voters
-    flagged = (lead > 0) | ((lead == 0) & (chance > 0.5))
-    suggested = across("suggested")
-    rivals = leading(suggested, scores * flags, classes, keep=1).classes[:, 0]
-    proposed = (across("action") == Action.RELABEL) & (suggested == rivals[:, None])
+    flagged = ((lead > 0) | ((lead == 0) & (score > 0.5))) & open_to_doubt
+    # The flagged rows take the highest scores, which moves only rows near the cut.
+    ranked = open_to_doubt & (flagged | (score > 0))
+    score[ranked] = dealt(score[ranked], flagged[ranked], score[ranked])
+    suggested, actions = across("suggested"), across("action")
+    rivals = leading(suggested, (scores + 1e-6) * flags, classes, keep=1).classes[:, 0]
+    changed = actions == Action.RELABEL
+    relabel = 2 * (changed & (suggested == rivals[:, None])).sum(1) >= voters
+    # Runs that would each change a label, but not to one class, leave its class unclear.
+    given_up = 2 * (changed | (actions == Action.DROP)).sum(1) > voters
     return assemble(
-        verdict(mean, labels, flagged, 2 * proposed.sum(1) >= voters, rivals, chance),
+        verdict(mean, labels, rivals, score, flagged, relabel, given_up & ~relabel),
         _notes(reports),
         ids=reports[0].ids,
         labels=labels,
@@ -50,6 +60,7 @@ def pool_reports(runs: Iterable[NoiseReport | PathLike]) -> NoiseReport:
         num_classes=classes,
         class_names=next((one.class_names for one in reports if one.class_names), None),
         source="pool",
+        trusted_classes=trusted,
     )
 
 

@@ -19,7 +19,8 @@ def hst_curves(pool: Pool, true_labels: Any) -> dict[str, float]:
     judged = pool.labels >= 0
     values = {
         "active_members": len(pool.active()),
-        "noise_rate": pool.noise_rate,
+        "stopping_rate": pool.noise_rate,
+        "noise_rate": verdict.noise_rate,
         "flagged_fraction": int(verdict.flagged.sum()) / max(1, int(judged.sum())),
         "agreement": steady.agreement,
         "residual_correlation": steady.residual_correlation,

@@ -32,6 +32,8 @@ def test_curves_are_those_of_the_final_members():
     assert logged["hst/changes/member_2"] == pytest.approx(stability.changes[-1])
     assert logged["hst/bound"] == pytest.approx(stability.bound)
     assert logged["hst/error"] == pytest.approx((pool.report().corrected != truth).float().mean())
+    assert logged["hst/noise_rate"] == pytest.approx(pool.report().noise_rate)
+    assert logged["hst/stopping_rate"] == 0.25
     assert "Theorem 5" in str(stability)
 
     blind, unscored = fitted()

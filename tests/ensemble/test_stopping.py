@@ -42,7 +42,7 @@ def test_a_rate_that_is_too_low_does_not_let_members_memorise(monkeypatch):
 
     guarded = memorisers([0, 1])
     assert found(guarded) > 0.7
-    assert "memorise" in capped_message(guarded)
+    assert [member.stopped for member in guarded._pool.members] == ["memorising"] * 2
     assert memorisers([1])._pool.members[0].errors == guarded._pool.members[1].errors
 
     monkeypatch.setattr("lightning_symnoise.ensemble._stopping._FITTED", 2)
@@ -68,7 +68,8 @@ def test_a_member_that_cannot_memorise_stops_once_it_has_settled():
     )
     fitter.fit(pool, loader())
     assert fitter.current_epoch < 15
-    assert "0_Detector settled" in capped_message(pool)
+    assert pool._pool.members[0].stopped == "settled"
+    assert not pool.report().warnings
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from lightning_symnoise.functional import _vote, crt_mass, crt_vote, symmetric_n
 from lightning_symnoise.functional._trajectory import Trajectory
 from lightning_symnoise.functional._verdict import judge
 from lightning_symnoise.functional._vote import tally_votes
-from tests.trainings import blobs, digits, f1, record, train
+from tests.trainings import blobs, calibration_error, digits, f1, record, train
 
 
 def random_run(seed):
@@ -54,7 +54,11 @@ def test_any_run_gives_a_consistent_verdict(window):
         verdict = judge(run, window)
         flagged, score = verdict.flagged, verdict.score
         assert ((score >= 0) & (score <= 1)).all()
-        assert ((score > 0.5) == flagged).all()
+        if window == "auto" and flagged.any():
+            assert score[flagged].min() > score.masked_fill(flagged, 0).max()
+            assert not (verdict.drop & (verdict.relabel | ~flagged)).any()
+        judged = (run.labels >= 0) & (run.rivals >= 0).any(0)
+        assert verdict.noise_rate == pytest.approx(float(score.sum()) / max(1, int(judged.sum())))
         assert ((verdict.suggested != run.labels) == flagged).all()
         assert not (verdict.relabel & ~flagged).any()
         assert torch.isin(verdict.suggested, run.labels).all()
@@ -91,7 +95,31 @@ def test_auto_is_within_two_points_of_hindsight(noise, length):
 @pytest.mark.parametrize("settings", [{}, {"rate": 1e-3, "batch": 256}])
 def test_clean_digits_are_left_alone(settings):
     run, _ = digits("clean", 40, **settings)
-    assert max(judge(run.between(0, n), "auto").noise_rate for n in range(10, 41)) <= 0.005
+    for verdict in (judge(run.between(0, n), "auto") for n in range(10, 41)):
+        assert verdict.noise_rate <= 0.005
+        assert verdict.flagged.float().mean() <= 0.003
+
+
+@pytest.mark.parametrize("noise", ["symmetric", "asymmetric"])
+@pytest.mark.parametrize("window", ["auto", "all", (3, 9)])
+def test_scores_are_probabilities_in_any_window(noise, window):
+    run, truth = digits(noise)
+    verdict, wrong = judge(run, window), run.labels != truth
+    assert calibration_error(verdict.score, wrong) < 0.04
+    assert verdict.noise_rate == pytest.approx(float(wrong.float().mean()), abs=0.03)
+    others = (verdict.classes != run.labels[:, None]) & (verdict.weights > 0)
+    assert others.any(1).all()
+    assert (verdict.weights.diff() <= 0).all()
+
+
+@pytest.mark.parametrize("window", ["auto", (3, 9)])
+def test_a_trusted_label_is_never_doubted(window):
+    run, _ = digits("symmetric")
+    verdict, trusted = judge(run, window, trusted=[3]), run.labels == 3
+    assert judge(run, window).flagged[trusted].any()
+    assert not verdict.flagged[trusted].any()
+    assert not verdict.score[trusted].any()
+    assert (verdict.suggested[verdict.relabel] == 3).any()
 
 
 @pytest.mark.parametrize(("length", "least"), [(1, 0.7), (2, 0.95), (4, 0.98)])

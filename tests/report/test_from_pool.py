@@ -1,6 +1,7 @@
 """A pool's rules and warnings, on beliefs that are made by hand and in real fits."""
 
 import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from lightning_symnoise.functional import symmetric_noise
 from lightning_symnoise.history._pool import Member, Pool
 from lightning_symnoise.report._from_pool import from_pool
 from tests.runs import trainer
+from tests.trainings import calibration_error
 
 ROWS, K = 2000, 4
 TRUTH = torch.arange(ROWS) % K
@@ -65,13 +67,55 @@ def test_the_papers_tests_equal_a_naive_loop_on_the_last_beliefs():
 
 
 @pytest.mark.parametrize("rule", RULES)
-def test_flags_rank_first_and_blanks_last(rule):
+def test_scores_are_probabilities_and_blanks_rank_last(rule):
     labels = LABELS.masked_fill(torch.arange(ROWS) < 50, -1)
     report = from_pool(pool_of(sure_of(TRUTH), labels), rule)
-    assert report.score[report.flagged].min() > 0.5 >= report.score[~report.flagged].max()
+    if rule == "auto":
+        assert report.score[report.flagged].min() > report.score[~report.flagged].max()
+    assert calibration_error(report.score[50:], (labels != TRUTH)[50:]) < 0.02
+    assert report.noise_rate == pytest.approx(float(report.score[50:].mean()))
     assert not report.score[:50].any()
     assert (report.corrected != TRUTH)[50:].float().mean() < 0.01
     assert not report.warnings
+
+
+def test_a_pool_of_one_keeps_its_flags_and_their_order():
+    pool = pool_of(sure_of(TRUTH, hardness=0.8), LABELS, n=1)
+    (member,) = pool.members
+    member.score = (1 - member.probabilities[member.classes == LABELS[:, None]]).clamp(0, 1)
+    report = from_pool(pool)
+    assert report.flagged.equal(member.flagged)
+    assert report.score[report.flagged].min() > report.score[~report.flagged].max()
+    flagged_scores = report.score[report.flagged][member.score[report.flagged].argsort()]
+    assert (flagged_scores.diff() >= 0).float().mean() > 0.99
+    assert calibration_error(report.score, LABELS != TRUTH) < 0.03
+
+
+@pytest.mark.parametrize(("rule", "n"), [("auto", 1), ("auto", 3), ("mean", 3), ("unanimous", 3)])
+def test_a_trusted_label_is_never_doubted(rule, n):
+    pool = replace(pool_of(sure_of(TRUTH), LABELS, n=n), class_names=list("abcd"))
+    report = from_pool(replace(pool, trusted_classes=["b", 3]), rule)
+    trusted = LABELS % 2 == 1
+    assert report.trusted_classes == (1, 3)
+    assert not report.score[trusted].any()
+    assert report.corrected[trusted].equal(LABELS[trusted])
+    assert report.flagged[~trusted & (LABELS != TRUTH)].float().mean() > 0.9
+
+
+def test_trusted_classes_are_checked_at_once_and_kept_in_a_checkpoint():
+    def network(outputs):
+        return nn.Linear(K, outputs)
+
+    data = DataLoader(TensorDataset(sure_of(TRUTH[:80]), LABELS[:80]), 40)
+    fitter = trainer(max_epochs=1)
+    with pytest.raises(ValueError, match="trusted_classes holds 'fraud'"):
+        fitter.fit(HSTEnsemble.from_seeds(network, K, 2, trusted_classes=["fraud"]), data)
+    assert fitter.global_step == 0
+    fitter = trainer(max_epochs=1)
+    fitter.fit(HSTEnsemble.from_seeds(network, K, 2, trusted_classes=[2]), data)
+    fitter.save_checkpoint("pool.ckpt")
+    loaded = HSTEnsemble.load_from_checkpoint("pool.ckpt", network=network)
+    assert loaded.report().trusted_classes == (2,)
 
 
 def test_a_one_way_flow_moves_the_boundary_back():

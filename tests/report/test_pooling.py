@@ -7,7 +7,7 @@ import torch
 from torch.utils.data import Subset
 
 from lightning_symnoise import CRTCallback, NoiseReport
-from lightning_symnoise.report import ReportWarning
+from lightning_symnoise.report import Action, ReportWarning
 from tests.runs import N, Scripted, dataset, loader, rows, trainer
 
 LABELS = rows()[1]
@@ -33,6 +33,8 @@ def test_reports_files_and_checkpoints_vote():
     assert pooled.corrected.equal(run([0, 1]).corrected)
     assert pooled.mass[:3].tolist() == pytest.approx([1, 2 / 3, 2 / 3])
     assert pooled.score[0] > pooled.score[1] > pooled.score[2] > pooled.score[5]
+    mean = (first.noise_rate + second.noise_rate + third.noise_rate) / 3
+    assert pooled.noise_rate == pytest.approx(mean, rel=1e-4)
     assert pooled.fingerprint == first.fingerprint
     torch.testing.assert_close(NoiseReport.pool([third, first, second]).score, pooled.score)
 
@@ -42,6 +44,23 @@ def test_a_run_votes_only_on_the_rows_that_it_saw():
     pooled = NoiseReport.pool([*partial, run([0])])
     assert pooled.labels.equal(LABELS)
     assert pooled.flagged.nonzero()[:, 0].tolist() == [0]
+
+
+def test_a_class_that_any_run_trusts_is_trusted():
+    first, second = run([0, 1]), run([0, 1, 2])
+    pooled = NoiseReport.pool([first, second, replace(run([3]), trusted_classes=(int(LABELS[0]),))])
+    assert pooled.trusted_classes == (int(LABELS[0]),)
+    assert pooled.flagged.nonzero()[:, 0].tolist() == [1]
+    assert not pooled.score[LABELS[0] == LABELS].any()
+
+
+def test_a_label_that_the_runs_would_change_to_different_classes_is_dropped():
+    report = run([0])
+    others = (report.suggested.masked_fill(report.flagged, k) for k in (3, 4))
+    pooled = NoiseReport.pool(
+        [report, *(replace(report, suggested=one, num_classes=5) for one in others)]
+    )
+    assert pooled.action[0] == Action.DROP
 
 
 def test_other_data_is_refused():

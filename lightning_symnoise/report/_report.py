@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -184,6 +184,26 @@ class NoiseReport:
         from lightning_symnoise.report._from_checkpoint import from_checkpoint
 
         return from_checkpoint(path, window)
+
+    @classmethod
+    def from_probabilities(
+        cls,
+        probabilities: Any,
+        labels: Any,
+        *,
+        ids: Any = None,
+        class_names: Sequence[str] | None = None,
+        trusted_classes: Iterable[int | str] = (),
+    ) -> "NoiseReport":
+        """The report on ``labels`` ``[N]``, from any model's ``probabilities`` ``[N, K]``.
+
+        They must be held out: from a model that was not trained on the row that it predicts.
+        """
+        from lightning_symnoise.report._from_probabilities import from_probabilities
+
+        return from_probabilities(
+            probabilities, labels, ids=ids, class_names=class_names, trusted_classes=trusted_classes
+        )
 
     @classmethod
     def pool(cls, reports: "Iterable[NoiseReport | PathLike]") -> "NoiseReport":

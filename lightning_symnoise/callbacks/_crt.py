@@ -11,17 +11,19 @@ from torch import Tensor
 
 from lightning_symnoise._errors import only_warn
 from lightning_symnoise.callbacks._curves import Curves
+from lightning_symnoise.capture._evaluations import Evaluations
 from lightning_symnoise.capture._loop import logging_step
 from lightning_symnoise.capture._processes import Mailbox, is_spawned
 from lightning_symnoise.capture._recorder import Recorder
 from lightning_symnoise.functional._trajectory import Trajectory
 from lightning_symnoise.history._history import Settings
 from lightning_symnoise.history._run import STATE_KEY, Run
-from lightning_symnoise.history._trusted import checked_trusted
+from lightning_symnoise.history._trusted import checked_trusted, class_numbers
 from lightning_symnoise.history._truth import aligned
 from lightning_symnoise.report import NoiseReport
 from lightning_symnoise.report._beside_logs import announcement, save_beside
-from lightning_symnoise.report._from_history import checked_window, from_run
+from lightning_symnoise.report._from_history import checked_window
+from lightning_symnoise.report._from_split import from_split, validation_reports
 from lightning_symnoise.tracking import log_crt_summary, publish_curves
 
 
@@ -43,6 +45,7 @@ class CRTCallback(Callback):
         trusted_classes: Numbers or names of classes whose labels are right wherever they are given.
         true_labels: For experiments: adds error and F1 to the curves, and changes no verdict.
             One for each row of the training set or, if that is a smaller Subset, of the whole.
+        held_out: Whether to record the validation and test passes too, for ``report(split=...)``.
         save_report: Whether to save the report beside the logs when ``fit`` ends.
     """
 
@@ -57,6 +60,7 @@ class CRTCallback(Callback):
         class_names: Sequence[str] | None = None,
         trusted_classes: Sequence[int | str] = (),
         true_labels: Sequence[int] | Tensor | None = None,
+        held_out: bool = True,
         save_report: bool = True,
     ) -> None:
         if on_unsupported not in ("raise", "warn"):
@@ -77,17 +81,30 @@ class CRTCallback(Callback):
         self._mailbox = Mailbox()
         self._curves = Curves()
         self._recorder: Recorder | None = None
+        self._held_out = held_out
+        self._evaluations: Evaluations | None = None
         self._report_dir: str | None = None
         self._log_dir, self._step = "", 0
-        self._resumed = self._evaluating = self._training = False
+        self._resumed = self._evaluating = self._training = self._trusted_checked = False
 
-    def report(self, window: Literal["auto", "all"] | tuple[int, int] | None = None) -> NoiseReport:
+    def report(
+        self,
+        window: Literal["auto", "all"] | tuple[int, int] | None = None,
+        *,
+        split: Literal["train", "val", "test"] = "train",
+        dataloader_idx: int = 0,
+    ) -> NoiseReport:
         """The verdict so far, by the callback's own window unless another is given.
+
+        Args:
+            window: Which epochs vote on the training set.
+            split: Whose labels to judge. ``"val"`` covers both ``fit`` and ``validate``.
+            dataloader_idx: Which of several validation or test loaders.
 
         Raises:
             RecordingError: If nothing was recorded, or not correctly.
         """
-        return from_run(self._current(), window)
+        return from_split(self._current(), split, dataloader_idx, window)
 
     @property
     def epochs(self) -> Tensor:
@@ -131,12 +148,15 @@ class CRTCallback(Callback):
         self._resumed, self._evaluating = False, stage != "fit"
         if stage == "fit":
             self._recorder = Recorder(trainer, self._settings, self._sweep, self._strict)
+        if self._held_out and stage != "predict":
+            self._evaluations = Evaluations(trainer, "test" if stage == "test" else "val")
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         assert self._recorder is not None
         self._recorder.start(self._run, self._resumed)
         self._log_dir = str(trainer.log_dir or trainer.default_root_dir)
         self._curves, self._report_dir, self._training = Curves(), None, True
+        self._trusted_checked = not self._trusted
 
     def on_train_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
@@ -158,6 +178,9 @@ class CRTCallback(Callback):
     ) -> None:
         assert self._recorder is not None
         self._recorder.end_step(outputs, batch)
+        if not self._trusted_checked and (history := self._run.history) is not None:
+            self._trusted_checked = True
+            class_numbers(self._trusted, history.num_classes, self._class_names())
         if trainer.is_last_batch:  # so that a checkpoint of this step holds every rank's epoch
             self._close_epoch(trainer)
 
@@ -169,6 +192,44 @@ class CRTCallback(Callback):
         if not self._curves.exact:
             self._log_curves(trainer, trainer.current_epoch - 1, exact=True)
         self._finish(trainer)
+
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._evaluations is not None:
+            self._evaluations.begin_pass()
+
+    def on_validation_batch_start(
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
+    ) -> None:
+        if self._evaluations is not None:
+            self._evaluations.begin_step(dataloader_idx)
+
+    def on_validation_batch_end(
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        outputs: Any,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
+    ) -> None:
+        if self._evaluations is not None:
+            self._evaluations.end_step(self._run, dataloader_idx, outputs, batch)
+
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._evaluations is not None:
+            self._evaluations.end_pass(self._run)
+            if self._evaluating:
+                self._post(trainer)
+
+    on_test_start = on_validation_start
+    on_test_batch_start = on_validation_batch_start
+    on_test_batch_end = on_validation_batch_end
+    on_test_epoch_end = on_validation_epoch_end
 
     def on_exception(
         self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
@@ -184,7 +245,8 @@ class CRTCallback(Callback):
         # As bytes: ddp_spawn sends a tensor as a file descriptor, which closes with these copies.
         state = io.BytesIO()
         torch.save(self.state_dict(), state)
-        return {**vars(self), "_run": state.getvalue(), "_recorder": None, "_curves": Curves()}
+        live = {"_recorder": None, "_evaluations": None, "_curves": Curves()}
+        return {**vars(self), **live, "_run": state.getvalue()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         run = torch.load(io.BytesIO(state["_run"]), weights_only=True)
@@ -196,9 +258,12 @@ class CRTCallback(Callback):
         run = Run(**vars(self._run))
         if self._recorder is not None and self._training:
             run.unfinished = self._recorder.unfinished()
-        if self.class_names is not None:
-            run.class_names = [str(name) for name in self.class_names]
+        run.class_names = self._class_names()
         return run
+
+    def _class_names(self) -> list[str] | None:
+        given = self.class_names
+        return self._run.class_names if given is None else [str(name) for name in given]
 
     def _trajectory(self) -> Trajectory:
         return self._current().usable_history().trajectory()
@@ -217,7 +282,9 @@ class CRTCallback(Callback):
             if self._training:
                 self._run.unfinished = self._recorder.unfinished()
             self._recorder.detach()
-        self._recorder, self._evaluating = None, False
+        if self._evaluations is not None:
+            self._evaluations.detach()
+        self._recorder, self._evaluations, self._evaluating = None, None, False
 
     def _close_epoch(self, trainer: Trainer) -> None:
         if self._recorder is not None and (epoch := self._recorder.epoch) is not None:
@@ -248,5 +315,7 @@ class CRTCallback(Callback):
         report, kept = self.report(), self._trajectory()
         log_crt_summary(trainer.loggers, report, kept.epochs, kept.zero_loss_fractions, self._step)
         if self._save_report:
-            self._report_dir = save_beside(report, self._log_dir)
+            self._report_dir = save_beside(
+                report, self._log_dir, validation_reports(self._current())
+            )
             rank_zero_info(announcement("CRTCallback", report, self._report_dir))

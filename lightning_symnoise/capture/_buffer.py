@@ -8,6 +8,7 @@ from torch import Tensor
 
 from lightning_symnoise._errors import RecordingError
 from lightning_symnoise.capture._shapes import check_labels, class_labels, class_logits
+from lightning_symnoise.functional._hst import Belief
 from lightning_symnoise.functional._trajectory import observe
 from lightning_symnoise.history._visits import Ids, Visits
 
@@ -15,12 +16,16 @@ _CELLS_AT_ONCE, _STEPS_AT_ONCE = 1 << 18, 256
 
 
 class EpochBuffer:
-    """Collects steps without reading a value, and reduces many small ones together."""
+    """Collects steps without reading a value, and reduces many small ones together.
 
-    def __init__(self, outputs: int, ignore_index: int = -100) -> None:
+    Args:
+        places: How many of each row's likeliest classes to keep, for `belief`.
+    """
+
+    def __init__(self, outputs: int, ignore_index: int = -100, places: int = 0) -> None:
         self.outputs = outputs
         self.num_classes = max(2, outputs)
-        self._ignore_index = ignore_index
+        self._ignore_index, self._places = ignore_index, min(places, self.num_classes)
         self._logits: list[Tensor] = []
         self._targets: list[Tensor] = []
         self._numbers: list[Tensor] = []
@@ -56,17 +61,25 @@ class EpochBuffer:
     def visits(self) -> Visits:
         """A copy of everything so far on the CPU. This is the only call that waits."""
         self._reduce()
-        labels, rivals, margins, losses, *numbers = (
-            column[: len(self)].to("cpu", copy=True) for column in self._columns
+        labels, rivals, margins, losses, *numbers = self._copies(
+            slice(2 * bool(self._places), None)
         )
         check_labels(labels, self.num_classes)
         ids = numbers[0] if numbers else self._strings.copy() or None
         positions = torch.from_numpy(np.array(self._positions, dtype=np.int64))
         return Visits(positions, ids, labels, rivals, margins, losses)
 
+    def belief(self) -> Belief:
+        """The likeliest classes of each of `visits`."""
+        self._reduce()
+        return Belief(*self._copies(slice(2)))
+
     def clear(self) -> None:
         self._logits, self._targets, self._numbers, self._strings = [], [], [], []
         self._positions, self._reduced = array("q"), 0
+
+    def _copies(self, columns: slice) -> list[Tensor]:
+        return [column[: len(self)].to("cpu", copy=True) for column in self._columns[columns]]
 
     def _reduce(self) -> None:
         if not self._logits:
@@ -78,12 +91,16 @@ class EpochBuffer:
         labels = class_labels(target, self.num_classes, self._ignore_index)
         rivals, margins, losses = observe(logits, labels)
         parts = [labels, rivals.int(), margins.half(), losses]
+        if self._places:
+            probabilities, classes = logits.float().softmax(1).topk(self._places)
+            parts = [classes.int(), probabilities, *parts]
         if self._numbers:
             parts.append(torch.cat(self._numbers))
         # Results go into a few large blocks: small ones, kept between the large and short-lived
         # logits, would fragment the heap until it is as big as an epoch of logits.
         if not self._columns or len(self) > len(self._columns[0]):
-            grown = [part.new_empty(max(2 * len(self), 1 << 16)) for part in parts]
+            rows = max(2 * len(self), 1 << 16)
+            grown = [part.new_empty(rows, *part.shape[1:]) for part in parts]
             for new, old in zip(grown, self._columns, strict=False):
                 new[: self._reduced] = old[: self._reduced]
             self._columns = grown

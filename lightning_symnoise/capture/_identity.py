@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, default_collate
 
 from lightning_symnoise.capture._aside import isolated, side_loader
 from lightning_symnoise.capture._batches import row_sums
-from lightning_symnoise.history._run import Source
+from lightning_symnoise.history._source import Source
 
 _WITNESSES = 32
 

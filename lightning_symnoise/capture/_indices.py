@@ -1,14 +1,16 @@
-"""Which rows of the data set are in the batch that Lightning is training on.
+"""Which rows of the data set are in the batch that Lightning is training or evaluating on.
 
-The training loader's class is swapped in place for a subclass whose index sampler remembers what
+The loader's class is swapped in place for a subclass whose index sampler remembers what
 it hands out. The loader, its data set and its random streams stay as they are.
 """
 
 import copyreg
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cache
 from typing import Any
+from weakref import WeakSet
 
 from lightning.pytorch import Trainer
 from torch.utils.data import DataLoader, IterableDataset
@@ -56,6 +58,8 @@ class _TappedSampler:
 @cache
 def _tapped_class(original: Any) -> type:
     class Tapped(original):
+        _untapped_class = original
+
         @property
         def _index_sampler(self) -> _TappedSampler:
             return _TappedSampler(super()._index_sampler)
@@ -69,7 +73,7 @@ def _tapped_class(original: Any) -> type:
 
 def _obstacle(loader: object) -> str | None:
     if not isinstance(loader, DataLoader):
-        return f"The training data is a {type(loader).__name__}, not a DataLoader"
+        return f"The data is a {type(loader).__name__}, not a DataLoader"
     if isinstance(loader.dataset, IterableDataset):
         return "An IterableDataset has no row numbers"
     if not hasattr(loader.dataset, "__len__"):
@@ -89,6 +93,7 @@ class IndexTap:
 
     Attributes:
         loads: Rises whenever Lightning loads the training data anew.
+        evaluations: Whether validation and test loaders are tapped as well.
     """
 
     def __init__(self, trainer: Trainer) -> None:
@@ -96,8 +101,10 @@ class IndexTap:
         self._shadowed = vars(trainer.strategy).get("process_dataloader")
         self._process = trainer.strategy.process_dataloader
         self._tapped: DataLoader[Any] | None = None
+        self._evaluated: WeakSet[DataLoader[Any]] = WeakSet()
         self._users = 0
         self.loads = 0
+        self.evaluations = False
 
     @staticmethod
     def attach(trainer: Trainer) -> "IndexTap":
@@ -111,6 +118,8 @@ class IndexTap:
         self._users -= 1
         if not self._users:
             self._untap()
+            while self._evaluated:
+                _restore(self._evaluated.pop())
             del vars(self._trainer.strategy)["process_dataloader"]
             if self._shadowed is not None:
                 vars(self._trainer.strategy)["process_dataloader"] = self._shadowed
@@ -121,10 +130,12 @@ class IndexTap:
             self._untap()
             self.loads += 1
             if _obstacle(loader) is None:
-                kind: Any = type(loader)
-                loader.__class__ = _tapped_class(kind)
-                self._tapped = loader
-                _refresh_persistent_workers(loader)
+                self._tapped = _tap(loader)
+        elif self.evaluations and not self._trainer.predicting:
+            with suppress(Exception):  # such a loader is refused when its report is asked for
+                if _obstacle(loader) is None:
+                    self._evaluated.add(loader)
+                    _tap(loader)
         return loader
 
     @property
@@ -152,10 +163,59 @@ class IndexTap:
         return iterator._sampler_iter.batch(iterator._num_yielded - len(fetcher.batches))
 
     def _untap(self) -> None:
-        if self._tapped is not None:
-            self._tapped.__class__ = type(self._tapped).__bases__[0]
-            _refresh_persistent_workers(self._tapped)
-            self._tapped = None
+        # One loader may serve for training and for validation.
+        if self._tapped is not None and not any(self._tapped is one for one in self._evaluated):
+            _restore(self._tapped)
+        self._tapped = None
+
+
+class EvaluationRows:
+    """The current batch of one of the validation or test loaders that `IndexTap` has tapped.
+
+    Attributes:
+        obstacle: Why its rows cannot be known, if they cannot.
+    """
+
+    def __init__(self, trainer: Trainer, number: int) -> None:
+        self._loop: Any = trainer._active_loop
+        fetcher = self._fetcher
+        loaders = self._loaders = fetcher.combined_loader.flattened
+        self.loader: DataLoader[Any] = loaders[number]
+        self.obstacle = _obstacle(self.loader)
+        if len(loaders) > 1 and fetcher.combined_loader._mode != "sequential":
+            self.obstacle = "The step draws on several loaders at once"
+        elif type(fetcher).__name__ != "_PrefetchDataFetcher":
+            self.obstacle = "The step takes a dataloader_iter"
+        elif self.obstacle is None and fetcher.length is None:
+            self.obstacle = "A loader has no length"
+        elif self.obstacle is None and not hasattr(self.loader, "_untapped_class"):
+            self.obstacle = "The loader was in use before the callback was set up"
+
+    @property
+    def _fetcher(self) -> Any:
+        return self._loop._data_fetcher
+
+    def is_current(self) -> bool:
+        """False once Lightning has loaded the data anew."""
+        return self._fetcher.combined_loader.flattened is self._loaders
+
+    def rows(self) -> list[Any]:
+        iterator = self._fetcher.combined_loader._iterator.iterators[0]
+        indices = iterator._sampler_iter.batch(iterator._num_yielded)
+        return indices if isinstance(indices, list) else [indices]
+
+
+def _tap(loader: Any) -> DataLoader[Any]:
+    kind: Any = type(loader)
+    if not hasattr(kind, "_untapped_class"):
+        loader.__class__ = _tapped_class(kind)
+        _refresh_persistent_workers(loader)
+    return loader
+
+
+def _restore(loader: Any) -> None:
+    loader.__class__ = getattr(loader, "_untapped_class", type(loader))
+    _refresh_persistent_workers(loader)
 
 
 def _refresh_persistent_workers(loader: DataLoader[Any]) -> None:

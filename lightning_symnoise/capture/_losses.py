@@ -71,6 +71,19 @@ def is_compiled(module: LightningModule) -> bool:
 _LOSSES = (F.cross_entropy, F.nll_loss, F.binary_cross_entropy_with_logits, F.binary_cross_entropy)
 
 
+def call_of(func: Callable[..., Any], args: Any, kwargs: Any) -> LossCall | None:
+    """What a function mode is told, if that is a classification loss with hard labels."""
+    if func not in _LOSSES:
+        return None
+    logits = args[0] if args else kwargs["input"]
+    target = args[1] if len(args) > 1 else kwargs["target"]
+    binary = func is not F.cross_entropy and func is not F.nll_loss
+    if not binary and torch.is_floating_point(target):
+        return None
+    logits = _logit(logits) if func is F.binary_cross_entropy else logits.detach()
+    return LossCall(logits, target.detach(), binary, kwargs.get("ignore_index", -100))
+
+
 class LossListener(TorchFunctionMode):
     """Hears the loss functions being called during ``strategy.training_step``.
 
@@ -101,12 +114,7 @@ class LossListener(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if func in _LOSSES:
-            logits = args[0] if args else kwargs["input"]
-            target = args[1] if len(args) > 1 else kwargs["target"]
-            binary = func is not F.cross_entropy and func is not F.nll_loss
-            if logits.requires_grad and (binary or not torch.is_floating_point(target)):
-                logits = _logit(logits) if func is F.binary_cross_entropy else logits.detach()
-                ignored = kwargs.get("ignore_index", -100)
-                self.calls.append(LossCall(logits, target.detach(), binary, ignored))
+        call = call_of(func, args, kwargs)
+        if call is not None and (args[0] if args else kwargs["input"]).requires_grad:
+            self.calls.append(call)
         return func(*args, **kwargs)

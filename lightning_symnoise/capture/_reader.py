@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lightning_symnoise._errors import RecordingError
-from lightning_symnoise.capture._batches import Path, follow, label_paths
+from lightning_symnoise.capture._batches import Path, follow, label_paths, tensors
 from lightning_symnoise.capture._losses import LossCall
 from lightning_symnoise.capture._routes import ONE_CLASS_A_SAMPLE, SWEEP, returning
 from lightning_symnoise.capture._shapes import class_logits, per_sample
@@ -57,7 +57,7 @@ class StepReader:
             return StepReader(keys, ignore_index=ignored.pop() if len(ignored) == 1 else -100)
         matching = list(range(len(calls)))
         if "logits" in keys:
-            matching = [i for i in matching if _same_logits(calls[i].logits, given["logits"])]
+            matching = [i for i in matching if same_logits(calls[i].logits, given["logits"])]
             if not matching:
                 return StepReader(keys, path=_label_path(batch, given["logits"]))
             if all(calls[i].target.equal(calls[matching[0]].target) for i in matching):
@@ -99,6 +99,18 @@ class StepReader:
         return len(calls) == self.calls and calls[self.call].logits.numel() < logits.numel()
 
 
+def alters_labels(calls: list[LossCall], batch: Any) -> bool:
+    """Whether the step's one loss takes labels that no field of the batch holds as they stand."""
+    if len(calls) != 1:
+        return False
+    target = calls[0].target.flatten()
+    fields = [field for _, field in tensors(batch) if field.numel() == len(target)]
+    used = target.float().nan_to_num(-1).tolist()
+    return bool(fields) and all(
+        field.flatten().float().nan_to_num(-1).tolist() != used for field in fields
+    )
+
+
 def _field_of(batch: Any, call: LossCall) -> Path | None:
     """The one field of the batch that is the loss's target as it stands."""
     target = call.target.flatten().tolist()
@@ -107,7 +119,7 @@ def _field_of(batch: Any, call: LossCall) -> Path | None:
     return same[0] if len(same) == 1 else None
 
 
-def _same_logits(first: Tensor, second: Tensor) -> bool:
+def same_logits(first: Tensor, second: Tensor) -> bool:
     if first.numel() != second.numel() or first.shape[:1] != second.shape[:1]:
         return False
     one, other = (
@@ -138,7 +150,7 @@ def _no_single_loss(calls: list[LossCall]) -> RecordingError:
             f"CutMix makes the labels soft, use{SWEEP}Multi-label, per-token and per-pixel "
             f"targets {ONE_CLASS_A_SAMPLE}"
         )
-    if len(calls) > 1 and all(_same_logits(call.logits, calls[0].logits) for call in calls):
+    if len(calls) > 1 and all(same_logits(call.logits, calls[0].logits) for call in calls):
         return RecordingError(
             f"The loss scores the same logits {len(calls)} times, as mixup does. Mixed samples "
             f"have no label of their own, so predict on clean ones at each epoch's end:{SWEEP}"

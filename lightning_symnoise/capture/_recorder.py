@@ -15,7 +15,7 @@ from lightning_symnoise.capture._identity import describe, holds_other_inputs
 from lightning_symnoise.capture._indices import IndexTap
 from lightning_symnoise.capture._losses import LossCall, LossListener, calls_behind, is_compiled
 from lightning_symnoise.capture._processes import from_all_ranks
-from lightning_symnoise.capture._reader import handed_over
+from lightning_symnoise.capture._reader import alters_labels, handed_over
 from lightning_symnoise.capture._routes import returning
 from lightning_symnoise.capture._steps import OwnPass, SecondPass, current_rows, obstacle
 from lightning_symnoise.capture._sweep import Predict
@@ -166,6 +166,7 @@ class Recorder:
         self._load, self._unconfirmed = self._tap.loads, True
         self._identify(steps.first_ids, steps.buffer.num_classes, batch)
         run = self._run
+        run.alters_labels = alters_labels(calls, batch)
         if run.unfinished is not None and run.unfinished[0] != (self.epoch or 0) + run.offset:
             assert run.history is not None
             run.history.add(*run.unfinished)  # Lightning resumed after that epoch, not inside it

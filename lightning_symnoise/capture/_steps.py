@@ -23,11 +23,12 @@ from lightning_symnoise.history._visits import Ids, Visits
 
 def obstacle(tap: IndexTap) -> str | None:
     """Why the sampler cannot tell us the current batch's rows, if it cannot."""
-    if (reason := tap.obstacle()) is not None:
-        return reason
+    return tap.obstacle() or unnumbered(current_rows(tap))
+
+
+def unnumbered(keys: list[Any]) -> str | None:
     numbered = all(
-        isinstance(key, Integral) or (isinstance(key, Tensor) and not key.ndim)
-        for key in current_rows(tap)
+        isinstance(key, Integral) or (isinstance(key, Tensor) and not key.ndim) for key in keys
     )
     return None if numbered else "The sampler gives keys that are not row numbers"
 
@@ -73,7 +74,7 @@ class OwnPass:
         ids = None if self.first_ids is None else own_ids(given["ids"])
         samples = len(rows if ids is None else ids)
         if samples != len(logits):
-            raise _miscounted(samples, len(logits))
+            raise miscounted(samples, len(logits))
         self.buffer.append(logits, target, rows if len(rows) == samples else [-1] * samples, ids)
 
     def so_far(self) -> Visits | None:
@@ -85,7 +86,7 @@ class OwnPass:
         return visits
 
 
-def _miscounted(samples: int, predictions: int) -> RecordingError:
+def miscounted(samples: int, predictions: int) -> RecordingError:
     found = f"A batch of {samples} samples gave {predictions} predictions."
     if predictions > samples:
         return RecordingError(

@@ -47,7 +47,7 @@ def predict_by_convention(module: LightningModule, batch: Any) -> tuple[Tensor, 
     if len(paths) != 1:
         raise ValueError(f"the batch has {len(paths)} fields that could be the labels")
     network = own_network(module)
-    return _logits_in(_call(network, batch, paths[0][0])), follow(batch, paths[0])
+    return logits_in(_call(network, batch, paths[0][0])), follow(batch, paths[0])
 
 
 def _call(network: nn.Module, batch: Any, label_key: Any) -> Any:
@@ -70,7 +70,7 @@ def _call(network: nn.Module, batch: Any, label_key: Any) -> Any:
     return network(batch)
 
 
-def _logits_in(output: Any) -> Tensor:
+def logits_in(output: Any) -> Tensor:
     logits = output["logits"] if isinstance(output, Mapping) else getattr(output, "logits", output)
     if isinstance(logits, list | tuple):  # such as (loss, logits), whose loss may be None
         found = [item for item in logits if isinstance(item, Tensor) and item.ndim]

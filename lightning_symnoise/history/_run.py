@@ -3,31 +3,16 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from torch import Tensor
-
 from lightning_symnoise._errors import RecordingError
 from lightning_symnoise.functional._verdict import Window
 from lightning_symnoise.history._checkpoints import opened
+from lightning_symnoise.history._held_out import SplitRecord
 from lightning_symnoise.history._history import History
+from lightning_symnoise.history._source import Source
 from lightning_symnoise.history._visits import Visits
 
 STATE_KEY = "CRTCallback"
-STATE_VERSION = 1
-
-
-@dataclass(frozen=True)
-class Source:
-    """Enough about a data set to tell it from another.
-
-    Attributes:
-        digest: Of its length and row ids, and of how rows are named; the same for all streams.
-        rows: The positions of a few rows.
-        sums: ``[rows, fields]`` checksums of what those rows held.
-    """
-
-    digest: str
-    rows: list[int]
-    sums: Tensor
+STATE_VERSION = 2
 
 
 @dataclass
@@ -41,6 +26,8 @@ class Run:
         fault: Why the history cannot be trusted, if it cannot.
         notes: Warnings about the recording, by code.
         window, trusted_classes: The user's choices, which outlive a history.
+        alters_labels: Whether the training step changes a batch's labels before its loss.
+        held_out: For each split and loader number, its record or why there is none.
     """
 
     history: History | None = None
@@ -52,6 +39,8 @@ class Run:
     class_names: list[str] | None = None
     window: Window = "auto"
     trusted_classes: list[int | str] = field(default_factory=list)
+    alters_labels: bool = False
+    held_out: dict[tuple[str, int], SplitRecord | str] = field(default_factory=dict)
 
     def forget(self) -> None:
         vars(self).update(vars(Run(window=self.window, trusted_classes=self.trusted_classes)))
@@ -83,13 +72,24 @@ class Run:
             "source": self.source and dict(vars(self.source)),
             "unfinished": unfinished and (unfinished[0], dict(vars(unfinished[1]))),
             "notes": dict(self.notes),
+            "held_out": [
+                (*key, record if isinstance(record, str) else record.state())
+                for key, record in self.held_out.items()
+            ],
         }
 
     @staticmethod
     def from_state(state: dict[str, Any]) -> "Run":
+        if state.get("version") == 1:  # version 2 only added fields
+            state = {**state, "version": 2, "held_out": []}
         state = opened(state, "CRTCallback", "version", STATE_VERSION)
         history, source, unfinished = map(state.pop, ("history", "source", "unfinished"))
+        held_out = {
+            (split, number): record if isinstance(record, str) else SplitRecord.from_state(record)
+            for split, number, record in state.pop("held_out")
+        }
         return Run(
+            held_out=held_out,
             history=history and History.from_state(history),
             source=source and Source(**source),
             unfinished=unfinished and (unfinished[0], Visits(**unfinished[1])),

@@ -174,16 +174,24 @@ class NoiseReport:
         return cls(**read_fields(path))
 
     @classmethod
-    def from_checkpoint(cls, path: PathLike, *, window: Window | None = None) -> "NoiseReport":
+    def from_checkpoint(
+        cls,
+        path: PathLike,
+        *,
+        window: Window | None = None,
+        split: str = "train",
+        dataloader_idx: int = 0,
+    ) -> "NoiseReport":
         """The report of the run that wrote a Lightning checkpoint, without its model or data.
 
         ``window`` is as for ``CRTCallback``; by default, the one that the run was given. An
         ``HSTEnsemble``'s checkpoint gives its report, unless a window asks for the callback's.
+        ``split`` and ``dataloader_idx`` are as for ``CRTCallback.report``.
         """
         # That module builds reports, so it imports this one.
         from lightning_symnoise.report._from_checkpoint import from_checkpoint
 
-        return from_checkpoint(path, window)
+        return from_checkpoint(path, window, split, dataloader_idx)
 
     @classmethod
     def from_probabilities(

@@ -114,7 +114,7 @@ def test_checkpoints_that_give_no_report():
     with pytest.raises(FileNotFoundError):
         NoiseReport.from_checkpoint("absent.ckpt")
     with pytest.raises(ValueError, match="Upgrade"):
-        CRTCallback().load_state_dict({"version": 2})
+        CRTCallback().load_state_dict({"version": 3})
 
 
 @pytest.mark.filterwarnings("ignore:You're resuming from a checkpoint that ended")
@@ -290,6 +290,24 @@ def test_class_names_come_from_the_data_set():
     data.classes = ["ant", "bee", "cat"]
     fit(crt, data=loader(D.Subset(data, range(20))))
     assert crt.report().class_names == ("ant", "bee", "cat")
+
+
+def test_trusted_classes_travel_and_the_constructor_wins():
+    fit(CRTCallback(trusted_classes=[2]), max_epochs=2).save_checkpoint("last.ckpt")
+    stored = torch.load("last.ckpt", weights_only=True)["callbacks"]["CRTCallback"]
+    assert stored["trusted_classes"] == [2]
+    crt = CRTCallback(trusted_classes=["b"], class_names="abc")
+    with pytest.warns(UserWarning, match="new history"):
+        fit(crt, ckpt_path="last.ckpt", data=loader(dataset(n=30)))
+    assert crt.state_dict()["trusted_classes"] == ["b"]
+
+
+@pytest.mark.parametrize("trusted", [K, "fraud"])
+def test_an_unknown_trusted_class_is_refused_at_the_first_step(trusted):
+    fitter = trainer(CRTCallback(trusted_classes=[trusted]))
+    with pytest.raises(ValueError, match="classes are 0 to 2"):
+        fitter.fit(Model(), loader())
+    assert fitter.global_step == 1
 
 
 def test_copies_stand_alone(unbroken):

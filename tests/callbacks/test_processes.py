@@ -8,13 +8,15 @@ from pathlib import Path
 import pytest
 
 from lightning_symnoise import CRTCallback, NoiseReport
-from tests.runs import Scripted, loader, script, trainer
+from tests.callbacks.test_held_out import Judged, held
+from tests.runs import loader, script, trainer
 
 # Lightning's launchers start the script again, so these runs need one of their own.
 SCRIPT = """
 import sys
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning_symnoise import CRTCallback, RecordingError
+from tests.callbacks.test_held_out import Judged, held
 from tests.runs import Scripted, loader, script, trainer
 
 class FaultyOnOneRank(Scripted):
@@ -22,15 +24,23 @@ class FaultyOnOneRank(Scripted):
         drop = self.global_rank * self.current_epoch
         return super().training_step([part[drop:] for part in batch], batch_idx)
 
+    def validation_step(self, batch, batch_idx):
+        if not self.global_rank:
+            self(batch[0])
+
 if __name__ == "__main__":
     options = dict(strategy=sys.argv[1], devices=2, max_epochs=6)
     crt = CRTCallback()
     steps = ModelCheckpoint("all", "{step}", save_top_k=-1, every_n_train_steps=3)
     epochs = ModelCheckpoint("all", "{epoch}", save_top_k=-1)
     fitter = trainer(crt, steps, epochs, enable_checkpointing=True, **options)
-    fitter.fit(Scripted(script()), loader())
+    fitter.fit(Judged(script()), loader(), held())
+    if sys.argv[1] != "ddp_spawn":  # which hands back its state as ddp_fork does, but slowly
+        trainer(crt, **options).test(Judged(script()), held())
+        crt.report(split="test").save("test")
     if fitter.is_global_zero:
         crt.report().save("plain")
+        crt.report(split="val").save("val")
         print(crt.report_dir, file=open("folder", "w"), end="")
     if sys.argv[1] == "ddp_spawn":
         sys.exit()
@@ -41,12 +51,13 @@ if __name__ == "__main__":
     crt.report().save("swept")
 
     crt = CRTCallback()
-    trainer(crt, **options).fit(FaultyOnOneRank(script()), loader())
-    try:
-        crt.report()
-    except RecordingError as error:
-        if fitter.is_global_zero:
-            print(error, file=open("fault", "w"))
+    trainer(crt, **options).fit(FaultyOnOneRank(script()), loader(), held())
+    for split in ("train", "val"):
+        try:
+            crt.report(split=split)
+        except RecordingError as error:
+            if fitter.is_global_zero:
+                print(error, file=open(f"{split}-fault", "w"))
 """
 
 
@@ -58,16 +69,22 @@ def test_two_processes(strategy):
     subprocess.run([sys.executable, "train.py", strategy], env=environment, check=True, timeout=240)
 
     alone = CRTCallback()
-    trainer(alone, max_epochs=6).fit(Scripted(script()), loader())
+    trainer(alone, max_epochs=6).fit(Judged(script()), loader(), held())
+    trainer(alone).test(Judged(script()), held(), verbose=False)
+    assert NoiseReport.load("val") == alone.report(split="val")
     assert NoiseReport.load("plain") == alone.report()
     assert NoiseReport.load(Path("folder").read_text() + "/report.safetensors") == alone.report()
 
     resumed = CRTCallback()
-    trainer(resumed, max_epochs=6).fit(Scripted(script()), loader(), ckpt_path="all/epoch=1.ckpt")
+    again = trainer(resumed, max_epochs=6)
+    again.fit(Judged(script()), loader(), held(), ckpt_path="all/epoch=1.ckpt")
+    assert resumed.report(split="val") == alone.report(split="val")
     assert resumed.report() == alone.report()
     on_last_batch = NoiseReport.from_checkpoint("all/step=6.ckpt", window=(0, 2))
     assert on_last_batch.mass.equal(alone.report(window=(0, 2)).mass)
 
     if strategy != "ddp_spawn":
         assert NoiseReport.load("swept") == alone.report()
-        assert "drops rows" in Path("fault").read_text()
+        assert "drops rows" in Path("train-fault").read_text()
+        assert "0 outputs" in Path("val-fault").read_text()
+        assert NoiseReport.load("test") == alone.report(split="test")

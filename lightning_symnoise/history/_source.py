@@ -1,0 +1,20 @@
+"""Enough about a data set to tell it from another."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Source:
+    """A digest of a data set's shape, and a sample of its content.
+
+    Attributes:
+        digest: Of its length and row ids, and of how rows are named; the same for all streams.
+        rows: The positions of a few rows.
+        sums: ``[rows, fields]`` checksums of what those rows held.
+    """
+
+    digest: str
+    rows: list[int]
+    sums: Tensor

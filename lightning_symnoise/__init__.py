@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from lightning_symnoise._audit._audit import audit
     from lightning_symnoise._errors import RecordingError
     from lightning_symnoise._self_test import self_test
     from lightning_symnoise.callbacks import CRTCallback, PersistenceCallback
@@ -17,6 +18,7 @@ __all__ = [
     "NoiseReport",
     "PersistenceCallback",
     "RecordingError",
+    "audit",
     "self_test",
 ]
 
@@ -28,6 +30,7 @@ _HOMES = {
     "NoiseReport": "report",
     "PersistenceCallback": "callbacks",
     "RecordingError": "_errors",
+    "audit": "_audit._audit",
     "self_test": "_self_test",
 }
 _SUBMODULES = ("data", "detectors", "functional", "metrics", "models")

@@ -1,0 +1,1 @@
+"""`audit`: a verdict on the labels of arrays, embeddings or a table, with no model to write."""

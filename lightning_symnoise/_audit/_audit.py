@@ -1,0 +1,111 @@
+"""From what the user passes to a report."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lightning_symnoise._audit._training import held_out
+from lightning_symnoise.data._features import as_matrix, scaled
+from lightning_symnoise.data._folds import conflicts, duplicate_sets, units
+from lightning_symnoise.detectors._base import seeded
+from lightning_symnoise.functional._hst import Belief
+from lightning_symnoise.functional._sheets import HeldOut
+from lightning_symnoise.history._trusted import checked_trusted, class_numbers
+from lightning_symnoise.report import NoiseReport
+from lightning_symnoise.report._from_probabilities import from_views, row_ids
+from lightning_symnoise.report._labels import encode
+
+_SETS_SHOWN = 5
+
+
+def audit(
+    features: Any,
+    labels: Any,
+    *,
+    seed: int = 0,
+    groups: Any = None,
+    trusted_classes: Iterable[int | str] = (),
+    ids: Any = None,
+    progress: bool = True,
+) -> NoiseReport:
+    """Find the wrong labels of arrays, embeddings or a table.
+
+    Args:
+        features: One row for each label: a tensor, an array or a pandas DataFrame. Columns need
+            no scaling, and may hold NaN or, in a DataFrame, categories.
+        labels: Class numbers or names. None, NaN, ``""`` and negative numbers are blank.
+        seed: The same seed gives the same report on one machine.
+        groups: One value for each row. Rows of one group never judge each other.
+        trusted_classes: Classes, by number or name, whose labels are right wherever given.
+        ids: What the report calls each row. By default, its position.
+        progress: Whether to show a progress bar.
+    """
+    given, names = encode(labels)
+    matrix = as_matrix(features)
+    if len(matrix.values) != len(given):
+        raise ValueError(
+            f"There are {len(matrix.values):,} rows of features for {len(given):,} labels."
+        )
+    classes = int(given.max()) + 1
+    _check_classes(given)
+    trusted = class_numbers(checked_trusted(trusted_classes), classes, names)
+    named = row_ids(ids, len(given))
+    duplicates = duplicate_sets(matrix.values)
+    views = predict(matrix.values, given, units(duplicates, groups), seed, progress)
+    return from_views(
+        views,
+        given,
+        num_classes=classes,
+        ids=named,
+        seen=torch.ones_like(given, dtype=torch.bool),
+        class_names=names,
+        trusted_classes=trusted,
+        source="audit",
+        notes=_notes(conflicts(duplicates, given), matrix.ignored),
+    )
+
+
+def predict(
+    values: Tensor, labels: Tensor, unit: Tensor, seed: int, progress: bool
+) -> list[HeldOut]:
+    """Held-out predictions for every row, which leave torch's random stream as it was."""
+    if len(unit[labels >= 0].unique()) < 2:
+        raise ValueError(
+            "All labelled rows are in one group or have the same features, so none can be judged "
+            "by the others."
+        )
+    present = labels[labels >= 0].unique()
+    compact = torch.searchsorted(present, labels).masked_fill(labels < 0, -1)
+    with seeded(seed), torch.inference_mode(False), torch.enable_grad():
+        views = held_out(scaled(values), compact.clone(), unit, len(present), progress)
+    return [HeldOut(Belief(present[one.classes], one.probabilities), own) for one, own in views]
+
+
+def _check_classes(labels: Tensor) -> None:
+    sizes = labels[labels >= 0].unique(return_counts=True)[1]
+    if len(sizes) < 2:
+        raise ValueError(f"An audit needs two classes or more, but the labels have {len(sizes)}.")
+    if 2 * (once := int((sizes == 1).sum())) > sizes.sum():
+        raise ValueError(
+            f"{once:,} of the {int(sizes.sum()):,} labels occur only once, so they look like ids "
+            "or measurements rather than classes."
+        )
+
+
+def _notes(conflict: Tensor, ignored: list[str]) -> Iterator[tuple[str, str]]:
+    sets = conflict[conflict >= 0].unique()
+    if len(sets):
+        shown = ((conflict == one).nonzero()[:6, 0].tolist() for one in sets[:_SETS_SHOWN])
+        yield (
+            "conflicting_duplicates",
+            f"{int((conflict >= 0).sum()):,} rows have the same features as a row with another "
+            f"label, such as the rows {', '.join(map(str, shown))}. Either a label is wrong, or "
+            "the features don't tell those classes apart.",
+        )
+    if ignored:
+        yield (
+            "columns_ignored",
+            f"The columns {ignored} look like ids or free text, and were not used.",
+        )

@@ -1,0 +1,120 @@
+"""Train `audit`'s pool, and collect what it predicts for the rows that it held out."""
+
+import logging
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+from tqdm.auto import tqdm
+
+from lightning_symnoise.data._features import MOST_COLUMNS
+from lightning_symnoise.data._folds import deal
+from lightning_symnoise.detectors._base import draw_seed
+from lightning_symnoise.detectors._cross_fitted import FOLDS, CrossFitted
+from lightning_symnoise.ensemble import HSTEnsemble
+from lightning_symnoise.functional._sheets import HeldOut
+
+# Hidden widths and jitter. The first draws fine boundaries, and the second resists heavy noise.
+MEMBERS = (((192, 96), 0.6), ((256,), 1.2))
+_EPOCHS, _FEWEST_STEPS, _MOST_EPOCHS = 8, 500, 60
+
+
+@dataclass(eq=False)
+class _Rows(Dataset[dict[str, Tensor]]):
+    columns: dict[str, Tensor]
+
+    def __len__(self) -> int:
+        return len(self.columns["labels"])
+
+    def __getitem__(self, index: int) -> dict[str, Tensor]:
+        return {name: column[index] for name, column in self.columns.items()}
+
+    def __getitems__(self, indices: Sequence[int]) -> dict[str, Tensor]:
+        rows = torch.as_tensor(indices)
+        return {name: column.index_select(0, rows) for name, column in self.columns.items()}
+
+
+def _collated(samples: Any) -> Any:
+    return samples if isinstance(samples, dict) else torch.utils.data.default_collate(samples)
+
+
+class _Progress(Callback):
+    def __init__(self, bar: tqdm) -> None:
+        self._bar = bar
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        self._bar.update()
+
+    def on_exception(self, trainer: Trainer, module: Any, exception: BaseException) -> None:
+        if isinstance(exception, KeyboardInterrupt):
+            raise exception  # Lightning would end the user's process
+
+
+def schedule(rows: int) -> tuple[int, int]:
+    """The batch size and the number of epochs."""
+    size = min(max(rows // 32, 64), 512)
+    return size, min(max(_EPOCHS, math.ceil(_FEWEST_STEPS * size / rows)), _MOST_EPOCHS)
+
+
+def jitter_for(level: float, columns: int) -> float:
+    """Few columns have no redundancy to see through noise with."""
+    return level * math.sqrt(columns / MOST_COLUMNS)
+
+
+def held_out(
+    features: Tensor, labels: Tensor, unit: Tensor, num_classes: int, progress: bool
+) -> list[HeldOut]:
+    """Each member's predictions. Draws from torch's global stream."""
+    rows, width = features.shape
+    size, epochs = schedule(rows)
+    folds = torch.stack([deal(unit, labels, FOLDS) for _ in MEMBERS], 1)
+    data = _Rows({"features": features, "folds": folds, "labels": labels})
+    loader = DataLoader(data, batch_size=size, shuffle=True, collate_fn=_collated)
+    steps = epochs * len(loader)
+    members = [
+        CrossFitted(
+            (width, *hidden, num_classes),
+            column,
+            jitter=jitter_for(level, width),
+            steps=steps,
+            seed=draw_seed(),
+        )
+        for column, (hidden, level) in enumerate(MEMBERS)
+    ]
+    pool = HSTEnsemble(members, noise_rate=0.0, batched=False, save_report=False)
+    with _quiet(), tqdm(total=steps, desc="audit", leave=False, disable=not progress) as bar:
+        Trainer(
+            accelerator="cuda" if torch.cuda.is_available() else "cpu",
+            devices=1,
+            plugins=[LightningEnvironment()],  # a cluster job's own ranks are not ours
+            max_epochs=epochs,
+            callbacks=[_Progress(bar)],
+            logger=False,
+            enable_checkpointing=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+        ).fit(pool, loader)
+    beliefs = zip(pool._pool.beliefs(), members, strict=True)
+    return [HeldOut(belief, member.state["own"].cpu()) for belief, member in beliefs]
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Lightning's advice is about a Trainer that the user cannot change."""
+    logger = logging.getLogger("lightning.pytorch")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="lightning[.]")
+            yield
+    finally:
+        logger.setLevel(level)

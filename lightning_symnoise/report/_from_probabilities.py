@@ -1,0 +1,149 @@
+"""The report of predictions for rows that a model never saw."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_symnoise.functional._held_out import Finding, judge_held_out
+from lightning_symnoise.functional._hst import Belief
+from lightning_symnoise.functional._sheets import HeldOut
+from lightning_symnoise.functional._vote import row_chunks
+from lightning_symnoise.history._trusted import checked_trusted, class_numbers
+from lightning_symnoise.report._assemble import assemble
+from lightning_symnoise.report._diagnosis import _listed
+from lightning_symnoise.report._labels import encode
+from lightning_symnoise.report._report import NoiseReport
+
+_KEPT_CLASSES = 10
+
+
+def from_probabilities(
+    probabilities: Any,
+    labels: Any,
+    *,
+    ids: Any = None,
+    class_names: Sequence[str] | None = None,
+    trusted_classes: Iterable[int | str] = (),
+) -> NoiseReport:
+    table = _table(probabilities)
+    rows, classes = table.shape
+    given, names = encode(labels, class_names)
+    if len(given) != rows:
+        raise ValueError(f"There are {rows:,} rows of probabilities for {len(given):,} labels.")
+    if names is not None and len(names) != classes:
+        raise ValueError(
+            f"There are {classes} columns of probabilities for {len(names)} class names. Pass "
+            "class_names with one name for each column, in their order."
+        )
+    if rows and given.max() >= classes:
+        raise ValueError(
+            f"There is a label {int(given.max())}, but only {classes} columns of probabilities. "
+            "Column k must belong to class k, counting from 0."
+        )
+    leading = min(classes, _KEPT_CLASSES)
+    belief = Belief(torch.empty(rows, leading, dtype=torch.long), torch.empty(rows, leading))
+    own = torch.empty(rows)
+    for chunk in row_chunks(rows, classes):
+        part = _checked(table[chunk].float().cpu(), chunk.start)
+        own[chunk] = part.gather(1, given[chunk, None].clamp(min=0))[:, 0]
+        belief.probabilities[chunk], best = part.topk(leading)
+        belief.classes[chunk] = best.masked_fill(belief.probabilities[chunk] == 0, -1)
+    return from_held_out(
+        belief,
+        own,
+        given,
+        num_classes=classes,
+        ids=row_ids(ids, rows),
+        seen=belief.classes[:, 0] >= 0,
+        class_names=names,
+        trusted_classes=class_numbers(checked_trusted(trusted_classes), classes, names),
+        source="probabilities",
+    )
+
+
+def from_held_out(belief: Belief, own: Tensor, labels: Tensor, **about: Any) -> NoiseReport:
+    """`from_views` for a single model."""
+    return from_views([HeldOut(belief, own)], labels, **about)
+
+
+def from_views(
+    views: Sequence[HeldOut],
+    labels: Tensor,
+    *,
+    num_classes: int,
+    ids: Tensor | list[str],
+    seen: Tensor,
+    class_names: Sequence[str] | None,
+    trusted_classes: Sequence[int],
+    source: str,
+    notes: Iterable[tuple[str, str]] = (),
+) -> NoiseReport:
+    found = judge_held_out(views, labels, num_classes, trusted_classes)
+    return assemble(
+        found.verdict,
+        [*_diagnose(found, class_names), *notes],
+        ids=ids,
+        labels=labels,
+        seen=seen,
+        num_classes=num_classes,
+        class_names=class_names,
+        source=source,
+        trusted_classes=trusted_classes,
+    )
+
+
+def row_ids(ids: Any, rows: int) -> Tensor | list[str]:
+    """Whole numbers stay numbers, anything else becomes text, and the default is the position."""
+    if ids is None:
+        return torch.arange(rows)
+    array = np.asarray(ids.cpu() if isinstance(ids, Tensor) else ids)
+    if array.shape != (rows,):
+        raise ValueError(f"Expected {rows:,} ids, one a row, but got shape {list(array.shape)}.")
+    return torch.tensor(array).long() if array.dtype.kind == "i" else list(map(str, array.tolist()))
+
+
+def _table(probabilities: Any) -> Tensor:
+    if not isinstance(probabilities, Tensor):
+        probabilities = torch.from_numpy(np.require(probabilities, np.float32, ["C", "W"]))
+    table = probabilities.detach()
+    if table.ndim == 1 or table.shape[1:] == (1,):
+        return torch.stack([1 - table.flatten().float(), table.flatten().float()], 1)
+    if table.ndim != 2:
+        raise ValueError(f"Expected probabilities [N, K], but got shape {list(table.shape)}.")
+    return table
+
+
+def _checked(part: Tensor, start: int) -> Tensor:
+    """A row of NaN has no prediction, and becomes zeros."""
+    missing = part.isnan().all(1, keepdim=True)
+    part, sums = part.masked_fill(missing, 0), part.sum(1, keepdim=True)
+    sound = missing | (((sums - 1).abs() < 0.05) & (part >= 0).all(1, keepdim=True))
+    if not sound.all():
+        row = int((~sound).nonzero()[0, 0])
+        raise ValueError(
+            f"Expected probabilities from 0 to 1 that add up to 1, but row {start + row} starts "
+            f"with {[round(p, 3) for p in part[row, :4].tolist()]} and adds up to "
+            f"{float(sums[row]):.3g}. Of logits, pass their softmax or sigmoid."
+        )
+    return part / sums.nan_to_num(1.0)
+
+
+def _diagnose(found: Finding, names: Sequence[str] | None) -> Iterator[tuple[str, str]]:
+    if not found.learnt:
+        yield (
+            "nothing_learnt",
+            "The predictions fit the labels no better than by chance, so no label can be judged. "
+            "Check that rows and labels are in the same order, or use better features or more "
+            "rows.",
+        )
+        return
+    if found.unlearnt.any():
+        yield (
+            "class_never_predicted",
+            f"No row of {_listed(found.unlearnt, names)} is predicted as labelled, so those "
+            "labels were not judged. Such a class may be too rare to learn, lie within one group, "
+            "or be the same as another. Check its rows by eye.",
+        )

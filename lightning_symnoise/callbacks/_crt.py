@@ -179,8 +179,8 @@ class CRTCallback(Callback):
         assert self._recorder is not None
         self._recorder.end_step(outputs, batch)
         if not self._trusted_checked and (history := self._run.history) is not None:
-            self._trusted_checked = True
             class_numbers(self._trusted, history.num_classes, self._class_names())
+            self._trusted_checked = True
         if trainer.is_last_batch:  # so that a checkpoint of this step holds every rank's epoch
             self._close_epoch(trainer)
 
@@ -306,6 +306,7 @@ class CRTCallback(Callback):
     def _finish(self, trainer: Trainer) -> None:
         self._training = False
         recorded = self._run.fault is None and self._run.history is not None
+        recorded = recorded and self._trusted_checked  # or that error is on its way
         if recorded and trainer.is_global_zero and not vars(trainer)["fast_dev_run"]:
             with only_warn("CRTCallback could not save its report"):
                 self._publish(trainer)

@@ -154,7 +154,8 @@ def clean_table(lab: Lab) -> None:
     for name in ("digits", "mnist"):
         run, _ = lab.run(name, "clean")
         lengths = range(10, len(run.epochs) + 1)
-        shares = {n: 100 * judge(run.between(0, n), "auto").noise_rate for n in lengths}
+        flags = {n: judge(run.between(0, n), "auto").flagged for n in lengths}
+        shares = {n: 100 * float(flagged.float().mean()) for n, flagged in flags.items()}
         cells = [f"{shares[n]:.2f}" for n in LENGTHS if n in shares]
         _row(name, [*_padded(cells), f"{max(shares.values()):.2f}"])
 

@@ -15,12 +15,12 @@ from lightning_symnoise.detectors._types import Sweep
 from lightning_symnoise.ensemble._noise_rate import has_levelled
 from lightning_symnoise.functional._evidence import class_sizes, surest
 from lightning_symnoise.functional._hst import Belief
-from lightning_symnoise.functional._pool_verdict import is_ahead
+from lightning_symnoise.functional._pool_verdict import guessing_error, is_ahead
 from lightning_symnoise.history._pool import Member, Pool
 
 _PLAIN_ODDS = 4  # against the label, for an error to count as plain
 _FITTED = 0.1  # the share of plain errors that a member has fitted once it memorises
-_FEWEST_EPOCHS, _SLOWEST_START = 10, 30
+_FEWEST_EPOCHS, _SLOWEST_START, _SLOWEST_RARE_CLASS = 10, 30, 60
 
 
 def keep_or_stop(
@@ -99,6 +99,9 @@ def _has_settled(errors: Sequence[float], rate: float, labels: Tensor) -> bool:
     if epochs < _FEWEST_EPOCHS:
         return False
     if epochs < _SLOWEST_START and not is_ahead(best, labels):
+        return False
+    # Rare classes give few gradients, so their share of the error falls slowly and by fits.
+    if epochs < _SLOWEST_RARE_CLASS and guessing_error(labels) < min(0.25, 2 * best):
         return False
     recent = epochs // 3
     pace = (min(errors[:-recent]) - best) / recent

@@ -56,6 +56,7 @@ def dealt(scores: Tensor, *keys: Tensor) -> Tensor:
 
 def lower_share(margins: Tensor) -> float:
     """The weight of the lower of two normal curves of one width that are fitted to the margins."""
+    margins = margins.sort().values[:: 1 + len(margins) // 100_000]
     lower = (margins < 0).double().clamp(1e-6, 1 - 1e-6)
     for _ in range(30):
         weights = torch.stack([lower, 1 - lower]) + 1e-12

@@ -129,7 +129,7 @@ def _decided(case: Case, steady: SteadyState, view: Opinion) -> Decision:
         return decision
     # Until the loss stalls, a close call may yet be learnt, and so may a lost class, whose rows
     # now draw wrong suggestions from every other.
-    deep = (view.margins < -1) & ~case.lost.any()
+    deep = (view.margins < -1) & ~case.lost.any() & case.settled
     return decision._replace(relabel=decision.relabel & deep, drop=torch.zeros_like(deep))
 
 

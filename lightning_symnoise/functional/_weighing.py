@@ -83,15 +83,19 @@ class Case:
     weak: bool = False
     blurred: bool = False
 
+    @property
+    def settled(self) -> bool:
+        """Whether plain errors account for the flags, so that more training won't melt them."""
+        return self.firm and self.explained > (0.5 if self.depth > 1.4 else 0.7)
+
 
 class Decision(NamedTuple):
-    """``[N]`` each, as in a `Verdict`. ``safe`` marks the rows that a flag may lead to change."""
+    """``[N]`` each, as in a `Verdict`."""
 
     score: Tensor
     flagged: Tensor
     relabel: Tensor
     drop: Tensor
-    safe: Tensor
 
 
 def examine(
@@ -142,7 +146,8 @@ def examine(
         bound = min(bound, max(known_rate + 0.01, plain_rate))
     if targets > 1 and not bunched:
         # Such errors also stand apart in the margins, which corrects the count either way.
-        bound = max(bound, min(_share(margins < -depth / 2), 2 * floor))
+        if (deep := _share(margins < -depth / 2)) > 0.8 * _share(margins < 0):
+            bound = max(bound, min(deep, 2 * floor))
         least = _share(differs[places < counted / 2])
         bound = min(bound, max(lower_share(margins[~vouched]), least))
     # People's errors grow with a row's difficulty, which lifts the bound. Two classes cannot show
@@ -155,7 +160,7 @@ def examine(
     past_cut = max(_share(margins < cut), min(0.8 * floor, disputed))
     rate = min(past_cut, bound * (1 + 9 * human), 30 * floor)
 
-    found = class_sizes(labels[plain], num_classes)
+    found, surely = class_sizes(labels[plain], num_classes), _at_most(differs[places < _SUREST])
     return Case(
         labels=readings.labels,
         margins=corrected,
@@ -171,7 +176,7 @@ def examine(
         # Mostly close calls could as well be hard data with right labels.
         firm=(explained > 0.4 or depth > DEEP) and not weak and floor > _TRACE,
         weak=weak,
-        blurred=human > 0.5 and rate > 1.2 * _at_most(differs[places < _SUREST]) + 0.01,
+        blurred=alike - systematic > 0.5 and human > 0 and rate > 1.2 * surely + 0.01,
     )
 
 
@@ -194,7 +199,7 @@ def decide(case: Case, most: float = 1.0) -> Decision:
     flagged, safe = torch.zeros(2, len(case.labels), dtype=torch.bool)
     rows = case.margins.isfinite().nonzero()[:, 0]
     if len(rows) == 0:
-        return Decision(score, flagged, safe, safe, safe)
+        return Decision(score, flagged, safe, safe)
     labels, margins = case.labels[rows], case.margins[rows]
     # Never quite 0, so that the scores still rank the rows.
     score[rows] = chances(margins, max(min(case.rate, most) * case.rows, 0.01), case.explained)
@@ -204,7 +209,7 @@ def decide(case: Case, most: float = 1.0) -> Decision:
         safe[rows] = rank_within(labels, margins) < case.budgets[labels]
     drop = safe & (score > _SURELY) & (case.clarity < _UNCLEAR)
     likelier = score * case.clarity.clamp(max=1) > 1 - score
-    return Decision(score, flagged, flagged & safe & likelier & ~drop, drop, safe)
+    return Decision(score, flagged, flagged & safe & likelier & ~drop, drop)
 
 
 def is_trusted(labels: Tensor, trusted: Sequence[int]) -> Tensor:

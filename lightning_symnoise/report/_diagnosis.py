@@ -10,7 +10,6 @@ from lightning_symnoise.functional._evidence import class_sizes, lost_classes
 from lightning_symnoise.functional._trajectory import Trajectory
 from lightning_symnoise.functional._verdict import Verdict, Window
 from lightning_symnoise.functional._vote import row_chunks
-from lightning_symnoise.functional._weighing import Case
 from lightning_symnoise.functional._window import (
     STALLED,
     Curves,
@@ -30,11 +29,12 @@ def diagnose(
     curves = learning_curves(trajectory)
     steady = steady_state(trajectory, curves)
     found = list(_of_run(curves, steady, verdict))
+    notes = [] if found else list(rate_notes(verdict))
     if window != "auto":
         found += _of_window(trajectory, curves, steady, verdict)
     if steady.learnt or window != "auto":
         found += _of_classes(trajectory, verdict, window, class_names)
-    return [*found, *rate_notes(verdict)] if steady.learnt else found
+    return found + notes
 
 
 def rate_notes(verdict: Verdict) -> Iterator[_Warning]:
@@ -48,16 +48,11 @@ def rate_notes(verdict: Verdict) -> Iterator[_Warning]:
         )
 
 
-def _is_settled(case: Case) -> bool:
-    """Whether plain errors account for the flags, which more training will then not melt away."""
-    return case.explained > 0.55 and case.firm and not case.lost.any()
-
-
 def _of_run(curves: Curves, steady: SteadyState, verdict: Verdict) -> Iterator[_Warning]:
     """At most one warning, as each of these implies the ones after it."""
     count = len(curves.epochs)
     assert verdict.case is not None
-    settled = _is_settled(verdict.case)
+    settled = verdict.case.settled
     if not steady.learnt and len(curves.epochs) and curves.chance < 0.02:
         yield (
             "nothing_learnt",
@@ -72,7 +67,9 @@ def _of_run(curves: Curves, steady: SteadyState, verdict: Verdict) -> Iterator[_
             "so it cannot judge their labels. Check that it beats chance on held-out data. If it "
             "doesn't, train for longer, or use other features or another learning rate.",
         )
-    elif not settled and (count == 1 or (count == 2 and steady.pace >= STALLED)):
+    elif (count == 1 and not (settled and verdict.case.explained > 0.7)) or (
+        count == 2 and steady.pace >= STALLED and not settled
+    ):
         yield (
             "too_short",
             f"After {count} epoch{'s' * (count > 1)} the loss has not levelled off. Use the "
@@ -169,7 +166,7 @@ def _of_classes(
         )
     lost = lost_classes(trajectory.labels, verdict.flagged, classes) & ~ignored
     if window == "auto" and verdict.case is not None:
-        lost = verdict.case.lost & ~ignored
+        lost &= verdict.case.lost
     if lost.any():
         changed = class_sizes(trajectory.labels[verdict.relabel], classes)[lost].any()
         yield (

@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any
 
 from lightning_symnoise._errors import RecordingError
-from lightning_symnoise.functional._chances import dealt
 from lightning_symnoise.functional._hst import mean_belief
 from lightning_symnoise.functional._pool_verdict import (
     Rule,
@@ -48,25 +47,19 @@ def pool_verdict(pool: Pool, rule: Rule, max_entropy: float) -> Verdict:
     if is_underfit(case, pool.noise_rate):
         case = replace(case, weak=True, firm=False)
     learnt = has_learnt(case, pool.noise_rate, pool.informative)
-    score, flagged, relabel, drop, safe = decide(case, 1.0 if learnt else 0.0)
-    if rule == "auto" and len(voters) > 1:
+    score, flagged, relabel, drop = decide(case, 1.0 if learnt else 0.0)
+    if rule == "auto":
+        if len(voters) == 1:  # a detector alone speaks for itself
+            assert voters[0].flagged is not None
+            flagged = voters[0].flagged & ~is_trusted(labels, trusted) & learnt
         found = verdict(mean, labels, readings.rivals, score, flagged, relabel, drop)
-        return replace(found, case=case)
-
-    last = mean_belief(beliefs, classes)
-    rivals, _ = rivals_of(last, labels, classes)
-    agreed = rivals == last.classes[:, 0]
-    if rule != "auto":
+    else:
+        last = mean_belief(beliefs, classes)
+        rivals, _ = rivals_of(last, labels, classes)
         flagged = paper_test(beliefs, last, labels, classes, rule, max_entropy)
         flagged &= ~is_trusted(labels, trusted)
-        return replace(verdict(last, labels, rivals, score, flagged, agreed), case=case)
-    (only,) = voters  # a detector alone speaks for itself, in the default rule's probabilities
-    assert only.flagged is not None and only.score is not None
-    rows = case.margins.isfinite()
-    flagged = only.flagged & rows & learnt
-    score[rows] = dealt(score[rows], flagged[rows], only.score[rows], score[rows])
-    relabel = agreed & safe & (score > 0.5) & ~drop
-    return replace(verdict(last, labels, rivals, score, flagged, relabel, drop), case=case)
+        found = verdict(last, labels, rivals, score, flagged, rivals == last.classes[:, 0])
+    return replace(found, case=case)
 
 
 def from_pool(

@@ -28,8 +28,8 @@ def diagnose_pool(pool: Pool, verdict: Verdict) -> list[_Warning]:
     return [
         *_of_learning(pool, verdict, case, learnt),
         *(_of_classes(pool, verdict, case) if learnt or verdict.flagged.any() else ()),
-        *_of_members(pool),
-        *(rate_notes(verdict) if learnt else ()),
+        *_of_members(pool, case),
+        *(rate_notes(verdict) if learnt and not case.weak else ()),
     ]
 
 
@@ -77,12 +77,12 @@ def _of_classes(pool: Pool, verdict: Verdict, case: Case) -> Iterator[_Warning]:
             )
 
 
-def _of_members(pool: Pool) -> Iterator[_Warning]:
+def _of_members(pool: Pool, case: Case) -> Iterator[_Warning]:
     def named(reason: str | None) -> str:
         return ", ".join(member.name for member in pool.members if member.stopped == reason)
 
-    parts = [f"{named(why)} {text}" for why, text in _SHORT_OF_THE_RATE.items() if named(why)]
-    if parts:
+    reasons = ["capped"] if case.settled else list(_SHORT_OF_THE_RATE)
+    if parts := [f"{named(why)} {_SHORT_OF_THE_RATE[why]}" for why in reasons if named(why)]:
         yield "member_capped", " ".join(parts)
     if diverged := named("diverged"):
         yield (

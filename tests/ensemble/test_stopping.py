@@ -84,3 +84,10 @@ def test_a_member_that_cannot_memorise_stops_once_it_has_settled():
 )
 def test_settling(errors, settled):
     assert _has_settled(errors, 0.2, torch.arange(300) % 3) == settled
+
+
+@pytest.mark.parametrize(("error", "epochs"), [(0.02, 10), (0.04, 60)])
+def test_a_member_that_has_hardly_learnt_a_rare_class_gets_longer(error, epochs):
+    labels = (torch.arange(1000) < 50).long()
+    assert _has_settled([error] * epochs, 0.01, labels)
+    assert not _has_settled([error] * (epochs - 1), 0.01, labels)

@@ -79,15 +79,11 @@ def test_scores_are_probabilities_and_blanks_rank_last(rule):
     assert not report.warnings
 
 
-def test_a_pool_of_one_keeps_its_flags_and_their_order():
-    pool = pool_of(sure_of(TRUTH, hardness=0.8), LABELS, n=1)
-    (member,) = pool.members
-    member.score = (1 - member.probabilities[member.classes == LABELS[:, None]]).clamp(0, 1)
+def test_a_pool_of_one_keeps_its_flags_and_relabels_only_the_clear_ones():
+    pool = pool_of(sure_of(TRUTH, hardness=0.9), LABELS, n=1)
     report = from_pool(pool)
-    assert report.flagged.equal(member.flagged)
-    assert report.score[report.flagged].min() > report.score[~report.flagged].max()
-    flagged_scores = report.score[report.flagged][member.score[report.flagged].argsort()]
-    assert (flagged_scores.diff() >= 0).float().mean() > 0.99
+    assert report.flagged.equal(pool.members[0].flagged)
+    assert (report.corrected != TRUTH).sum() < (report.suggested != TRUTH).sum()
     assert calibration_error(report.score, LABELS != TRUTH) < 0.03
 
 
@@ -116,6 +112,16 @@ def test_trusted_classes_are_checked_at_once_and_kept_in_a_checkpoint():
     fitter.save_checkpoint("pool.ckpt")
     loaded = HSTEnsemble.load_from_checkpoint("pool.ckpt", network=network)
     assert loaded.report().trusted_classes == (2,)
+
+
+def test_errors_that_look_human_get_a_note_on_the_rate():
+    logits = sure_of(TRUTH, 9, hardness=0)
+    alike = torch.where(normal(1, ROWS) > 0, TRUTH + 1, TRUTH - 1) % K
+    logits[torch.arange(ROWS), alike] = 9 - (2 + normal(2, ROWS)).abs()
+    labels = logits.softmax(1).multinomial(1, generator=torch.Generator().manual_seed(0))[:, 0]
+    (warning,) = from_pool(pool_of(logits, labels, blur=0.1)).warnings
+    assert warning.code == "rate_may_be_low"
+    assert "spot_check" in warning.message
 
 
 def test_a_one_way_flow_moves_the_boundary_back():

@@ -138,18 +138,15 @@ def examine(
     mostly_plain = explained > 0.45
     weak = depth < DEEP and disputed - (plain_rate if mostly_plain else floor) > _WEAK
 
+    bunched, systematic = _ramp(flow.bunching, *_HUMAN), _ramp(flow.bunching, *_SYSTEMATIC)
     # Errors that ignore the row are as common among the surest rows as anywhere, so the plain
     # errors bound their rate. A fixed mapping blurs its classes, which hides some of its errors.
-    bunched, systematic = _ramp(flow.bunching, *_HUMAN), _ramp(flow.bunching, *_SYSTEMATIC)
     bound = _at_most(differs[sure]) * (_SHORTFALL if late else 1) * (1 + 0.25 * systematic)
     if known_rate is not None:
         bound = min(bound, max(known_rate + 0.01, plain_rate))
     if targets > 1 and not bunched:
-        # Such errors also stand apart in the margins, which corrects the count either way.
-        if (deep := _share(margins < -depth / 2)) > 0.8 * _share(margins < 0):
-            bound = max(bound, min(deep, 2 * floor))
         least = _share(differs[places < counted / 2])
-        bound = min(bound, max(lower_share(margins[~vouched]), least))
+        bound = _second_opinion(bound, margins, depth, least, most=2 * floor)
     # People's errors grow with a row's difficulty, which lifts the bound. Two classes cannot show
     # whether errors favour look-alikes, so there the close calls alone must.
     alike = bunched if targets > 1 else _ramp(1 - explained, 0.6, 0.75)
@@ -178,6 +175,18 @@ def examine(
         weak=weak,
         blurred=alike - systematic > 0.5 and human > 0 and rate > 1.2 * surely + 0.01,
     )
+
+
+def _second_opinion(
+    bound: float, margins: Tensor, depth: float, least: float, most: float
+) -> float:
+    """Random errors also stand apart in the margins, which can correct the bound either way."""
+    # Labels that have already pulled on the network leave too few plain errors.
+    if (deep := _share(margins < -depth / 2)) > 0.8 * _share(margins < 0):
+        bound = max(bound, min(deep, most))
+    # A network that errs on its surest rows too leaves too many.
+    finite = margins[margins.isfinite()]
+    return min(bound, max(lower_share(finite) * len(finite) / len(margins), least))
 
 
 def _cut(depth: float, floor: float, disputed: float, known_rate: float | None) -> float:

@@ -42,9 +42,10 @@ def pool_reports(runs: Iterable[NoiseReport | PathLike]) -> NoiseReport:
     # Each run chose its own cut with care, so the runs vote, and their scores only break a tie.
     lead = 2 * flags.sum(1) - voters
     flagged = ((lead > 0) | ((lead == 0) & (score > 0.5))) & open_to_doubt
-    # The flagged rows take the highest scores, which moves only rows near the cut.
-    ranked = open_to_doubt & (flagged | (score > 0))
-    score[ranked] = dealt(score[ranked], flagged[ranked], score[ranked])
+    if all(map(_flags_its_top, reports)):
+        # The flagged rows take the highest scores here too, which moves only rows near the cut.
+        ranked = open_to_doubt & (flagged | (score > 0))
+        score[ranked] = dealt(score[ranked], flagged[ranked], score[ranked])
     suggested, actions = across("suggested"), across("action")
     rivals = leading(suggested, (scores + 1e-6) * flags, classes, keep=1).classes[:, 0]
     changed = actions == Action.RELABEL
@@ -62,6 +63,12 @@ def pool_reports(runs: Iterable[NoiseReport | PathLike]) -> NoiseReport:
         source="pool",
         trusted_classes=trusted,
     )
+
+
+def _flags_its_top(report: NoiseReport) -> bool:
+    """The default rules do. The paper's vote and a single detector need not."""
+    others = report.score.masked_fill(report.flagged, 0)
+    return bool((report.score[report.flagged] > others.max()).all())
 
 
 def _opened(run: NoiseReport | PathLike) -> NoiseReport:

@@ -21,6 +21,7 @@ from lightning_symnoise.history._pool import Member, Pool
 _PLAIN_ODDS = 4  # against the label, for an error to count as plain
 _FITTED = 0.1  # the share of plain errors that a member has fitted once it memorises
 _FEWEST_EPOCHS, _SLOWEST_START, _SLOWEST_RARE_CLASS = 10, 30, 60
+_FEWEST_STEPS = 250  # before these, the error jumps about too much to show a pace
 
 
 def keep_or_stop(
@@ -41,7 +42,7 @@ def keep_or_stop(
             record.stopped = "consistent"
         elif memorising:
             record.stopped = "memorising"
-        elif _has_settled(record.errors, pool.noise_rate, sweep.labels):
+        elif _has_settled(record.errors, pool.noise_rate, sweep.labels, sweep.steps):
             record.stopped = "settled"
     if capped and record.stopped is None:
         record.stopped = "capped"
@@ -93,12 +94,12 @@ def _plain_errors(sweep: Sweep) -> Tensor:
     return plain
 
 
-def _has_settled(errors: Sequence[float], rate: float, labels: Tensor) -> bool:
+def _has_settled(errors: Sequence[float], rate: float, labels: Tensor, steps: float) -> bool:
     """Whether, at its recent pace, twice as many epochs again would not bring it to the rate."""
     epochs, best = len(errors), min(errors)
     if epochs < _FEWEST_EPOCHS:
         return False
-    if epochs < _SLOWEST_START and not is_ahead(best, labels):
+    if epochs < _SLOWEST_START and (epochs * steps < _FEWEST_STEPS or not is_ahead(best, labels)):
         return False
     # Rare classes give few gradients, so their share of the error falls slowly and by fits.
     if epochs < _SLOWEST_RARE_CLASS and guessing_error(labels) < min(0.25, 2 * best):

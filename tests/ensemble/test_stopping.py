@@ -67,7 +67,7 @@ def test_a_member_that_cannot_memorise_stops_once_it_has_settled():
         trainer(max_epochs=100),
     )
     fitter.fit(pool, loader())
-    assert fitter.current_epoch < 15
+    assert fitter.current_epoch < 35
     assert pool._pool.members[0].stopped == "settled"
     assert not pool.report().warnings
 
@@ -83,11 +83,17 @@ def test_a_member_that_cannot_memorise_stops_once_it_has_settled():
     ],
 )
 def test_settling(errors, settled):
-    assert _has_settled(errors, 0.2, torch.arange(300) % 3) == settled
+    assert _has_settled(errors, 0.2, torch.arange(300) % 3, steps=50) == settled
+
+
+def test_a_member_with_few_steps_an_epoch_gets_longer():
+    labels = torch.arange(300) % 3
+    assert not _has_settled([0.3] * 29, 0.2, labels, steps=8)
+    assert _has_settled([0.3] * 30, 0.2, labels, steps=8)
 
 
 @pytest.mark.parametrize(("error", "epochs"), [(0.02, 10), (0.04, 60)])
 def test_a_member_that_has_hardly_learnt_a_rare_class_gets_longer(error, epochs):
     labels = (torch.arange(1000) < 50).long()
-    assert _has_settled([error] * epochs, 0.01, labels)
-    assert not _has_settled([error] * (epochs - 1), 0.01, labels)
+    assert _has_settled([error] * epochs, 0.01, labels, steps=50)
+    assert not _has_settled([error] * (epochs - 1), 0.01, labels, steps=50)

@@ -23,7 +23,7 @@ from lightning_symnoise.ensemble import HSTEnsemble
 from lightning_symnoise.functional._sheets import HeldOut
 
 # Hidden widths and jitter. The first draws fine boundaries, and the second resists heavy noise.
-MEMBERS = (((192, 96), 0.6), ((256,), 1.2))
+MEMBERS = (((192, 96), 0.65), ((256,), 1.0))
 _EPOCHS, _FEWEST_STEPS, _MOST_EPOCHS = 8, 500, 60
 
 
@@ -64,9 +64,9 @@ def schedule(rows: int) -> tuple[int, int]:
     return size, min(max(_EPOCHS, math.ceil(_FEWEST_STEPS * size / rows)), _MOST_EPOCHS)
 
 
-def jitter_for(level: float, columns: int) -> float:
-    """Few columns have no redundancy to see through noise with."""
-    return level * math.sqrt(columns / MOST_COLUMNS)
+def jitter_for(level: float, rows: int, columns: int) -> float:
+    """Few rows are easily memorised, and few columns have no redundancy to see through noise."""
+    return level * min((50_000 / rows) ** 0.25, 2.5) * math.sqrt(columns / MOST_COLUMNS)
 
 
 def held_out(
@@ -83,8 +83,9 @@ def held_out(
         CrossFitted(
             (width, *hidden, num_classes),
             column,
-            jitter=jitter_for(level, width),
+            jitter=jitter_for(level, rows, width),
             steps=steps,
+            size=size,
             seed=draw_seed(),
         )
         for column, (hidden, level) in enumerate(MEMBERS)

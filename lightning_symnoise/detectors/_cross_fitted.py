@@ -13,11 +13,19 @@ from lightning_symnoise.detectors._types import Batch, Detection, Sweep
 from lightning_symnoise.functional._noise_model import Anchors, even_odds
 
 FOLDS = 4
-_RATE, _DECAY, _WARM_STEPS = 6e-3, 0.1, 20
-_SURE = 0.7
+DECAY, _WARM_STEPS = 0.1, 20
+_SURE = 0.8
+# After this share of the steps, Gini impurity is charged, which moves boundaries out of dense
+# regions. Entropy would too, but its slope at 0 keeps a class that was lost from coming back.
+_UNDECIDED, _DECISIVENESS = 0.3, 0.2
 _MOST_PAIRED = 1024  # with more classes, noise is taken to be symmetric
 # At even odds, two classes that swap labels would be explained as one.
 _HIGHEST_ODDS = 0.5
+
+
+def learning_rate(step: int, steps: int, size: int) -> float:
+    """It warms up, falls to 0 at the last step, and is lower for small, jolting batches."""
+    return 6e-3 * math.sqrt(size / 512) * min(1, (step + 1) / _WARM_STEPS, 1.4 * (1 - step / steps))
 
 
 class FoldNetworks(nn.Module):
@@ -52,20 +60,22 @@ class CrossFitted(Detector):
         widths: Of the layers, from the features to the classes.
         column: Which column of a batch's ``folds`` to use.
         jitter: The deviation of the noise that is added to the features.
-        steps: How many it will be trained for. The learning rate falls to 0 over them.
+        steps: How many it will be trained for.
+        size: Of a batch.
     """
 
     own_forward = True
 
     def __init__(
-        self, widths: Sequence[int], column: int, *, jitter: float, steps: int, seed: int
+        self, widths: Sequence[int], column: int, *, jitter: float, steps: int, size: int, seed: int
     ) -> None:
         super().__init__(lambda _: FoldNetworks(widths, column), widths[-1], seed=seed)
-        self._jitter, self._steps, self._step = jitter, steps, 0
+        self._jitter, self._steps, self._size, self._step = jitter, steps, size, 0
+        self._drawn = torch.tensor(1 / widths[-1])
         with seeded(seed + 1):
             # Drawing normals afresh would cost as much as the networks do.
             self.register_buffer("normals", torch.randn(8192, widths[0]), persistent=False)
-        self._adam = torch.optim.AdamW(self.parameters(), _RATE, weight_decay=_DECAY, fused=True)
+        self._adam = torch.optim.AdamW(self.parameters(), weight_decay=DECAY, fused=True)
 
     def optimizer(self) -> torch.optim.Optimizer:
         return self._adam
@@ -73,8 +83,8 @@ class CrossFitted(Detector):
     def loss(self, batch: Batch) -> Tensor:
         (network,), size = self.networks, len(batch.labels)
         assert isinstance(network, FoldNetworks)
-        share = min(1, (self._step + 1) / _WARM_STEPS, 1.4 * (1 - self._step / self._steps))
-        self._adam.param_groups[0]["lr"], self._step = _RATE * share, self._step + 1
+        self._adam.param_groups[0]["lr"] = learning_rate(self._step, self._steps, self._size)
+        self._step += 1
 
         start = int(torch.randint(8192 - size, ()))
         noise = self.get_buffer("normals")[start : start + size]
@@ -84,13 +94,16 @@ class CrossFitted(Detector):
         # Every network takes the same number of rows, which spares a wait for the device.
         taken = math.ceil(size * (1 - 1 / FOLDS))
         rows = allowed.argsort(dim=1, descending=True, stable=True)[:, :taken]
-        logits = network.each(F.embedding(rows, features))
-        chances = self._chances(logits.softmax(2), batch.labels[rows].clamp(min=0))
-        return -((chances + 1e-12).log() * allowed.gather(1, rows)).sum() / taken
+        beliefs = network.each(F.embedding(rows, features)).softmax(2)
+        gains = (self._chances(beliefs, batch.labels[rows].clamp(min=0)) + 1e-12).log()
+        if self._step > _UNDECIDED * self._steps:
+            gains = gains + _DECISIVENESS * (beliefs.square() * self._balance(beliefs)).sum(2)
+        return -(gains * allowed.gather(1, rows)).sum() / taken
 
     def end_epoch(self, sweep: Sweep) -> None:
         """Count the labels of the rows that are predicted most surely."""
         rows = sweep.labels >= 0
+        self.state["shares"] = sweep.labels[rows].bincount(minlength=self.num_classes) / rows.sum()
         anchors = Anchors.among(sweep.classes[rows], sweep.probabilities[rows], _SURE)
         if self.num_classes > _MOST_PAIRED:
             self.state["odds"] = even_odds(anchors.rate(sweep.labels[rows]), self.num_classes)
@@ -104,6 +117,11 @@ class CrossFitted(Detector):
     def detect(self, sweep: Sweep) -> Detection:
         self.state["own"] = (-sweep.losses).exp()
         return super().detect(sweep)
+
+    def _balance(self, beliefs: Tensor) -> Tensor:
+        """Less reward for a class that swallows another, and more for the one that is swallowed."""
+        self._drawn = self._drawn.to(beliefs).lerp(beliefs.detach().mean(1, keepdim=True), 0.1)
+        return (self.state["shares"] / self._drawn).clamp(0.25, 1)
 
     def _chances(self, beliefs: Tensor, labels: Tensor) -> Tensor:
         """The probability of each given label, up to a constant factor."""

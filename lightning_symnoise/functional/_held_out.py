@@ -17,7 +17,7 @@ from lightning_symnoise.functional._vote import row_chunks
 _CELLS = 400_000  # the model is fitted to a sample of about this many rows times columns
 _MOST_PULL = 0.35
 _LOWEST_CUT, _SURELY = 0.25, 0.9
-FAITH, THRIFT, FAITH0, THRIFT0, RELABEL = 0.3, 0.0, 0.0, 0.01, 0.5
+FAITH, THRIFT, FAITH0, THRIFT0, RELABEL = 1.0, 0.07, 0.0, 0.05, 0.5
 
 
 class Finding(NamedTuple):
@@ -119,7 +119,7 @@ def _models(layout: Layout, rows: Tensor) -> tuple[NoiseModel, NoiseModel]:
         size = layout.num_classes, len(rows)
         return (
             fit(sheet, *size, most_pull=0, faith=FAITH0, thrift=THRIFT0),
-            fit(sheet, *size, most_pull=pull, faith=FAITH, thrift=THRIFT),
+            fit(sheet, *size, most_pull=pull, faith=FAITH * min(1, 10 / layout.num_classes) ** 2, thrift=THRIFT),
         )
 
 

@@ -16,6 +16,7 @@ from torch import Tensor
 from lightning_symnoise.functional._evidence import surest
 
 _STEPS = 30
+PAIR, BIAS = 0.1, 0.1
 _SURE = 0.4  # the share of each predicted class in which a prediction is taken to be right
 _BLUNDERS = 3  # the rows of a data set on which any model may be sure and wrong
 
@@ -131,6 +132,8 @@ def fit(
         "pull": torch.tensor(-1.0),
     }
 
+    firmness = 0.5 + BIAS * sheet.labels.bincount(minlength=columns)
+
     def model() -> NoiseModel:
         odds = free["level"] + (free["sources"] + free["pairs"] if named else 0)
         return NoiseModel(
@@ -147,8 +150,8 @@ def fit(
         given = joint.sum(1)
         value = -given.log().sum() - faith * joint[anchors].log().sum()
         value += thrift * (1 - joint.gather(1, sheet.labels[:, None])[:, 0] / given).sum()
-        value += 0.1 * (free["pairs"].square().sum() + free["sources"].square().sum())
-        value += 0.5 * free["bias"].square().sum()
+        value += PAIR * columns * (free["pairs"].square().log1p().sum() + free["sources"].square().sum())
+        value += (firmness * free["bias"].square()).sum()
         (value / size).backward()
         return value / size
 

@@ -14,7 +14,7 @@ _TINY = 1e-20
 
 
 class HeldOut(NamedTuple):
-    """One model's leading classes for rows that it never saw, and ``[N]`` its chance of the label."""
+    """One model's leading classes for rows that it never saw, and its chance of each label."""
 
     belief: Belief
     own: Tensor
@@ -34,7 +34,7 @@ class Layout:
         self.width = self.num_classes if self._named else mean.classes.shape[1] + 2
 
     def sheet(self, rows: Tensor) -> tuple[Sheet, Tensor]:
-        """The sheet of some labelled rows, and ``[n, C]`` each column's class, or -1 for several."""
+        """The sheet of some labelled rows, and ``[n, C]`` each column's class; -1 for several."""
         labels, widths = self._labels[rows], None
         if self._named:
             classes = self._classes.expand(len(rows), -1)

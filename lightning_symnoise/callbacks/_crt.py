@@ -300,7 +300,8 @@ class CRTCallback(Callback):
             with only_warn("CRTCallback could not score the curves"):
                 truth = aligned(self.true_labels, history.roster.ids)
         with only_warn("CRTCallback could not log its curves"):
-            values = self._curves.values(history, self._window, truth, exact)
+            trusted = class_numbers(self._trusted, history.num_classes, self._class_names())
+            values = self._curves.values(history, self._window, truth, exact, trusted)
             publish_curves(trainer, values, epoch, self._step)
 
     def _finish(self, trainer: Trainer) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import signal
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -53,10 +54,6 @@ class _Progress(Callback):
     def on_train_batch_end(self, *_: Any) -> None:
         self._bar.update()
 
-    def on_exception(self, trainer: Trainer, module: Any, exception: BaseException) -> None:
-        if isinstance(exception, KeyboardInterrupt):
-            raise exception  # Lightning would end the user's process
-
 
 def schedule(rows: int) -> tuple[int, int]:
     """The batch size and the number of epochs."""
@@ -91,7 +88,8 @@ def held_out(
         for column, (hidden, level) in enumerate(MEMBERS)
     ]
     pool = HSTEnsemble(members, noise_rate=0.0, batched=False, save_report=False)
-    with _quiet(), tqdm(total=steps, desc="audit", leave=False, disable=not progress) as bar:
+    bar = tqdm(total=steps, desc="audit", leave=False, disable=not progress)
+    with bar, _quiet(), _interruptible():
         Trainer(
             accelerator="cuda" if torch.cuda.is_available() else "cpu",
             devices=1,
@@ -108,14 +106,30 @@ def held_out(
 
 
 @contextmanager
+def _interruptible() -> Iterator[None]:
+    """At Ctrl-C, Lightning would ignore further ones and end the user's process."""
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    except SystemExit as end:
+        if not isinstance(end.__context__, KeyboardInterrupt):
+            raise
+        signal.signal(signal.SIGINT, handler)
+        raise end.__context__ from None
+
+
+@contextmanager
 def _quiet() -> Iterator[None]:
     """Lightning's advice is about a Trainer that the user cannot change."""
-    logger = logging.getLogger("lightning.pytorch")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
+    # It speaks through the logger of whichever of its packages was imported last.
+    names = "lightning.pytorch", "lightning.fabric", "pytorch_lightning", "lightning_fabric"
+    levels = {logger: logger.level for logger in map(logging.getLogger, names)}
+    for logger in levels:
+        logger.setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="lightning[.]")
             yield
     finally:
-        logger.setLevel(level)
+        for logger, level in levels.items():
+            logger.setLevel(level)

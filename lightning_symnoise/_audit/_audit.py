@@ -1,25 +1,26 @@
 """From what the user passes to a report."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from lightning_symnoise._audit._training import held_out
-from lightning_symnoise.data._features import as_matrix, scaled
+from lightning_symnoise.data._features import Matrix, as_matrix, scaled
 from lightning_symnoise.data._folds import conflicts, duplicate_sets, units
 from lightning_symnoise.detectors._base import seeded
 from lightning_symnoise.functional._hst import Belief
 from lightning_symnoise.functional._sheets import HeldOut
-from lightning_symnoise.history._trusted import checked_trusted, class_numbers
 from lightning_symnoise.report import NoiseReport
-from lightning_symnoise.report._from_probabilities import from_views, row_ids
+from lightning_symnoise.report._from_probabilities import from_views, row_ids, usual_torch
 from lightning_symnoise.report._labels import encode
 
 _SETS_SHOWN = 5
 
 
+@usual_torch()
 def audit(
     features: Any,
     labels: Any,
@@ -34,7 +35,8 @@ def audit(
 
     Args:
         features: One row for each label: a tensor, an array or a pandas DataFrame. Columns need
-            no scaling, and may hold NaN or, in a DataFrame, categories.
+            no scaling, and may hold NaN or, in a DataFrame, categories and dates. Ids, free text
+            and a copy of the labels are left out, with a warning.
         labels: Class numbers or names. None, NaN, ``""`` and negative numbers are blank.
         seed: The same seed gives the same report on one machine.
         groups: One value for each row. Rows of one group never judge each other.
@@ -42,29 +44,28 @@ def audit(
         ids: What the report calls each row. By default, its position.
         progress: Whether to show a progress bar.
     """
-    given, names = encode(labels)
-    matrix = as_matrix(features)
-    if len(matrix.values) != len(given):
-        raise ValueError(
-            f"There are {len(matrix.values):,} rows of features for {len(given):,} labels."
-        )
-    classes = int(given.max()) + 1
+    encoded = encode(labels)
+    given = encoded.labels
     _check_classes(given)
-    trusted = class_numbers(checked_trusted(trusted_classes), classes, names)
+    matrix = as_matrix(features, given)
+    classes = int(given.max()) + 1
+    trusted = encoded.trusted(trusted_classes, classes)
     named = row_ids(ids, len(given))
     duplicates = duplicate_sets(matrix.values)
     views = predict(matrix.values, given, units(duplicates, groups), seed, progress)
-    return from_views(
+    conflict = conflicts(duplicates, given)
+    report = from_views(
         views,
         given,
         num_classes=classes,
         ids=named,
         seen=torch.ones_like(given, dtype=torch.bool),
-        class_names=names,
+        class_names=encoded.names,
         trusted_classes=trusted,
         source="audit",
-        notes=_notes(conflicts(duplicates, given), matrix.ignored),
+        notes=_notes(conflict, matrix),
     )
+    return replace(report, conflicts=conflict)
 
 
 def predict(
@@ -78,8 +79,8 @@ def predict(
         )
     present = labels[labels >= 0].unique()
     compact = torch.searchsorted(present, labels).masked_fill(labels < 0, -1)
-    with seeded(seed), torch.inference_mode(False), torch.enable_grad():
-        views = held_out(scaled(values), compact.clone(), unit, len(present), progress)
+    with seeded(seed):
+        views = held_out(scaled(values), compact, unit, len(present), progress)
     return [HeldOut(Belief(present[one.classes], one.probabilities), own) for one, own in views]
 
 
@@ -94,7 +95,7 @@ def _check_classes(labels: Tensor) -> None:
         )
 
 
-def _notes(conflict: Tensor, ignored: list[str]) -> Iterator[tuple[str, str]]:
+def _notes(conflict: Tensor, matrix: Matrix) -> Iterator[tuple[str, str]]:
     sets = conflict[conflict >= 0].unique()
     if len(sets):
         shown = ((conflict == one).nonzero()[:6, 0].tolist() for one in sets[:_SETS_SHOWN])
@@ -102,10 +103,17 @@ def _notes(conflict: Tensor, ignored: list[str]) -> Iterator[tuple[str, str]]:
             "conflicting_duplicates",
             f"{int((conflict >= 0).sum()):,} rows have the same features as a row with another "
             f"label, such as the rows {', '.join(map(str, shown))}. Either a label is wrong, or "
-            "the features don't tell those classes apart.",
+            "the features don't tell those classes apart. report.conflicts, and the CSV's column "
+            "`conflict`, mark them all.",
         )
-    if ignored:
+    if matrix.ignored:
         yield (
             "columns_ignored",
-            f"The columns {ignored} look like ids or free text, and were not used.",
+            f"The columns {matrix.ignored} look like ids or free text, and were not used.",
+        )
+    if matrix.leaks:
+        yield (
+            "labels_among_features",
+            f"The columns {matrix.leaks} repeat the labels and would vouch for every one of them, "
+            "so they were not used.",
         )

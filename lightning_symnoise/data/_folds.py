@@ -6,13 +6,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_symnoise.functional._vote import row_chunks
+
 
 def duplicate_sets(values: Tensor) -> Tensor:
     """``[N]`` numbers that are equal for rows with equal values."""
     import pandas as pd
 
-    # Adding 0 makes a zero of minus zero.
-    digests = [hash((row + np.float32(0)).tobytes()) for row in values.numpy()]
+    digests = []
+    for chunk in row_chunks(*values.shape):
+        # Zero and NaN each have several bit patterns.
+        rows = (values[chunk] + 0).nan_to_num_(nan=torch.inf)
+        digests += [hash(row.tobytes()) for row in rows.numpy()]
     return torch.from_numpy(pd.factorize(np.array(digests))[0])
 
 
@@ -26,9 +31,9 @@ def units(duplicates: Tensor, groups: Any) -> Tensor:
         return duplicates
     rows = len(duplicates)
     array = np.asarray(groups.cpu() if isinstance(groups, Tensor) else groups, dtype=object)
-    if array.shape != (rows,):
+    if array.shape not in ((rows,), (rows, 1)):
         raise ValueError(f"Expected {rows:,} groups, one a row, but got shape {list(array.shape)}.")
-    codes = pd.factorize(array)[0]
+    codes = pd.factorize(array.ravel())[0]
     grouped, sets = codes >= 0, duplicates.numpy()
     links = np.ones(grouped.sum(), dtype=bool), (sets[grouped], rows + codes[grouped])
     parts = connected_components(coo_array(links, shape=(2 * rows, 2 * rows)), directed=False)[1]
@@ -46,10 +51,11 @@ def deal(unit: Tensor, labels: Tensor, folds: int) -> Tensor:
 
 
 def conflicts(duplicates: Tensor, labels: Tensor) -> Tensor:
-    """``[N]`` the duplicate set of each row that has a twin with another label, and else -1."""
+    """``[N]`` a number from 0 for each set of duplicates with several labels, and else -1."""
     known, blank = labels >= 0, torch.zeros(int(duplicates.max()) + 1, dtype=torch.long)
     low, high = (
         blank.scatter_reduce(0, duplicates[known], labels[known], end, include_self=False)
         for end in ("amin", "amax")
     )
-    return duplicates.masked_fill(~((low != high)[duplicates] & known), -1)
+    torn = low != high
+    return (torn.cumsum(0) - 1)[duplicates].masked_fill(~(torn[duplicates] & known), -1)

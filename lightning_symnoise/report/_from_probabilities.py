@@ -1,6 +1,7 @@
 """The report of predictions for rows that a model never saw."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,6 @@ from lightning_symnoise.functional._held_out import Finding, judge_held_out
 from lightning_symnoise.functional._hst import Belief
 from lightning_symnoise.functional._sheets import HeldOut
 from lightning_symnoise.functional._vote import row_chunks
-from lightning_symnoise.history._trusted import checked_trusted, class_numbers
 from lightning_symnoise.report._assemble import assemble
 from lightning_symnoise.report._diagnosis import _listed
 from lightning_symnoise.report._labels import encode
@@ -20,17 +20,31 @@ from lightning_symnoise.report._report import NoiseReport
 _KEPT_CLASSES = 10
 
 
+@contextmanager
+def usual_torch() -> Iterator[None]:
+    """Single precision with gradients, whatever the caller's own model needs."""
+    dtype = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
+            yield
+    finally:
+        torch.set_default_dtype(dtype)
+
+
+@usual_torch()
 def from_probabilities(
     probabilities: Any,
     labels: Any,
     *,
     ids: Any = None,
-    class_names: Sequence[str] | None = None,
+    class_names: Iterable[Any] | None = None,
     trusted_classes: Iterable[int | str] = (),
 ) -> NoiseReport:
     table = _table(probabilities)
     rows, classes = table.shape
-    given, names = encode(labels, class_names)
+    encoded = encode(labels, _column_names(probabilities) if class_names is None else class_names)
+    given, names = encoded.labels, encoded.names
     if len(given) != rows:
         raise ValueError(f"There are {rows:,} rows of probabilities for {len(given):,} labels.")
     if names is not None and len(names) != classes:
@@ -38,10 +52,11 @@ def from_probabilities(
             f"There are {classes} columns of probabilities for {len(names)} class names. Pass "
             "class_names with one name for each column, in their order."
         )
-    if rows and given.max() >= classes:
+    if given.max() >= classes:
         raise ValueError(
             f"There is a label {int(given.max())}, but only {classes} columns of probabilities. "
-            "Column k must belong to class k, counting from 0."
+            "Column k must belong to class k, counting from 0, unless class_names gives each "
+            "column's class."
         )
     leading = min(classes, _KEPT_CLASSES)
     belief = Belief(torch.empty(rows, leading, dtype=torch.long), torch.empty(rows, leading))
@@ -59,7 +74,7 @@ def from_probabilities(
         ids=row_ids(ids, rows),
         seen=belief.classes[:, 0] >= 0,
         class_names=names,
-        trusted_classes=class_numbers(checked_trusted(trusted_classes), classes, names),
+        trusted_classes=encoded.trusted(trusted_classes, classes),
         source="probabilities",
     )
 
@@ -102,12 +117,32 @@ def row_ids(ids: Any, rows: int) -> Tensor | list[str]:
     array = np.asarray(ids.cpu() if isinstance(ids, Tensor) else ids)
     if array.shape != (rows,):
         raise ValueError(f"Expected {rows:,} ids, one a row, but got shape {list(array.shape)}.")
-    return torch.tensor(array).long() if array.dtype.kind == "i" else list(map(str, array.tolist()))
+    if array.dtype.kind in "iu" and array.max(initial=0) < 2**63:
+        return torch.from_numpy(array.astype(np.int64))
+    return list(map(str, array.tolist()))
+
+
+def _column_names(probabilities: Any) -> list[Any] | None:
+    """The classes that a data frame's header names. Read from a file, its numbers are text."""
+    header = list(getattr(probabilities, "columns", ()))
+    names = [int(one) if str(one).removeprefix("-").isdecimal() else one for one in header]
+    if len(names) < 2 or names == list(range(len(names))):
+        return None
+    return names if list(map(str, names)) == list(map(str, header)) else header
 
 
 def _table(probabilities: Any) -> Tensor:
+    import pandas as pd
+
     if not isinstance(probabilities, Tensor):
-        probabilities = torch.from_numpy(np.require(probabilities, np.float32, ["C", "W"]))
+        try:
+            if isinstance(probabilities, pd.DataFrame | pd.Series):
+                probabilities = probabilities.to_numpy(np.float32, na_value=np.nan)
+            probabilities = torch.from_numpy(np.require(probabilities, np.float32, ["C", "W"]))
+        except (TypeError, ValueError) as error:
+            raise TypeError(f"Expected probabilities [N, K], all numbers ({error}).") from error
+    if not probabilities.numel():
+        raise ValueError(f"There are no probabilities: the shape is {list(probabilities.shape)}.")
     table = probabilities.detach()
     if table.ndim == 1 or table.shape[1:] == (1,):
         return torch.stack([1 - table.flatten().float(), table.flatten().float()], 1)
@@ -132,7 +167,8 @@ def _checked(part: Tensor, start: int) -> Tensor:
 
 
 def _diagnose(found: Finding, names: Sequence[str] | None) -> Iterator[tuple[str, str]]:
-    if not found.learnt:
+    noise, rate = found.noise, found.verdict.noise_rate
+    if noise is None:
         yield (
             "nothing_learnt",
             "The predictions fit the labels no better than by chance, so no label can be judged. "
@@ -140,6 +176,24 @@ def _diagnose(found: Finding, names: Sequence[str] | None) -> Iterator[tuple[str
             "rows.",
         )
         return
+    settle = (
+        "The ranking stands. To settle the rate, check the rows of report.spot_check() and pass "
+        "your answers to report.calibrate()."
+    )
+    unchanged = "" if noise.firm else " Until then no label is changed."
+    if noise.disputed - noise.plain_rate > 0.2 and not noise.firm:
+        yield (
+            "weak_model",
+            f"The predictions differ from {noise.disputed:.0%} of the labels, and cannot tell how "
+            f"many of those are their own errors. Better features would help. {settle}{unchanged}",
+        )
+    elif (noise.human or not noise.firm) and rate > 0.01:
+        yield (
+            "rate_may_be_low",
+            "Many suspects are close calls. People's errors on hard samples pass for difficulty, "
+            f"and the other way round, so the noise rate of {rate:.1%} may be too low, or too "
+            f"high. {settle}{unchanged}",
+        )
     if found.unlearnt.any():
         yield (
             "class_never_predicted",

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -46,6 +46,8 @@ class NoiseReport:
         noise_rate_interval: A 90% interval for ``noise_rate``; ``None`` before `calibrate`.
         checked: ``[C]`` the positions of the rows that a person has judged, rising.
         answers: ``[C]`` the true classes that they gave; -1 for "wrong, and no class to give".
+        conflicts: ``[N]`` from `audit`, a number shared by the rows whose features are the same
+            but whose labels are not, and -1 for all others. ``None`` from other routes.
     """
 
     ids: Tensor | list[str]
@@ -68,6 +70,7 @@ class NoiseReport:
     noise_rate_interval: tuple[float, float] | None = None
     checked: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.int64))
     answers: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.int64))
+    conflicts: Tensor | None = None
     _uncalibrated: Uncalibrated | None = None
 
     def __post_init__(self) -> None:
@@ -88,6 +91,8 @@ class NoiseReport:
         )
         if self.noise_rate_interval is not None:
             settled["noise_rate_interval"] = tuple(map(float, self.noise_rate_interval))
+        if self.conflicts is not None:
+            settled["conflicts"] = _column("conflicts", self.conflicts, torch.int64)
         if self._uncalibrated is not None:
             settled["_uncalibrated"] = Uncalibrated(*self._uncalibrated)
         for name, value in settled.items():
@@ -200,12 +205,15 @@ class NoiseReport:
         labels: Any,
         *,
         ids: Any = None,
-        class_names: Sequence[str] | None = None,
+        class_names: Iterable[Any] | None = None,
         trusted_classes: Iterable[int | str] = (),
     ) -> "NoiseReport":
         """The report on ``labels`` ``[N]``, from any model's ``probabilities`` ``[N, K]``.
 
         They must be held out: from a model that was not trained on the row that it predicts.
+        ``class_names``, such as a scikit-learn model's ``classes_``, says which class each column
+        is for; by default, a DataFrame's columns do. A single column is the chance of class 1,
+        and a row of NaN has no prediction.
         """
         from lightning_symnoise.report._from_probabilities import from_probabilities
 
@@ -246,7 +254,7 @@ class NoiseReport:
 
     def _check_shapes(self) -> None:
         places = self.top_classes.shape[-1:]
-        for name in COLUMNS:
+        for name in COLUMNS if self.conflicts is None else [*COLUMNS, "conflicts"]:
             expected = [len(self), *places] if name.startswith("top_") else [len(self)]
             if (shape := list(getattr(self, name).shape)) != expected:
                 raise ValueError(

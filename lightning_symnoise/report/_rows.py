@@ -67,6 +67,8 @@ def columns(report: "NoiseReport", rows: Tensor) -> dict[str, list[Any]]:
     if report.class_names is not None:
         for key, numbers in classes.items():
             table[f"{key}_name"] = [class_name(report, k) for k in numbers]
+    if report.conflicts is not None:
+        table["conflict"] = [k if k >= 0 else None for k in report.conflicts[rows].tolist()]
     return table
 
 

@@ -37,6 +37,8 @@ def write_report(report: "NoiseReport", path: PathLike) -> None:
     fields["trusted_classes"] = report.trusted_classes
     if len(report.checked):
         tensors.update(checked=report.checked.clone(), answers=report.answers.clone())
+    if report.conflicts is not None:
+        tensors["conflicts"] = report.conflicts.clone()
     if report._uncalibrated is not None:
         for name, column in report._uncalibrated._asdict().items():
             tensors[f"uncalibrated_{name}"] = column.clone()
@@ -77,7 +79,7 @@ def read_fields(path: PathLike) -> dict[str, Any]:
         **{name: tensors[name] for name in COLUMNS},
         **{name: fields[name] for name in _PLAIN_FIELDS},
         "trusted_classes": fields.get("trusted_classes", ()),
-        **{name: tensors[name] for name in ("checked", "answers") if name in tensors},
+        **{name: tensors[name] for name in ("checked", "answers", "conflicts") if name in tensors},
         "noise_rate_interval": fields.get("noise_rate_interval"),
         "_uncalibrated": None if before[0] is None else before,
         "warnings": [ReportWarning(one["code"], one["message"]) for one in fields["warnings"]],

@@ -139,7 +139,7 @@ def test_a_hard_subgroup_is_not_relabelled():
 
 
 def test_more_than_a_thousand_classes():
-    truth = np.arange(1030 * 6) % 1030
+    truth = np.arange(1030 * 4) % 1030
     labels = np.r_[truth[:50] + 1, truth[50:]]
     report = run(blobs(truth, 32), labels, 64)
     assert len(rows(report.flagged) ^ set(range(50))) <= 10

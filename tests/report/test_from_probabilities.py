@@ -33,7 +33,6 @@ def three():
 
 
 ASYMMETRIC = 0.7 * torch.eye(5) + 0.3 * torch.eye(5).roll(1, 1)
-MISSED = pytest.mark.xfail(strict=True, reason="noise that a model has learnt passes for overlap")
 
 
 @pytest.mark.parametrize(
@@ -43,7 +42,7 @@ MISSED = pytest.mark.xfail(strict=True, reason="noise that a model has learnt pa
         pytest.param(symmetric(5, 0.2), False, id="symmetric"),
         pytest.param(symmetric(5, 0.2), True, id="symmetric, learnt by the model"),
         pytest.param(ASYMMETRIC, False, id="asymmetric"),
-        pytest.param(ASYMMETRIC, True, id="asymmetric, learnt by the model", marks=MISSED),
+        pytest.param(ASYMMETRIC, True, id="asymmetric, learnt by the model"),
     ],
 )
 def test_a_known_model_is_recovered(transition, of_labels):

@@ -13,7 +13,12 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from lightning_symnoise.data._rows import Rows, collate
-from lightning_symnoise.functional import asymmetric_noise, symmetric_noise
+from lightning_symnoise.functional import (
+    asymmetric_noise,
+    instance_noise,
+    one_sided_noise,
+    symmetric_noise,
+)
 from lightning_symnoise.models import MLP, Classifier
 
 
@@ -33,8 +38,10 @@ class Task:
 def load(folder: Path, name: str, noise: str, seed: int) -> Task:
     """Read ``digits`` or ``folder/name.npz``.
 
-    ``noise`` is ``clean``, ``sym20``, ``asym40`` or the like, or a set of labels in the file.
+    ``noise`` is ``clean``, ``sym20``, ``asym40``, ``instance20``, ``hidden30`` or the like, or a
+    set of labels in the file. ``name-tail`` thins the classes, the last to 2% of the first.
     """
+    name, _, tail = name.partition("-")
     if name == "digits":
         from sklearn.datasets import load_digits
 
@@ -45,6 +52,10 @@ def load(folder: Path, name: str, noise: str, seed: int) -> Task:
     scale = torch.as_tensor(arrays.get("x_scale", 1 / 255), dtype=torch.float32)
     features = torch.from_numpy(arrays["x"]).flatten(1).float().mul_(scale)
     truth = torch.from_numpy(arrays["y"]).long()
+    if tail:
+        draws = torch.rand(len(truth), generator=torch.Generator().manual_seed(seed))
+        kept = draws < 0.02 ** (truth / truth.max())
+        features, truth = features[kept], truth[kept]
     if noise == "clean":
         labels = truth
     elif noise.startswith("sym"):
@@ -52,6 +63,10 @@ def load(folder: Path, name: str, noise: str, seed: int) -> Task:
     elif noise.startswith("asym"):
         mapping = "mnist" if name == "digits" else name
         labels = asymmetric_noise(truth, int(noise[4:]) / 100, mapping, seed=seed)
+    elif noise.startswith("instance"):
+        labels = instance_noise(truth, int(noise[8:]) / 100, features, seed=seed)
+    elif noise.startswith("hidden"):
+        labels = one_sided_noise(truth, int(noise[6:]) / 100, seed=seed)
     else:
         labels = torch.from_numpy(arrays[noise]).long()
     return Task(features, labels, truth)
@@ -62,6 +77,11 @@ def fit(task: Task, epochs: int, seed: int, callbacks: list[L.Callback]) -> None
     torch.manual_seed(seed)
     network = partial(MLP, in_features=task.features.shape[1])
     optimizer = partial(torch.optim.Adam, lr=1e-3, fused=True)
+    model = Classifier(network, num_classes=task.num_classes, optimizer=optimizer)
+    train(model, task, epochs, callbacks)
+
+
+def train(model: L.LightningModule, task: Task, epochs: int, callbacks: list[L.Callback]) -> None:
     rows = Rows(task.features, task.labels, [str(c) for c in range(task.num_classes)])
     trainer = L.Trainer(
         accelerator="cpu",
@@ -72,7 +92,6 @@ def fit(task: Task, epochs: int, seed: int, callbacks: list[L.Callback]) -> None
         enable_progress_bar=False,
         enable_model_summary=False,
     )
-    model = Classifier(network, num_classes=task.num_classes, optimizer=optimizer)
     trainer.fit(model, DataLoader(rows, batch_size=256, shuffle=True, collate_fn=collate))
 
 

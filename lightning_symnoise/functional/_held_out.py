@@ -8,33 +8,31 @@ import torch
 from torch import Tensor
 
 from lightning_symnoise.functional._evidence import class_sizes
+from lightning_symnoise.functional._explaining import Noise, deblurred, explain
 from lightning_symnoise.functional._hst import Belief, mean_belief
-from lightning_symnoise.functional._noise_model import Anchors, NoiseModel, Sheet, fit
+from lightning_symnoise.functional._remedies import best_threshold
 from lightning_symnoise.functional._sheets import HeldOut, Layout
 from lightning_symnoise.functional._verdict import LEADING_CLASSES, Verdict
 from lightning_symnoise.functional._vote import row_chunks
 
 _CELLS = 400_000  # the model is fitted to a sample of about this many rows times columns
-_MOST_PULL = 0.35
-_LOWEST_CUT, _SURELY = 0.25, 0.9
-FAITH, THRIFT, FAITH0, THRIFT0, RELABEL = 1.0, 0.07, 0.0, 0.05, 0.5
+_SURELY_WRONG, _LIKELY_CLASS = 0.9, 0.35
+# The share of the model's own doubt that counts against a label whatever the fit says. It keeps
+# the ranking meaningful where next to no noise is found.
+_DOUBT = 0.005
 
 
 class Finding(NamedTuple):
     """A verdict, and what its warnings need.
 
     Attributes:
-        learnt: Whether the predictions say anything about the labels.
         unlearnt: ``[K]`` the classes that are never predicted for a row of their own.
-        plain_rate: The noise rate if errors had nothing to do with difficulty.
-        disputed: The share of labels that are not the predicted class.
+        noise: None if the predictions say nothing about the labels.
     """
 
     verdict: Verdict
-    learnt: bool
     unlearnt: Tensor
-    plain_rate: float
-    disputed: float
+    noise: Noise | None
 
 
 def judge_held_out(
@@ -51,34 +49,36 @@ def judge_held_out(
     own = torch.stack([view.own for view in views]).float().mean(0)
     learnt = int((sizes > 0).sum()) > 1 and _is_learnt(mean.rows(rows), own[rows], judged[rows])
 
-    score, support, cautious = torch.zeros(3, len(labels))
-    rivals, plain_rate = predicted.clone(), 0.0
+    score, support = torch.zeros(2, len(labels))
+    rivals, noise = predicted.clone(), None
     if learnt:
         layout = Layout(views, mean, judged, ~(vouched | unlearnt))
-        plain, full = _models(layout, rows)
+        order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))
+        with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
+            sample, _ = layout.sheet(rows[order[: max(_CELLS // (layout.width + 6), 10_000)]])
+            noise = explain(sample, layout.num_classes, len(rows))
         for chunk in row_chunks(len(rows), 4 * layout.width):
             part = rows[chunk]
             sheet, classes = layout.sheet(part)
-            others = _others(full, sheet)
+            others = noise.model.others(deblurred(sheet, noise.blur))
             support[part], column = others.masked_fill(classes < 0, -1).max(1)
             score[part], rivals[part] = others.sum(1), classes.gather(1, column[:, None])[:, 0]
-            others = _others(plain, sheet)
-            cautious[part] = others.gather(1, column[:, None])[:, 0]
-            plain_rate += float(others.sum()) / len(rows)
-    # Without evidence a row is as suspect as any other, and the predictions only order such rows.
+    # Without evidence a row is as suspect as any other.
     blind = rows[(unlearnt[judged[rows]] | (not learnt)) & ~vouched[judged[rows]]]
     usual = float(score.sum()) / max(1, len(rows) - len(blind))
-    score[blind] = min(usual, 0.2) + 0.01 * (1 - own[blind]).clamp(0, 1)
+    score[blind] = min(usual, 0.15)
+    doubted = rows[~vouched[judged[rows]]]
+    score[doubted] = score[doubted].lerp(1 - own[doubted], _DOUBT).clamp(0, 1)
 
-    score = score.clamp(0, 1)
-    flagged = (score >= _best_cut(score)) & (rivals >= 0)
-    relabel = flagged & (support.minimum(cautious) > RELABEL)
+    firm = noise is not None and noise.firm
+    flagged = (score >= best_threshold(score)) & (rivals >= 0)
+    relabel = flagged & (support > (1 - score).clamp(min=_LIKELY_CLASS)) & firm
     suggested = torch.where(flagged | (labels < 0), rivals, labels)
     verdict = Verdict(
         suggested=suggested,
         flagged=flagged,
         relabel=relabel,
-        drop=flagged & ~relabel & (score > _SURELY) & (support < RELABEL),
+        drop=flagged & ~relabel & (score > _SURELY_WRONG) & firm,
         score=score,
         mass=mean.of(suggested),
         classes=mean.classes[:, :LEADING_CLASSES],
@@ -86,8 +86,7 @@ def judge_held_out(
         noise_rate=float(score.sum(dtype=torch.float64)) / max(1, len(rows)),
         window=(0, 0),
     )
-    disputed = int((predicted != judged)[rows].sum()) / max(1, len(rows))
-    return Finding(verdict, learnt, unlearnt, plain_rate, disputed)
+    return Finding(verdict, unlearnt, noise)
 
 
 def _predicted(mean: Belief, labels: Tensor, num_classes: int) -> Tensor:
@@ -106,34 +105,3 @@ def _is_learnt(mean: Belief, own: Tensor, labels: Tensor) -> bool:
     squares = (shares[classes] * chances * (chances - 2 * usual[classes])).sum(1).mean()
     spread = (squares + (shares * usual**2).sum()).clamp(min=1e-12).sqrt()
     return float((mean.of(labels) - usual[labels]).mean() / spread) * math.sqrt(len(labels)) > 3.5
-
-
-def _models(layout: Layout, rows: Tensor) -> tuple[NoiseModel, NoiseModel]:
-    """The least noise that explains the labels, and our best estimate of it."""
-    order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))
-    with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
-        sheet, _ = layout.sheet(rows[order[: max(_CELLS // (layout.width + 6), 10_000)]])
-        # People who err on hard rows slip on some easy ones too. Without slips, it is the model.
-        slips = Anchors.of(sheet).rate(sheet.labels)
-        pull = _MOST_PULL * min(max((slips - 0.003) / 0.007, 0), 1)
-        size = layout.num_classes, len(rows)
-        return (
-            fit(sheet, *size, most_pull=0, faith=FAITH0, thrift=THRIFT0),
-            fit(sheet, *size, most_pull=pull, faith=FAITH * min(1, 10 / layout.num_classes) ** 2, thrift=THRIFT),
-        )
-
-
-def _others(model: NoiseModel, sheet: Sheet) -> Tensor:
-    """``[n, C]`` the chance of each true class given the label, with 0 for the label itself."""
-    joint = model.joint(sheet)
-    chances = joint / joint.sum(1, keepdim=True).clamp(min=1e-37)
-    return chances.scatter(1, sheet.labels[:, None], 0)
-
-
-def _best_cut(score: Tensor) -> float:
-    """The score from which flags have the highest expected F1."""
-    likely = score[score >= _LOWEST_CUT].sort(descending=True).values
-    if not len(likely):
-        return _LOWEST_CUT
-    f1 = likely.double().cumsum(0) / (torch.arange(1, len(likely) + 1) + score.sum())
-    return float(likely[f1.argmax()])

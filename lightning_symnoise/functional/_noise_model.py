@@ -16,7 +16,7 @@ from torch import Tensor
 from lightning_symnoise.functional._evidence import surest
 
 _STEPS = 30
-PAIR, BIAS = 0.1, 0.1
+_CHARGE = 0.02  # nats for each wrong label
 _SURE = 0.4  # the share of each predicted class in which a prediction is taken to be right
 _BLUNDERS = 3  # the rows of a data set on which any model may be sure and wrong
 
@@ -73,6 +73,16 @@ class NoiseModel:
             total = appeal + (lure * sheet.widths).sum(1, keepdim=True) - lure
         return chances * chosen * appeal.gather(1, labels) / total
 
+    def others(self, sheet: Sheet) -> Tensor:
+        """``[n, C]`` the chance of each true class given the label, with 0 for the label itself."""
+        joint = self.joint(sheet)
+        chances = joint / joint.sum(1, keepdim=True).clamp(min=1e-37)
+        return chances.scatter(1, sheet.labels[:, None], 0)
+
+    def rate(self, sheet: Sheet) -> float:
+        """The expected share of wrong labels."""
+        return float(self.others(sheet).sum(1).mean())
+
 
 class Anchors(NamedTuple):
     """The rows that the models are surest of, and the class that they predict there."""
@@ -81,9 +91,9 @@ class Anchors(NamedTuple):
     classes: Tensor
 
     @staticmethod
-    def of(sheet: Sheet) -> "Anchors":
+    def of(sheet: Sheet, share: float = _SURE) -> "Anchors":
         top, classes = sheet.logs.mean(0).topk(2)
-        return Anchors.among(classes, top, _SURE)
+        return Anchors.among(classes, top, share)
 
     @staticmethod
     def among(classes: Tensor, top: Tensor, share: float) -> "Anchors":
@@ -110,14 +120,12 @@ def even_odds(rate: float, num_classes: int) -> float:
     return rate / (1 - rate) / (num_classes - 1)
 
 
-def fit(
-    sheet: Sheet, num_classes: int, rows: int, *, most_pull: float, faith: float, thrift: float
-) -> NoiseModel:
+def fit(sheet: Sheet, num_classes: int, rows: int, *, most_pull: float, faith: float) -> NoiseModel:
     """The likeliest model of a sample from ``rows`` rows.
 
     A blurred model with few wrong labels and a sharp one with many explain much the same labels.
-    Two weights settle that: ``faith`` in the predictions at the anchors, and the ``thrift`` that
-    charges so many nats for each wrong label.
+    A small charge on each wrong label settles that for the first, and ``faith``, the weight of
+    the belief that the anchors' predictions are right, for the second.
     """
     views, size, columns = sheet.logs.shape
     anchors, named = Anchors.of(sheet), sheet.widths is None
@@ -132,7 +140,7 @@ def fit(
         "pull": torch.tensor(-1.0),
     }
 
-    firmness = 0.5 + BIAS * sheet.labels.bincount(minlength=columns)
+    firmness = 0.5 + 0.1 * sheet.labels.bincount(minlength=columns)
 
     def model() -> NoiseModel:
         odds = free["level"] + (free["sources"] + free["pairs"] if named else 0)
@@ -149,8 +157,10 @@ def fit(
         joint = model().joint(sheet) + 1e-25
         given = joint.sum(1)
         value = -given.log().sum() - faith * joint[anchors].log().sum()
-        value += thrift * (1 - joint.gather(1, sheet.labels[:, None])[:, 0] / given).sum()
-        value += PAIR * columns * (free["pairs"].square().log1p().sum() + free["sources"].square().sum())
+        value += _CHARGE * (1 - joint.gather(1, sheet.labels[:, None])[:, 0] / given).sum()
+        # Heavy tails: a pair stands out only on strong evidence, and then as far as it likes.
+        unevenness = free["pairs"].square().log1p().sum() + free["sources"].square().sum()
+        value += 0.1 * columns * unevenness
         value += (firmness * free["bias"].square()).sum()
         (value / size).backward()
         return value / size

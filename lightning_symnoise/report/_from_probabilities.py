@@ -167,7 +167,8 @@ def _checked(part: Tensor, start: int) -> Tensor:
 
 
 def _diagnose(found: Finding, names: Sequence[str] | None) -> Iterator[tuple[str, str]]:
-    if not found.learnt:
+    noise, rate = found.noise, found.verdict.noise_rate
+    if noise is None:
         yield (
             "nothing_learnt",
             "The predictions fit the labels no better than by chance, so no label can be judged. "
@@ -175,6 +176,24 @@ def _diagnose(found: Finding, names: Sequence[str] | None) -> Iterator[tuple[str
             "rows.",
         )
         return
+    settle = (
+        "The ranking stands. To settle the rate, check the rows of report.spot_check() and pass "
+        "your answers to report.calibrate()."
+    )
+    unchanged = "" if noise.firm else " Until then no label is changed."
+    if noise.disputed - noise.plain_rate > 0.2 and not noise.firm:
+        yield (
+            "weak_model",
+            f"The predictions differ from {noise.disputed:.0%} of the labels, and cannot tell how "
+            f"many of those are their own errors. Better features would help. {settle}{unchanged}",
+        )
+    elif (noise.human or not noise.firm) and rate > 0.01:
+        yield (
+            "rate_may_be_low",
+            "Many suspects are close calls. People's errors on hard samples pass for difficulty, "
+            f"and the other way round, so the noise rate of {rate:.1%} may be too low, or too "
+            f"high. {settle}{unchanged}",
+        )
     if found.unlearnt.any():
         yield (
             "class_never_predicted",

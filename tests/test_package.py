@@ -24,7 +24,8 @@ def test_the_command_starts_without_torch():
 
 def test_the_readmes_code_runs():
     code = "".join(re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL))
-    exec(code, {"model": Model(), "loader": loader(), "network": MLP})
+    features, labels = next(iter(loader()))
+    exec(code, {"model": Model(), "loader": loader(), "network": MLP} | locals())
     assert len(Path("suspects.csv").read_text().splitlines()) == N + 1
 
 

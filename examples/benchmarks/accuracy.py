@@ -8,14 +8,13 @@ learning rate is constant, so its first epochs are exactly a shorter run.
 
 import argparse
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 
-import lightning as L
 import numpy as np
 import torch
-from _common import Task, f1, fit, load, set_up
+from _common import f1, fit, load, set_up
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
@@ -27,7 +26,6 @@ INJECTED = ["sym10", "sym20", "sym40", "asym40"]
 HUMAN = [("cifar10", "aggregate"), ("cifar10", "random1"), ("cifar10", "worst"), ("news", "human")]
 LENGTHS = [10, 30, 100, 300]
 BETWEEN = [15, 20, 50, 200]
-FOLDS, FOLD_EPOCHS = 5, 8
 
 
 @dataclass(frozen=True)
@@ -54,31 +52,6 @@ class Lab:
         stored = load_file(path)
         truth = stored.pop("truth")
         return Trajectory(**stored), truth
-
-    def held_out(self, name: str, noise: str) -> Tensor:
-        """Five folds' probabilities, at the epoch with the lowest out-of-fold loss."""
-        path = self.cache / f"{name}-{noise}-seed{self.seed}-folds.safetensors"
-        if not path.exists():
-            task = load(self.data, name, noise, self.seed)
-            rows = len(task.labels)
-            folds = torch.randperm(rows, generator=torch.Generator().manual_seed(self.seed)) % FOLDS
-            logits = torch.empty(FOLD_EPOCHS, rows, task.num_classes)
-            for fold in range(FOLDS):
-                out = folds == fold
-                rest = replace(task, features=task.features[~out], labels=task.labels[~out])
-                fit(rest, FOLD_EPOCHS, self.seed, [_Predict(task, out, logits)])
-            best = min(logits, key=lambda x: torch.nn.functional.cross_entropy(x, task.labels))
-            _store({"probabilities": best.softmax(1)}, path)
-        return load_file(path)["probabilities"]
-
-
-class _Predict(L.Callback):
-    def __init__(self, task: Task, rows: Tensor, logits: Tensor) -> None:
-        self.features, self.rows, self.logits = task.features[rows], rows, logits
-
-    @torch.no_grad()
-    def on_train_epoch_end(self, trainer: L.Trainer, model: L.LightningModule) -> None:
-        self.logits[trainer.current_epoch, self.rows] = model(self.features)
 
 
 def _store(tensors: dict[str, Tensor], path: Path) -> None:
@@ -118,19 +91,6 @@ def error_table(lab: Lab) -> None:
         verdicts = [judge(run.between(0, 100), window) for window in ("auto", "all")]
         fixed = [torch.where(v.relabel, v.suggested, run.labels) for v in verdicts]
         _row(noise, (f"{100 * (x != truth).float().mean():.2f}" for x in [run.labels, *fixed]))
-
-
-def peer_table(lab: Lab) -> None:
-    from cleanlab.filter import find_label_issues
-
-    _head("Labels, 30 epochs", "Wrong, %", "F1", "cleanlab's F1")
-    for name, noise in HUMAN:
-        run, truth = lab.run(name, noise)
-        wrong = run.labels != truth
-        peer = find_label_issues(run.labels.numpy(), lab.held_out(name, noise).numpy(), n_jobs=1)
-        flags = judge(run.between(0, 30), "auto").flagged, torch.from_numpy(peer)
-        figures = 100 * wrong.float().mean(), *(f1(flagged, wrong) for flagged in flags)
-        _row(f"{name}, {noise}", (f"{figure:.1f}" for figure in figures))
 
 
 def hindsight_table(lab: Lab) -> None:
@@ -186,7 +146,6 @@ def _row(title: str, cells: Iterable[str]) -> None:
 
 TABLES = {
     "error": error_table,
-    "cleanlab": peer_table,
     "clean": clean_table,
     "hindsight": hindsight_table,
     "short": short_table,

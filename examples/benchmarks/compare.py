@@ -217,12 +217,13 @@ def compare(lab: Lab, sets: list[str], routes: list[str]) -> None:
         print(f"{route}{setting}: mean F1 {means.max():.1f} on {len(noisy)} noisy sets")
 
     for title, cell in CELLS.items():
+        shown = [r for r in routes if any(cell(results[r][key], tasks[key]) for key in sets)]
         rows = (
             [key.replace(":", " "), f"{percent(wrongs[key]):.1f}"]
-            + [cell(results[route][key], task) for route in routes]
+            + [cell(results[route][key], task) for route in shown]
             for key, task in tasks.items()
         )
-        table([title, "Wrong, %", *routes], rows)
+        table([title, "Wrong, %", *shown], rows)
     if "audit" in routes:
         titles = ["F1", "Error, %", "Calibration error", "Rate off by", f"Intervals of {DRAWS}"]
         human = (key for key in sets if key.endswith(HUMAN))

@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-import accuracy
 import lightning as L
 import torch
 from _common import Task, f1, load, set_up
@@ -141,25 +140,19 @@ def rate_table(lab: Lab) -> None:
         _row(title, partial(cells, factor))
 
 
-def human_table(lab: Lab, peer: accuracy.Lab) -> None:
-    from cleanlab.filter import find_label_issues
-
+def human_table(lab: Lab) -> None:
     def cells(name: str, noise: str) -> list[str]:
         pool, truth = lab.run(name, noise, None)
         wrong = pool.labels != truth
-        issues = find_label_issues(
-            pool.labels.numpy(), peer.held_out(name, noise).numpy(), n_jobs=1
-        )
         figures = (
             _percent(wrong),
             100 * pool.noise_rate,
             f1(from_pool(pool).flagged, wrong),
             max(f1(member.flagged, wrong) for member in pool.members),
-            f1(torch.from_numpy(issues), wrong),
         )
         return [f"{figure:.1f}" for figure in figures]
 
-    _head(_named(None), "Wrong, %", "Estimated, %", "F1", "Best member's F1", "cleanlab's F1")
+    _head(_named(None), "Wrong, %", "Estimated, %", "F1", "Best member's F1")
     for name, noise in HUMAN:
         _row(f"{name}, {noise}", partial(cells, name, noise))
 
@@ -195,10 +188,14 @@ def main() -> None:
     arguments = parser.parse_args()
     set_up()
     arguments.cache.mkdir(parents=True, exist_ok=True)
-    common = arguments.data, arguments.cache, arguments.seed
-    lab = Lab(*common, arguments.members, train=not arguments.cached)
-    human = partial(human_table, peer=accuracy.Lab(*common, long=False))
-    tables = mnist_table, clean_table, spread_table, rate_table, human
+    lab = Lab(
+        arguments.data,
+        arguments.cache,
+        arguments.seed,
+        arguments.members,
+        train=not arguments.cached,
+    )
+    tables = mnist_table, clean_table, spread_table, rate_table, human_table
     for name, table in zip(names, tables, strict=True):
         if name in arguments.tables:
             table(lab)

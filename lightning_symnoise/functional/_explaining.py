@@ -9,7 +9,7 @@ from torch import Tensor
 from lightning_symnoise.functional._noise_model import Anchors, NoiseModel, Sheet, fit
 
 _MOST_PULL = 0.35
-_FAITH = 2.5
+_PLAIN_FAITH, _HUMAN_FAITH = 2.5, 4.0
 
 
 class Noise(NamedTuple):
@@ -20,7 +20,7 @@ class Noise(NamedTuple):
         plain_rate: The noise rate if errors had nothing to do with difficulty.
         disputed: The share of labels that are not the predicted class.
         firm: Whether wrong labels stand clearly enough apart from hard rows to change any.
-        human: Whether errors grow with difficulty.
+        human: Whether the errors were read as people's, which grow with difficulty.
     """
 
     model: NoiseModel
@@ -44,7 +44,7 @@ def explain(sheet: Sheet, num_classes: int, rows: int) -> Noise:
     blur = None if sheet.widths is not None else learnt_noise * _blur(sheet)
     sheet = deblurred(sheet, blur)
     fitted = partial(fit, sheet, num_classes, rows)
-    model = fitted(most_pull=0, faith=_FAITH * distinct * learnt_noise)
+    model = fitted(most_pull=0, faith=_PLAIN_FAITH * distinct * learnt_noise)
     plain = model.rate(sheet)
 
     # People slip on easy rows too, and more often the harder a row is. So does a weak model.
@@ -55,9 +55,9 @@ def explain(sheet: Sheet, num_classes: int, rows: int) -> Noise:
         model = fitted(most_pull=_MOST_PULL * human, faith=0)
         trust = max(trust, _ramp(model.rate(sheet) - plain, 0.04, 0.08))
     if human * trust > 0.05:
-        model = fitted(most_pull=_MOST_PULL * human, faith=_FAITH * human * trust)
+        model = fitted(most_pull=_MOST_PULL * human, faith=_HUMAN_FAITH * human * trust)
     firm = flatness > 0.55 and plain > min(0.35 * disputed, 0.06)
-    return Noise(model, blur, plain, disputed, firm, human > 0.3)
+    return Noise(model, blur, plain, disputed, firm, human * trust > 0.3)
 
 
 def deblurred(sheet: Sheet, blur: Tensor | None) -> Sheet:

@@ -73,6 +73,8 @@ def judge_held_out(
     firm = noise is not None and noise.firm
     flagged = (score >= best_threshold(score)) & (rivals >= 0)
     relabel = flagged & (support > (1 - score).clamp(min=_LIKELY_CLASS)) & firm
+    if noise is not None and noise.human and int((sizes > 0).sum()) == 2:
+        relabel &= score > _SURELY_WRONG  # the choice of wrong label cannot confirm that reading
     suggested = torch.where(flagged | (labels < 0), rivals, labels)
     verdict = Verdict(
         suggested=suggested,

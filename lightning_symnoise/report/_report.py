@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +15,14 @@ from lightning_symnoise.report import _calibration, _confusion, _cuts
 from lightning_symnoise.report._csv import write_csv
 from lightning_symnoise.report._storage import read_fields, write_report
 from lightning_symnoise.report._summary import summarise
-from lightning_symnoise.report._types import COLUMNS, Action, Cut, ReportWarning, Uncalibrated
+from lightning_symnoise.report._types import (
+    COLUMNS,
+    Action,
+    Cut,
+    ReportWarning,
+    Trail,
+    Uncalibrated,
+)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -72,6 +79,9 @@ class NoiseReport:
     answers: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.int64))
     conflicts: Tensor | None = None
     _uncalibrated: Uncalibrated | None = None
+    _trail: Trail | None = None
+    # From a position to what that row holds. It is neither saved nor compared.
+    _samples: Callable[[int], Any] | None = None
 
     def __post_init__(self) -> None:
         # One form for each field, so that a report, its fingerprint and its file always agree.
@@ -241,7 +251,8 @@ class NoiseReport:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, NoiseReport):
             return NotImplemented
-        return all(_same(value, getattr(other, name)) for name, value in vars(self).items())
+        names = vars(self).keys() - {"_samples"}
+        return all(_same(getattr(self, name), getattr(other, name)) for name in names)
 
     def __str__(self) -> str:
         return summarise(self)

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from lightning_symnoise._files import PathLike, atomic_write
-from lightning_symnoise.report._types import COLUMNS, ReportWarning, Uncalibrated
+from lightning_symnoise.report._types import COLUMNS, ReportWarning, Trail, Uncalibrated
 
 if TYPE_CHECKING:
     from lightning_symnoise.report._report import NoiseReport
@@ -42,6 +42,10 @@ def write_report(report: "NoiseReport", path: PathLike) -> None:
     if report._uncalibrated is not None:
         for name, column in report._uncalibrated._asdict().items():
             tensors[f"uncalibrated_{name}"] = column.clone()
+    if report._trail is not None:
+        tensors.update(
+            {f"trail_{k}": v.contiguous().clone() for k, v in report._trail._asdict().items()}
+        )
     fields["noise_rate_interval"] = report.noise_rate_interval
     fields["warnings"] = [asdict(warning) for warning in report.warnings]
     metadata = {"format": FORMAT, "version": str(VERSION), "fields": json.dumps(fields)}
@@ -74,6 +78,7 @@ def read_fields(path: PathLike) -> dict[str, Any]:
         raise ValueError(f"{path} is damaged: its contents don't match its checksum.")
     fields = json.loads(metadata["fields"])
     before = [tensors.get(f"uncalibrated_{name}") for name in Uncalibrated._fields]
+    trail = [tensors[f"trail_{name}"] for name in Trail._fields if "trail_rows" in tensors]
     return {
         "ids": tensors["ids"] if "ids" in tensors else json.loads(_bytes(tensors["ids_json"])),
         **{name: tensors[name] for name in COLUMNS},
@@ -81,6 +86,7 @@ def read_fields(path: PathLike) -> dict[str, Any]:
         "trusted_classes": fields.get("trusted_classes", ()),
         **{name: tensors[name] for name in ("checked", "answers", "conflicts") if name in tensors},
         "noise_rate_interval": fields.get("noise_rate_interval"),
+        "_trail": Trail(*trail) if trail else None,
         "_uncalibrated": None if before[0] is None else before,
         "warnings": [ReportWarning(one["code"], one["message"]) for one in fields["warnings"]],
     }

@@ -59,6 +59,22 @@ class Cut:
         )
 
 
+class Trail(NamedTuple):
+    """How the most suspect rows fared over a run's epochs, or among a pool's members.
+
+    Attributes:
+        rows: ``[S]`` positions in the report.
+        steps: ``[T]`` the epochs' or members' numbers.
+        classes: ``[S, T]`` the predicted class, or -1 where there was none.
+        chances: ``[S, T]`` the probability of the given label.
+    """
+
+    rows: Tensor
+    steps: Tensor
+    classes: Tensor
+    chances: Tensor
+
+
 class Uncalibrated(NamedTuple):
     """The route's own columns, which each calibration starts from."""
 

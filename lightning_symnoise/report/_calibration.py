@@ -10,7 +10,8 @@ from torch import Tensor
 from lightning_symnoise.functional._remedies import best_threshold, remedies, rivals
 from lightning_symnoise.functional._spot_check import calibrate_scores, draw_rows, unexplored
 from lightning_symnoise.report._answers import read_answers
-from lightning_symnoise.report._rows import in_doubt, judged
+from lightning_symnoise.report._decisions import overrule
+from lightning_symnoise.report._rows import in_doubt, judged, newest, settled
 from lightning_symnoise.report._types import Action, ReportWarning, Uncalibrated
 
 if TYPE_CHECKING:
@@ -23,13 +24,24 @@ _MOST_UNEXPLORED = 0.25
 def spot_check(report: "NoiseReport", n: int, seed: int) -> Tensor:
     if not isinstance(n, Integral) or n < 0:
         raise ValueError(f"n must be a number of rows, but is {n!r}.")
-    rows = in_doubt(report).index_fill(0, report.checked, False).nonzero()[:, 0]
+    rows = in_doubt(report).index_fill(0, settled(report)[0], False).nonzero()[:, 0]
     return rows[draw_rows(report.score[rows], int(n), seed)]
 
 
 def calibrate(report: "NoiseReport", rows: Any, true_labels: Any) -> "NoiseReport":
+    return with_answers(report, *read_answers(report, rows, true_labels))
+
+
+def with_answers(report: "NoiseReport", rows: Tensor, answers: Tensor) -> "NoiseReport":
+    """An answer replaces an earlier decision on its row. Other decisions outrank the fit."""
+    fitted = _fitted(report, *newest([report.checked, rows], [report.answers, answers]))
+    stays = ~torch.isin(report.decided, rows[in_doubt(report)[rows]])
+    decided, decisions = report.decided[stays], report.decisions[stays]
+    return overrule(replace(fitted, decided=decided, decisions=decisions), decided, decisions)
+
+
+def _fitted(report: "NoiseReport", checked: Tensor, answers: Tensor) -> "NoiseReport":
     """Start again from the route's own verdict, so that no answer counts twice."""
-    checked, answers = _merged(report, *read_answers(report, rows, true_labels))
     before = report._uncalibrated or Uncalibrated(report.score, report.suggested, report.mass)
     doubted, labels = in_doubt(report), report.labels
     telling = doubted[checked]
@@ -78,14 +90,6 @@ def calibrate(report: "NoiseReport", rows: Any, true_labels: Any) -> "NoiseRepor
         answers=answers,
         _uncalibrated=before,
     )
-
-
-def _merged(report: "NoiseReport", rows: Tensor, answers: Tensor) -> tuple[Tensor, Tensor]:
-    """Each row's newest answer, by rising row."""
-    rows, answers = torch.cat([report.checked, rows]), torch.cat([report.answers, answers])
-    order = rows.argsort(stable=True)
-    distinct, counts = rows[order].unique_consecutive(return_counts=True)
-    return distinct, answers[order[counts.cumsum(0) - 1]]
 
 
 def _mass(report: "NoiseReport", before: Uncalibrated, suggested: Tensor) -> Tensor:

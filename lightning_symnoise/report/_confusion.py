@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from lightning_symnoise.report._rows import judged
+from lightning_symnoise.report._rows import judged, settled
 
 if TYPE_CHECKING:
     from lightning_symnoise.report._report import NoiseReport
@@ -32,7 +32,8 @@ def transition(report: "NoiseReport") -> Tensor:
     codes, counts = _mistakes(report)
     joint = torch.zeros(size * size).index_put((codes,), counts.float()).view(size, size)
     # Wrong labels without a likely class are shared out like the others with that label.
-    nowhere = report.checked[(report.answers < 0) & judged(report)[report.checked]]
+    checked, answers = settled(report)
+    nowhere = checked[(answers < 0) & judged(report)[checked]]
     placeable = wrong - report.labels[nowhere].bincount(minlength=size)
     joint += (joint.sum(0) == 0) * rows[:, None]
     joint.fill_diagonal_(0)
@@ -55,10 +56,11 @@ def confused_pairs(report: "NoiseReport", limit: int) -> list[tuple[int, int, fl
 def _mistakes(report: "NoiseReport") -> tuple[Tensor, Tensor]:
     """Codes ``true * K + given``, and the expected number of rows with each."""
     size, suspect = report.num_classes, judged(report) & (report.score > 0)
-    named = suspect[report.checked] & (report.answers >= 0)
-    answered = report.answers[named] * size + report.labels[report.checked[named]]
+    checked, answers = settled(report)
+    named = suspect[checked] & (answers >= 0)
+    answered = answers[named] * size + report.labels[checked[named]]
     parts = [(answered, torch.ones(len(answered)))]
-    for rows in suspect.index_fill(0, report.checked, False).nonzero()[:, 0].split(_ROWS_AT_ONCE):
+    for rows in suspect.index_fill(0, checked, False).nonzero()[:, 0].split(_ROWS_AT_ONCE):
         labels, classes = report.labels[rows, None], report.top_classes[rows]
         weights = report.top_weights[rows] * ((classes != labels) & (classes >= 0))
         counts = weights / weights.sum(1, keepdim=True) * report.score[rows, None]

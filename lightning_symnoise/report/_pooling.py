@@ -15,6 +15,7 @@ from lightning_symnoise.functional._pool_verdict import verdict
 from lightning_symnoise.functional._vote import leading
 from lightning_symnoise.functional._weighing import is_trusted
 from lightning_symnoise.report._assemble import assemble
+from lightning_symnoise.report._decisions import inherit
 from lightning_symnoise.report._report import NoiseReport
 from lightning_symnoise.report._types import Action
 
@@ -52,7 +53,7 @@ def pool_reports(runs: Iterable[NoiseReport | PathLike]) -> NoiseReport:
     relabel = 2 * (changed & (suggested == rivals[:, None])).sum(1) >= voters
     # Runs that would each change a label, but not to one class, leave its class unclear.
     given_up = 2 * (changed | (actions == Action.DROP)).sum(1) > voters
-    return assemble(
+    pooled = assemble(
         verdict(mean, labels, rivals, score, flagged, relabel, given_up & ~relabel),
         _notes(reports),
         ids=reports[0].ids,
@@ -63,6 +64,7 @@ def pool_reports(runs: Iterable[NoiseReport | PathLike]) -> NoiseReport:
         source="pool",
         trusted_classes=trusted,
     )
+    return inherit(pooled, reports)
 
 
 def _flags_its_top(report: NoiseReport) -> bool:

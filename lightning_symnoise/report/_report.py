@@ -4,15 +4,17 @@ import hashlib
 import json
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from lightning_symnoise._files import PathLike
 from lightning_symnoise.functional._verdict import Window
-from lightning_symnoise.report import _calibration, _confusion, _cuts
+from lightning_symnoise.report import _calibration, _confusion, _cuts, _decisions, _fixing
 from lightning_symnoise.report._csv import write_csv
+from lightning_symnoise.report._fixes import read_fixes, write_fixes
+from lightning_symnoise.report._notebook import summary_html, to_pandas
 from lightning_symnoise.report._storage import read_fields, write_report
 from lightning_symnoise.report._summary import summarise
 from lightning_symnoise.report._types import (
@@ -23,6 +25,9 @@ from lightning_symnoise.report._types import (
     Trail,
     Uncalibrated,
 )
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -53,6 +58,8 @@ class NoiseReport:
         noise_rate_interval: A 90% interval for ``noise_rate``; ``None`` before `calibrate`.
         checked: ``[C]`` the positions of the rows that a person has judged, rising.
         answers: ``[C]`` the true classes that they gave; -1 for "wrong, and no class to give".
+        decided: ``[D]`` the positions of the rows that a person settled outside a spot check.
+        decisions: ``[D]`` the class that each should have; -1 to drop it.
         conflicts: ``[N]`` from `audit`, a number shared by the rows whose features are the same
             but whose labels are not, and -1 for all others. ``None`` from other routes.
     """
@@ -77,10 +84,14 @@ class NoiseReport:
     noise_rate_interval: tuple[float, float] | None = None
     checked: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.int64))
     answers: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.int64))
+    decided: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.int64))
+    decisions: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.int64))
     conflicts: Tensor | None = None
     _uncalibrated: Uncalibrated | None = None
     _trail: Trail | None = None
-    # From a position to what that row holds. It is neither saved nor compared.
+    # What else is known of the data, in JSON's types. It is saved, and travels in fixes files.
+    _data: dict[str, Any] = field(default_factory=dict)
+    # From a position to what that row holds. It is neither saved, pickled nor compared.
     _samples: Callable[[int], Any] | None = None
 
     def __post_init__(self) -> None:
@@ -98,6 +109,9 @@ class NoiseReport:
             trusted_classes=tuple(sorted(set(map(int, self.trusted_classes)))),
             checked=_column("checked", self.checked, torch.int64),
             answers=_column("answers", self.answers, torch.int64),
+            decided=_column("decided", self.decided, torch.int64),
+            decisions=_column("decisions", self.decisions, torch.int64),
+            _data=json.loads(json.dumps(self._data)),
         )
         if self.noise_rate_interval is not None:
             settled["noise_rate_interval"] = tuple(map(float, self.noise_rate_interval))
@@ -163,7 +177,7 @@ class NoiseReport:
     def spot_check(self, n: int = 200, seed: int = 0) -> Tensor:
         """The positions of ``n`` rows for a person to judge, shuffled, for `calibrate`.
 
-        Blank, unseen, trusted and checked rows are left out, so there may be fewer.
+        Blank, unseen, trusted, checked and decided rows are left out, so there may be fewer.
         """
         return _calibration.spot_check(self, n, seed)
 
@@ -178,6 +192,30 @@ class NoiseReport:
                 label is wrong and that there is no class to give, which drops the row.
         """
         return _calibration.calibrate(self, rows, true_labels)
+
+    def decide(self, rows: Any, labels: Any) -> "NoiseReport":
+        """A new report in which some rows are settled, whatever their scores said.
+
+        Unlike `calibrate`, it learns nothing about other rows, so the rows may be any.
+
+        Args:
+            rows: Positions in the report.
+            labels: The class that each should have, by number or name: its given label to keep
+                it, another to relabel it, and ``None`` or -1 to drop it.
+        """
+        return _decisions.decide(self, rows, labels)
+
+    def with_fixes(self, path: PathLike) -> "NoiseReport":
+        """A new report that follows a fixes file, and is calibrated by its spot-check answers.
+
+        The file may come from an earlier report on the same data; rows are then matched by id.
+        Fixes for other data raise a ``ValueError``.
+        """
+        return _fixing.with_fixes(self, read_fixes(path))
+
+    def save_fixes(self, path: PathLike) -> None:
+        """Write the decided and checked rows as a fixes file, atomically."""
+        write_fixes(self, _fixing.decisions_of(self), path)
 
     def save(self, path: PathLike) -> None:
         """Write the whole report to a safetensors file, atomically."""
@@ -245,6 +283,30 @@ class NoiseReport:
         """Write one line a row, most suspect first, atomically."""
         write_csv(self, path)
 
+    def to_html(
+        self, path: PathLike | None = None, samples: Any = None, *, max_rows: int = 10_000
+    ) -> str:
+        """A self-contained page for reviewing the suspects, also written to ``path`` if given.
+
+        Args:
+            path: The file to write, atomically.
+            samples: A function from a row's position to its picture, text or table row.
+            max_rows: The most suspects to show.
+        """
+        from lightning_symnoise.report._page import write_html
+
+        return write_html(self, path, samples, max_rows=max_rows)
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """The columns of `to_csv`, with the rows in the data set's order."""
+        return to_pandas(self)
+
+    def _repr_html_(self) -> str:
+        return summary_html(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_samples": None}
+
     def __len__(self) -> int:
         return len(self.ids)
 
@@ -271,11 +333,13 @@ class NoiseReport:
                 raise ValueError(
                     f"With {len(self)} ids, `{name}` must have shape {expected}, but has {shape}."
                 )
-        if self.checked.ndim != 1 or self.checked.shape != self.answers.shape:
-            raise ValueError(
-                f"`checked` and `answers` must be equally long, but have shapes "
-                f"{list(self.checked.shape)} and {list(self.answers.shape)}."
-            )
+        for first, second in (("checked", "answers"), ("decided", "decisions")):
+            rows, classes = getattr(self, first), getattr(self, second)
+            if rows.ndim != 1 or rows.shape != classes.shape:
+                raise ValueError(
+                    f"`{first}` and `{second}` must be equally long, but have shapes "
+                    f"{list(rows.shape)} and {list(classes.shape)}."
+                )
 
     def _check_values(self) -> None:
         classes = (-1, self.num_classes - 1)
@@ -285,6 +349,8 @@ class NoiseReport:
             "top_classes": classes,
             "answers": classes,
             "checked": (0, len(self) - 1),
+            "decisions": classes,
+            "decided": (0, len(self) - 1),
             "score": (0, 1),
             "action": (0, len(Action) - 1),
         }
@@ -315,6 +381,10 @@ def _ids(ids: Tensor | list[str]) -> Tensor | list[str]:
 def _same(ours: object, theirs: object) -> bool:
     if isinstance(ours, Tensor) and isinstance(theirs, Tensor):
         return torch.equal(ours, theirs)
-    if isinstance(ours, Uncalibrated) and isinstance(theirs, Uncalibrated):
-        return all(map(torch.equal, ours, theirs))
+    if isinstance(ours, Uncalibrated | Trail) and isinstance(theirs, Uncalibrated | Trail):
+        # A trail may hold NaN where there was no prediction.
+        return all(
+            torch.equal(one.nan_to_num(-1), other.nan_to_num(-1))
+            for one, other in zip(ours, theirs, strict=True)
+        )
     return type(ours) is type(theirs) and ours == theirs

@@ -1,5 +1,6 @@
 """A report's rows in the order and the words in which people read them."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -36,6 +37,18 @@ def in_doubt(report: "NoiseReport") -> Tensor:
     """A mask of the judged rows whose label is not trusted."""
     trusted = torch.tensor(report.trusted_classes, dtype=torch.long)
     return judged(report) & ~torch.isin(report.labels, trusted)
+
+
+def newest(rows: Sequence[Tensor], classes: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """Each row's last class among several lists, by rising row."""
+    ordered, order = torch.cat(list(rows)).sort(stable=True)
+    distinct, counts = ordered.unique_consecutive(return_counts=True)
+    return distinct, torch.cat(list(classes))[order[counts.cumsum(0) - 1]]
+
+
+def settled(report: "NoiseReport") -> tuple[Tensor, Tensor]:
+    """The rows that a person has checked or decided, and the class of each; -1 for none."""
+    return newest([report.checked, report.decided], [report.answers, report.decisions])
 
 
 def ids_at(report: "NoiseReport", rows: Tensor) -> list[int] | list[str]:

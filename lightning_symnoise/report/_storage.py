@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 FORMAT = "lightning-symnoise/report"
 VERSION = 1
 _PLAIN_FIELDS = ("noise_rate", "num_classes", "source", "class_names", "window")
+_OPTIONAL = ("checked", "answers", "decided", "decisions", "conflicts")
 
 
 def write_report(report: "NoiseReport", path: PathLike) -> None:
@@ -37,6 +38,10 @@ def write_report(report: "NoiseReport", path: PathLike) -> None:
     fields["trusted_classes"] = report.trusted_classes
     if len(report.checked):
         tensors.update(checked=report.checked.clone(), answers=report.answers.clone())
+    if len(report.decided):
+        tensors.update(decided=report.decided.clone(), decisions=report.decisions.clone())
+    if report._data:
+        fields["data"] = report._data
     if report.conflicts is not None:
         tensors["conflicts"] = report.conflicts.clone()
     if report._uncalibrated is not None:
@@ -84,7 +89,8 @@ def read_fields(path: PathLike) -> dict[str, Any]:
         **{name: tensors[name] for name in COLUMNS},
         **{name: fields[name] for name in _PLAIN_FIELDS},
         "trusted_classes": fields.get("trusted_classes", ()),
-        **{name: tensors[name] for name in ("checked", "answers", "conflicts") if name in tensors},
+        **{name: tensors[name] for name in _OPTIONAL if name in tensors},
+        "_data": fields.get("data", {}),
         "noise_rate_interval": fields.get("noise_rate_interval"),
         "_trail": Trail(*trail) if trail else None,
         "_uncalibrated": None if before[0] is None else before,

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from lightning_symnoise.report._confusion import class_counts, confused_pairs
 from lightning_symnoise.report._cuts import cut_size
-from lightning_symnoise.report._rows import class_name, clip, ids_at, judged
+from lightning_symnoise.report._rows import class_name, clip, ids_at, judged, settled
 from lightning_symnoise.report._types import Action, Cut
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def summarise(report: "NoiseReport") -> str:
     # Warnings come before the suspects, because some say that the list is worthless.
     blocks += [_wrap(f"Warning ({one.code}): {one.message}", "  ") for one in report.warnings]
     if len(flags):
-        open_rows = flags.rows[~torch.isin(flags.rows, report.checked)]
+        open_rows = flags.rows[~torch.isin(flags.rows, settled(report)[0])]
         blocks += [_classes(report), _top(report, open_rows[:_SUSPECTS])]
     if report.noise_rate_interval is None and len(report):
         blocks.append(_wrap(_ADVICE))
@@ -63,9 +63,16 @@ def _counts(report: "NoiseReport") -> list[str]:
         first, last = report.window[0], report.window[1] - 1
         lines.append(f"  Judged on: epoch{f' {last}' if first == last else f's {first} to {last}'}")
     right = (report.answers == report.labels[report.checked])[judged(report)[report.checked]]
+    dropped = report.decisions < 0
+    kept = ~dropped & (report.decisions == report.labels[report.decided])
     groups = {
         "Proposed": {a.name.lower(): int((report.action == a).sum()) for a in Action if a.value},
         "Checked by a person": {"right": int(right.sum()), "wrong": int((~right).sum())},
+        "Decided by a person": {
+            "kept": int(kept.sum()),
+            "relabelled": int((~kept & ~dropped).sum()),
+            "dropped": int(dropped.sum()),
+        },
         "Not judged": {
             "never seen": len(report) - seen,
             "unlabelled": seen - int(judged(report).sum()),

@@ -1,0 +1,62 @@
+"""A person's decisions, laid over a report's own verdict."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from lightning_symnoise.report._answers import read_answers
+from lightning_symnoise.report._rows import judged, newest, settled
+from lightning_symnoise.report._types import Action, Uncalibrated
+
+if TYPE_CHECKING:
+    from lightning_symnoise.report._report import NoiseReport
+
+
+def decide(report: "NoiseReport", rows: Any, labels: Any) -> "NoiseReport":
+    # Trust in a class is a guess, which a decision on a row outranks.
+    return overrule(report, *read_answers(replace(report, trusted_classes=()), rows, labels))
+
+
+def overrule(report: "NoiseReport", rows: Tensor, classes: Tensor) -> "NoiseReport":
+    """Add decisions to those in the report, and make its columns follow them all."""
+    decided, decisions = newest([report.decided, rows], [report.decisions, classes])
+    if not len(decided):
+        return report
+    seen = report.seen[decided]
+    rows, classes = decided[seen], decisions[seen]
+    labels = report.labels[rows]
+    wrong = (classes != labels) & (labels >= 0)
+    action = torch.where(classes == labels, Action.KEEP, Action.RELABEL)
+    action = action.masked_fill(classes < 0, Action.DROP).to(torch.int8)
+    mass = (report.top_weights[rows] * (report.top_classes[rows] == classes[:, None])).sum(1)
+    change = float((wrong.double() - report.score[rows]).sum()) / max(int(judged(report).sum()), 1)
+
+    def moved(rate: float) -> float:
+        return min(max(rate + change, 0.0), 1.0)
+
+    interval = report.noise_rate_interval
+    return replace(
+        report,
+        score=report.score.index_put((rows,), wrong.float()),
+        flagged=report.flagged.index_put((rows,), wrong),
+        suggested=report.suggested.index_put((rows,), classes),
+        mass=report.mass.index_put((rows,), mass),
+        action=report.action.index_put((rows,), action),
+        noise_rate=moved(report.noise_rate),
+        noise_rate_interval=interval and (moved(interval[0]), moved(interval[1])),
+        decided=decided,
+        decisions=decisions,
+        _uncalibrated=report._uncalibrated
+        or Uncalibrated(report.score, report.suggested, report.mass),
+    )
+
+
+def inherit(pooled: "NoiseReport", runs: Sequence["NoiseReport"]) -> "NoiseReport":
+    """What people said in any run holds in the pool. Where they differ, the later run counts."""
+    data = {key: value for run in runs for key, value in run._data.items()}
+    samples = next((run._samples for run in runs if run._samples is not None), None)
+    rows, classes = zip(*map(settled, runs), strict=True)
+    return overrule(replace(pooled, _data=data, _samples=samples), *newest(rows, classes))

@@ -1,0 +1,110 @@
+// The parts that a row is shown with. Users' text only ever becomes a text node.
+
+function el(tag, className, ...children) {
+  const node = document.createElement(tag);
+  if (className) node.className = className;
+  node.append(...children.filter((child) => child || child === 0));
+  return node;
+}
+
+function shape(tag, attributes, ...children) {
+  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...children);
+  return node;
+}
+
+function button(className, text, key, onclick) {
+  const node = el("button", className, el("span", "", text), key && el("kbd", "", key));
+  return Object.assign(node, { onclick, disabled: !onclick });
+}
+
+let toastTimer;
+function toast(text, seconds = 4) {
+  $("toast").textContent = text;
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => ($("toast").textContent = ""), 1000 * seconds);
+}
+
+function picture(row) {
+  if (!row.picture) return null;
+  return Object.assign(el("img", "picture"), { src: row.picture, alt: `Sample ${row.id}` });
+}
+
+/** The whole sample, for a close look. */
+function sample(row) {
+  const cells = row.fields?.map(([name, value]) => el("div", "", el("dt", "", name), el("dd", "", value)));
+  const parts = [
+    picture(row),
+    row.text && Object.assign(el("p", "text", row.text), { dir: "auto" }),
+    cells?.length > 0 && el("dl", "fields", ...cells),
+  ];
+  const advice = "Nothing to show for this row. Pass samples= to to_html for pictures, text or fields.";
+  return el("div", "sample", ...(parts.some(Boolean) ? parts : [el("p", "note", advice)]));
+}
+
+const role = (row, number) =>
+  number === row.label ? "given" : number === row.suggested ? "rival" : "other";
+const named = (row, number) => el("bdi", `name ${role(row, number)}`, nameOf(number));
+
+function change(row) {
+  const rival = hasRival(row) ? [" → ", named(row, row.suggested)] : [];
+  return el("p", "change", named(row, row.label), ...rival);
+}
+
+/** The chance of the given label at each step, over a strip of the predicted classes. */
+function trail(row) {
+  const [width, top, floor] = [120 / row.classes.length, 2, 30];
+  const height = (place) => ((floor - top) * row.chances[place]) / 100;
+  const chart = shape("svg", { class: "trail", viewBox: "0 0 120 40", preserveAspectRatio: "none" });
+  const points = [];
+  chart.append(shape("rect", { class: "ground", y: top, width: 120, height: floor - top }));
+  row.classes.forEach((number, place) => {
+    if (number < 0) return;
+    const column = { x: (place + 0.08) * width, width: 0.84 * width };
+    const step = report.steps[place];
+    const hint = `${report.step} ${step}: predicted ${nameOf(number)}; label ${row.chances[place]}%`;
+    const cell = { ...column, class: role(row, number), y: 33, height: 7 };
+    chart.append(shape("rect", cell, shape("title", {}, hint)));
+    if (report.step === "epoch" && report.steps.length > 1) {
+      points.push(`${(place + 0.5) * width},${floor - height(place)}`);
+    } else {
+      const bar = Math.max(height(place), 0.5);
+      chart.append(shape("rect", { ...column, class: "given", y: floor - bar, height: bar }));
+    }
+  });
+  chart.append(shape("polyline", { points: points.join(" ") }));
+  return chart;
+}
+
+function meter(row, number, percent) {
+  return Object.assign(el("progress", role(row, number)), { max: 100, value: percent });
+}
+
+function smallChart(row) {
+  if (row.classes) return trail(row);
+  const bar = ([number, percent]) => [el("bdi", "", nameOf(number)), meter(row, number, percent)];
+  return el("div", "bars", ...row.top.slice(0, 3).flatMap(bar));
+}
+
+/** What the models thought. With `choose`, a class is one click or one digit away. */
+function evidence(row, choose) {
+  const top = row.top.map(([number, percent], place) => {
+    const name = el("span", "", choose && el("kbd", "", place + 1), el("bdi", "", nameOf(number)));
+    const parts = [name, meter(row, number, percent), el("span", "", `${percent}%`)];
+    const line = el(choose ? "button" : "div", "bar", ...parts);
+    return Object.assign(line, { onclick: choose && (() => choose(number)) });
+  });
+  const span = `${report.step} ${report.steps[0]} to ${report.steps.at(-1)}`;
+  const caption = `Chance of the label, and below it the predicted class, from ${span}`;
+  const chart = row.classes && el("figure", "", trail(row), el("figcaption", "", caption));
+  return el("div", "evidence", chart, ...top);
+}
+
+const score = (row) => el("span", "score", row.score.toFixed(2));
+
+function status(row) {
+  const made = decisions.of(row);
+  if (made) return el("span", `status made ${made.action}`, `✓ ${worded(made)}`);
+  return el("span", "status", row.action === "review" ? "to review" : `${row.action}?`);
+}

@@ -1,0 +1,26 @@
+// The embedded report, and the words for its parts.
+
+const $ = (id) => document.getElementById(id);
+const report = JSON.parse($("data").textContent);
+const header = JSON.parse(report.header);
+const rowAt = new Map(report.rows.map((row) => [row.index, row]));
+
+const count = (number) => number.toLocaleString("en");
+const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+const nameOf = (number) => report.names[number] ?? "no class";
+const hasRival = (row) => row.suggested >= 0 && row.suggested !== row.label;
+
+const KEEP = { action: "keep" };
+const DROP = { action: "drop" };
+const asClass = (row, to) => (to === row.label ? KEEP : { action: "relabel", to });
+
+/** What accepting a row means; nothing where we have no class to offer. */
+function proposal(row) {
+  if (row.action === "drop") return DROP;
+  return hasRival(row) ? asClass(row, row.suggested) : undefined;
+}
+
+function worded({ action, to }) {
+  if (action === "relabel") return `Relabelled ${nameOf(to)}`;
+  return action === "keep" ? "Label kept" : "Dropped";
+}

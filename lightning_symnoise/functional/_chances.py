@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from lightning_symnoise.functional._remedies import best_threshold
+
 # The slope, in log odds a logit, where plain errors explain every dispute and have a spread of 1.
 _STEEPNESS = 4.0
 # Log odds beyond this grow slowly: margins have outliers, which a logistic curve would deny.
@@ -69,9 +71,7 @@ def lower_share(margins: Tensor) -> float:
 
 def worth_flagging(scores: Tensor) -> Tensor:
     """``[N]`` the top rows with the best expected F1, short of those that are probably right."""
-    ranked = scores.double().sort(descending=True).values
-    f1 = 2 * ranked.cumsum(0) / (torch.arange(1, len(ranked) + 1) + ranked.sum())
-    return scores > max(float(f1.max()) / 2, _LEAST_SUSPECT)
+    return scores > best_threshold(scores, _LEAST_SUSPECT)
 
 
 def mean_score(scores: Tensor, judged: Tensor) -> float:

@@ -11,12 +11,12 @@ _LEAST_FLAGGED = 0.2
 _SURELY_WRONG = 0.8
 
 
-def best_threshold(chance: Tensor) -> float:
+def best_threshold(chance: Tensor, least: float = _LEAST_FLAGGED) -> float:
     """The lowest score to flag for the best expected F1, which is half of that F1."""
-    top = np.sort(chance[chance >= _LEAST_FLAGGED].numpy())[::-1]
+    top = np.sort(chance[chance >= least].numpy())[::-1]
     sizes = np.arange(1, len(top) + 1) + float(chance.sum(dtype=torch.float64))
     half = np.cumsum(top, dtype=np.float64) / sizes
-    return float(half.max(initial=_LEAST_FLAGGED))
+    return float(half.max(initial=least))
 
 
 def rivals(

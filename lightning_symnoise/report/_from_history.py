@@ -9,7 +9,9 @@ from lightning_symnoise.history._run import Run
 from lightning_symnoise.history._trusted import class_numbers
 from lightning_symnoise.report._assemble import assemble
 from lightning_symnoise.report._diagnosis import diagnose
+from lightning_symnoise.report._marks import with_source
 from lightning_symnoise.report._report import NoiseReport
+from lightning_symnoise.report._trails import with_epochs
 
 
 def checked_window(window: Any) -> Window:
@@ -51,7 +53,7 @@ def from_run(run: Run, window: Window | None = None) -> NoiseReport:
         *run.notes.items(),
         *_recording_notes(history, window).items(),
     ]
-    return assemble(
+    report = assemble(
         verdict,
         notes,
         ids=history.roster.ids,
@@ -62,6 +64,7 @@ def from_run(run: Run, window: Window | None = None) -> NoiseReport:
         source="crt",
         trusted_classes=trusted,
     )
+    return with_source(with_epochs(report, trajectory), run.source)
 
 
 def _recording_notes(history: History, window: Window) -> dict[str, str]:

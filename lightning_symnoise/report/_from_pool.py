@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from lightning_symnoise._errors import RecordingError
-from lightning_symnoise.functional._hst import mean_belief
+from lightning_symnoise.functional._hst import Belief, mean_belief
 from lightning_symnoise.functional._pool_verdict import (
     Rule,
     has_learnt,
@@ -20,6 +20,7 @@ from lightning_symnoise.history._pool import Pool
 from lightning_symnoise.report._assemble import assemble
 from lightning_symnoise.report._pool_diagnosis import diagnose_pool
 from lightning_symnoise.report._report import NoiseReport
+from lightning_symnoise.report._trails import with_beliefs
 
 
 def checked_rule(rule: Any) -> Rule:
@@ -38,8 +39,7 @@ def pool_verdict(pool: Pool, rule: Rule, max_entropy: float) -> Verdict:
             else "The pool has not finished an epoch yet. Pass it to Trainer.fit first."
         )
     beliefs = pool.beliefs()
-    averaged = [one.averaged() or last for one, last in zip(voters, beliefs, strict=True)]
-    mean = mean_belief(averaged, classes)
+    mean = mean_belief(_averaged(pool), classes)
     readings, trusted = read_belief(mean, labels, classes), pool.trusted()
     # A rate that the user guessed stops the members, but is no evidence.
     estimate = pool.noise_rate if pool.estimated else None
@@ -68,7 +68,7 @@ def from_pool(
     rule = pool.rule if rule is None else checked_rule(rule)
     found = pool_verdict(pool, rule, pool.max_entropy if max_entropy is None else max_entropy)
     assert pool.ids is not None and pool.labels is not None and pool.seen is not None
-    return assemble(
+    report = assemble(
         found,
         diagnose_pool(pool, found),
         ids=pool.ids,
@@ -79,3 +79,10 @@ def from_pool(
         source="hst",
         trusted_classes=pool.trusted(),
     )
+    beliefs = _averaged(pool) if rule == "auto" else pool.beliefs()
+    numbers = [number for number, one in enumerate(pool.members) if one.classes is not None]
+    return with_beliefs(report, beliefs, numbers)
+
+
+def _averaged(pool: Pool) -> list[Belief]:
+    return [one.averaged() or last for one, last in zip(pool.voters(), pool.beliefs(), strict=True)]

@@ -16,6 +16,7 @@ from lightning_symnoise.report._assemble import assemble
 from lightning_symnoise.report._diagnosis import _listed
 from lightning_symnoise.report._labels import encode
 from lightning_symnoise.report._report import NoiseReport
+from lightning_symnoise.report._trails import with_views
 
 _KEPT_CLASSES = 10
 
@@ -97,7 +98,7 @@ def from_views(
     notes: Iterable[tuple[str, str]] = (),
 ) -> NoiseReport:
     found = judge_held_out(views, labels, num_classes, trusted_classes)
-    return assemble(
+    report = assemble(
         found.verdict,
         [*_diagnose(found, class_names), *notes],
         ids=ids,
@@ -108,6 +109,7 @@ def from_views(
         source=source,
         trusted_classes=trusted_classes,
     )
+    return with_views(report, views)
 
 
 def row_ids(ids: Any, rows: int) -> Tensor | list[str]:

@@ -17,6 +17,7 @@ from lightning_symnoise.functional._weighing import is_trusted
 from lightning_symnoise.report._assemble import assemble
 from lightning_symnoise.report._decisions import inherit
 from lightning_symnoise.report._report import NoiseReport
+from lightning_symnoise.report._trails import with_beliefs
 from lightning_symnoise.report._types import Action
 
 
@@ -30,7 +31,8 @@ def pool_reports(runs: Iterable[NoiseReport | PathLike]) -> NoiseReport:
     if len(reports) == 1:
         return reports[0]
     classes = max(report.num_classes for report in reports)
-    mean = mean_belief([Belief(one.top_classes, one.top_weights) for one in reports], classes)
+    beliefs = [Belief(one.top_classes, one.top_weights) for one in reports]
+    mean = mean_belief(beliefs, classes)
 
     def across(name: str) -> Tensor:
         return torch.stack([getattr(report, name) for report in reports], 1)
@@ -64,7 +66,7 @@ def pool_reports(runs: Iterable[NoiseReport | PathLike]) -> NoiseReport:
         source="pool",
         trusted_classes=trusted,
     )
-    return inherit(pooled, reports)
+    return inherit(with_beliefs(pooled, beliefs, range(len(reports))), reports)
 
 
 def _flags_its_top(report: NoiseReport) -> bool:

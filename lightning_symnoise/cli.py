@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 __all__ = ["main"]
 
@@ -43,6 +44,8 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=version("lightning-symnoise"))
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
+    _add_audit(commands)
+    _add_apply(commands)
     text = "Plant wrong labels in scikit-learn's digits, train, and find them again."
     demo = commands.add_parser("demo", help=text, description=text, allow_abbrev=False)
     demo.add_argument(
@@ -54,8 +57,63 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _add_audit(commands: Any) -> None:
+    text = "Find the wrong labels in a table or a folder of pictures, and write a review page."
+    limits = (
+        "Limits: 1,000,000 rows or 200,000 pictures; 250 MB of CSV, JSON Lines or unpacked Excel; "
+        "2,000 MB of unpacked Parquet or .npz."
+    )
+    parser = commands.add_parser(
+        "audit", help=text, description=text, epilog=limits, allow_abbrev=False
+    )
+    add = parser.add_argument
+    add(
+        "path",
+        type=Path,
+        metavar="PATH",
+        help="a CSV, TSV, Excel, Parquet, JSON Lines or .npz file, or a folder of pictures with "
+        "one subfolder for each class",
+    )
+    add("--label", metavar="COLUMN", help="the column of labels; not needed for a folder")
+    add("--out", type=Path, required=True, metavar="DIR", help="the folder for the results")
+    add("--fixes", type=Path, metavar="FILE", help="decisions from the page, to follow and learn")
+    add("--id", metavar="COLUMN", help="the column that names each row")
+    add("--group", metavar="COLUMN", help="rows that share its value never judge each other")
+    several: dict[str, Any] = {"nargs": "+", "action": "extend"}
+    add("--columns", **several, metavar="COLUMN", help="use these columns only")
+    add("--ignore", **several, metavar="COLUMN", help="leave these columns out")
+    add("--trusted", **several, metavar="CLASS", help="classes whose labels are all right")
+    add("--model", metavar="NAME", help="the embedding model: a Hugging Face name, or a folder")
+    add("--seed", type=int, metavar="N", help="the random seed (default: 0)")
+    add("--sheet", metavar="NAME", help="the Excel sheet (default: the one with the label column)")
+    add("--encoding", metavar="NAME", help="a text file's encoding (default: utf-8)")
+
+
+def _add_apply(commands: Any) -> None:
+    text = "Write a corrected copy of an audited table or folder."
+    add = commands.add_parser("apply", help=text, description=text, allow_abbrev=False).add_argument
+    add("path", type=Path, metavar="PATH", help="the file or folder that was audited")
+    add(
+        "--fixes",
+        type=Path,
+        required=True,
+        metavar="FILE",
+        help="your decisions from the page, or report.safetensors for the report's proposals",
+    )
+    add("--out", type=Path, required=True, metavar="FILE", help="the copy, which must not exist")
+
+
 def _run(options: argparse.Namespace, rest: list[str]) -> None:
-    if options.command == "demo":
+    if options.command == "audit":
+        from lightning_symnoise._commands._settings import Settings
+        from lightning_symnoise._commands.audit import audit_path
+
+        audit_path(options.path, options.out, Settings.of(vars(options)), options.fixes)
+    elif options.command == "apply":
+        from lightning_symnoise._commands.apply import apply_fixes
+
+        apply_fixes(options.path, options.fixes, options.out)
+    elif options.command == "demo":
         from lightning_symnoise._commands.demo import demo
 
         demo(options.out)

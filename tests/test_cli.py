@@ -84,7 +84,8 @@ def test_the_parser_needs_no_torch():
 def test_demo_finds_the_planted_flips_and_writes_nothing_else(capsys):
     assert main(["demo", "--out", "out"]) == 0
     files = sorted(path.as_posix() for path in Path().rglob("*"))
-    assert files == ["out", "out/report.csv", "out/report.safetensors", "out/suspects.png"]
+    results = ["report.csv", "report.html", "report.safetensors", "suspects.png"]
+    assert files == ["out", *(f"out/{name}" for name in results)]
 
     data = DigitsDataModule(noise_rate=0.2)
     planted = set((data.train_set.labels != data.true_labels).nonzero()[:, 0].tolist())
@@ -95,6 +96,7 @@ def test_demo_finds_the_planted_flips_and_writes_nothing_else(capsys):
     assert f"Found {len(flagged & planted)} of the {len(planted)} planted" in printed
     assert str(NoiseReport.load("out/report.safetensors")) in printed
     assert imread("out/suspects.png").std() > 0.1
+    assert Path("out/report.html").read_text().count("data:image/") >= len(flagged)
 
 
 def test_demo_replaces_its_own_results_only(capsys, monkeypatch):

@@ -16,12 +16,12 @@ from lightning_symnoise.report._plots import plot_suspects
 
 _NOISE_RATE = 0.2
 _EPOCHS = 60
-_FILES = ("report.csv", "report.safetensors", "suspects.png")
+_FILES = ("report.csv", "report.safetensors", "suspects.png", "report.html")
 
 
 def demo(out: Path) -> None:
     data = DigitsDataModule(batch_size=64, noise_rate=_NOISE_RATE)
-    table, saved, picture = (out / name for name in _FILES)
+    table, saved, picture, page = (out / name for name in _FILES)
     out.mkdir(parents=True, exist_ok=True)
     images, labels = data.train_set[:]
     _protect(out, labels)
@@ -38,6 +38,7 @@ def demo(out: Path) -> None:
     report.to_csv(table)
     report.save(saved)
     plot_suspects(report, images[:, 0], picture)
+    report.to_html(page, samples=lambda row: images[row, 0])
 
     found = int((report.flagged & planted).sum())
     restored = int((planted & (report.corrected == truth)).sum())
@@ -45,6 +46,7 @@ def demo(out: Path) -> None:
         f"{report}\n\n"
         f"Found {found} of the {int(planted.sum())} planted flips, and gave {restored} of them "
         f"their true label back. {int(report.flagged.sum()) - found} other rows are flagged.\n\n"
+        f"Review page:   {page}\n"
         f"Ranked rows:   {table}\n"
         f"Top suspects:  {picture}\n"
         f"Saved report:  {saved}"

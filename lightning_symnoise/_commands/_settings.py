@@ -1,0 +1,46 @@
+"""The options of ``symnoise audit`` that decide its result. Reports and fixes files keep them."""
+
+from dataclasses import asdict, dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Settings:
+    """``None`` is an option that was not given. ``digest`` is that of the table's cells."""
+
+    label: str | None = None
+    id: str | None = None
+    group: str | None = None
+    columns: list[str] | None = None
+    ignore: list[str] | None = None
+    trusted: list[str] | None = None
+    seed: int | None = None
+    model: str | None = None
+    sheet: str | None = None
+    encoding: str | None = None
+    digest: str | None = None
+
+    @classmethod
+    def of(cls, values: dict[str, Any]) -> "Settings":
+        return cls(**{one.name: values.get(one.name) for one in fields(cls)})
+
+    @classmethod
+    def stored_in(cls, data: dict[str, Any], path: Path) -> "Settings":
+        table = data.get("table")
+        if not isinstance(table, dict) or not {"label", "digest"} <= table.keys():
+            raise ValueError(
+                f"{path} doesn't come from `symnoise audit`, so it can't be matched with a table. "
+                "In Python, use lightning_symnoise.Relabelled."
+            )
+        return cls.of(table)
+
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value is not None}
+
+    def after(self, earlier: "Settings") -> "Settings":
+        """Options that were not given again stay as they were."""
+        return replace(earlier, **self.given())
+
+    def same_table(self, other: "Settings") -> bool:
+        return (self.label, self.digest) == (other.label, other.digest)

@@ -1,0 +1,69 @@
+"""``symnoise apply``: a corrected copy of a table or of a folder of pictures."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from lightning_symnoise._commands._settings import Settings
+from lightning_symnoise.data._tables._classes import class_of, donors
+from lightning_symnoise.data._tables._read import read_table
+from lightning_symnoise.data._tables._table import Edits
+from lightning_symnoise.report import NoiseReport
+from lightning_symnoise.report._fixes import read_fixes
+from lightning_symnoise.report._types import Action
+
+
+class _Changes(NamedTuple):
+    """``rows`` has each one's position, its class, and its new class or -1 to drop it."""
+
+    data: dict[str, Any]
+    names: Sequence[str]
+    rows: list[tuple[int, int, int]]
+    source: str
+
+
+def apply_fixes(path: Path, fixes: Path, out: Path) -> None:
+    if os.path.lexists(out):
+        raise FileExistsError(f"{out} already exists, and is never replaced. Choose another --out.")
+    if path.is_file() and out.suffix.lower() != path.suffix.lower():
+        raise ValueError(f"The copy has the format of {path}, so --out must end in {path.suffix}.")
+    changes = _proposed(fixes) if fixes.suffix.lower() == ".safetensors" else _decided(fixes)
+    settings = Settings.stored_in(changes.data, fixes)
+    table = read_table(path, settings.label, settings.sheet, settings.encoding)
+    if table.digest() != settings.digest:
+        raise ValueError(
+            f"{path} is not the data that {fixes} was made for: its rows were changed or "
+            "reordered. Apply the fixes to the original, or audit this one."
+        )
+    label = table.find(settings.label, "the labels")
+    cells = table.texts(label)
+    holders, names = donors(cells), dict(enumerate(changes.names)) | {-1: ""}
+    for row, old, new in changes.rows:
+        known = row < len(cells) and class_of(cells[row]) == names.get(old)
+        if not known or (new >= 0 and names.get(new) not in holders):
+            raise ValueError(f"{fixes} is damaged: its decision on row {row} doesn't fit {path}.")
+    moved = {row: holders[names[new]] for row, old, new in changes.rows if new not in (-1, old)}
+    dropped = {row for row, _, new in changes.rows if new < 0}
+    table.write(Edits(label, moved, dropped), out)
+    print(
+        f"Wrote {out} with {len(table) - len(dropped):,} rows: {len(moved):,} relabelled and "
+        f"{len(dropped):,} dropped, {changes.source}."
+    )
+
+
+def _decided(path: Path) -> _Changes:
+    fixes = read_fixes(path)
+    rows = [(one.index, one.label, one.target) for one in fixes.decisions if one.action != "keep"]
+    return _Changes(fixes.data, fixes.class_names or (), rows, "as the fixes file decides")
+
+
+def _proposed(path: Path) -> _Changes:
+    report = NoiseReport.load(path)
+    targets = report.corrected.masked_fill(report.action == Action.DROP, -1)
+    rows = ((report.action == Action.RELABEL) | (report.action == Action.DROP)).nonzero()[:, 0]
+    changed = zip(rows.tolist(), report.labels[rows].tolist(), targets[rows].tolist(), strict=True)
+    source = "as the report proposes"
+    if waiting := int((report.action == Action.REVIEW).sum()):
+        source += f". {waiting:,} suspects need a review, and were left as they are"
+    return _Changes(report._data, report.class_names or (), list(changed), source)

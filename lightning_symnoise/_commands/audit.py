@@ -1,0 +1,142 @@
+"""``symnoise audit``: from a file or a folder to a report and its review page."""
+
+import csv
+import io
+import shlex
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from lightning_symnoise._audit._audit import audit
+from lightning_symnoise._commands._plan import Plan, make_plan
+from lightning_symnoise._commands._settings import Settings
+from lightning_symnoise._files import atomic_write
+from lightning_symnoise.data._embedding import PICTURE_MODEL, TEXT_MODEL
+from lightning_symnoise.data._tables._classes import doubts
+from lightning_symnoise.data._tables._matrix import build_matrix
+from lightning_symnoise.data._tables._read import read_table
+from lightning_symnoise.data._tables._roles import Kind
+from lightning_symnoise.report import NoiseReport
+from lightning_symnoise.report._fixes import Fixes, read_fixes
+from lightning_symnoise.report._fixing import decisions_of, with_fixes
+from lightning_symnoise.report._rows import ids_at
+from lightning_symnoise.report._types import ReportWarning
+
+_FILES = ("report.safetensors", "report.csv", "report.html")
+
+
+def audit_path(path: Path, out: Path, settings: Settings, fixes_path: Path | None) -> None:
+    saved, ranked, page = (out / name for name in _FILES)
+    earlier = _earlier_report(out, [path] if fixes_path is None else [path, fixes_path])
+    fixes = None if fixes_path is None else read_fixes(fixes_path)
+    if fixes is not None and fixes_path is not None:
+        settings = settings.after(Settings.stored_in(fixes.data, fixes_path))
+    if path.is_dir():
+        settings = replace(settings, label="label")
+    table = read_table(path, settings.label, settings.sheet, settings.encoding)
+    plan = make_plan(table, path, settings)
+    settings = replace(settings, label=plan.label, digest=table.digest())
+    print(f"Read {len(table):,} rows from {path}.\n{plan}\n", flush=True)
+
+    if fixes is not None and not _is_of(fixes, settings) and plan.id is None:
+        raise ValueError(
+            f"{path} has changed since {fixes_path} was made, and has no ids by which to match "
+            "the rows. Audit the table that the fixes were made for, or leave out --fixes."
+        )
+    kept = None if earlier is None else _decisions_in(earlier)
+    if kept is not None and kept.decisions and not _is_of(kept, settings):
+        raise FileExistsError(
+            f"{saved} holds a person's decisions on other data. Choose another folder for --out."
+        )
+    out.mkdir(parents=True, exist_ok=True)
+    if earlier is not None and earlier._data["table"] == settings.given():
+        print(f"Reusing {saved}, which has the same data and options.\n")
+        report, kept = earlier, None
+    else:
+        report = _judge(plan, settings)
+    for one in (kept, fixes):
+        if one is not None and one.decisions:
+            report = with_fixes(report, _by_position(one, report) if _is_of(one, settings) else one)
+
+    # This file goes first, because it marks the other two as ours.
+    report.save(saved)
+    _write_csv(report, ranked)
+    report.to_html(page, samples=plan.sample)
+    copy = path.resolve().with_name(f"{path.resolve().stem}-fixed{path.suffix}").name
+    step = [
+        "symnoise",
+        "apply",
+        str(path),
+        "--fixes",
+        str(fixes_path or "fixes.json"),
+        "--out",
+        copy,
+    ]
+    print(
+        f"{report}\n\n"
+        f"Review page:   {page}\n"
+        f"Ranked rows:   {ranked}\n"
+        f"Saved report:  {saved}\n\n"
+        f"Settle the suspects on the page and download the fixes. For a corrected copy, run\n"
+        f"  {shlex.join(step)}"
+    )
+
+
+def _earlier_report(out: Path, inputs: list[Path]) -> NoiseReport | None:
+    """This command may replace its own results, and nothing else."""
+    if not (taken := [out / name for name in _FILES if (out / name).exists()]):
+        return None
+    for file in taken:
+        if any(one.exists() and file.samefile(one) for one in inputs):
+            raise FileExistsError(f"{file} is an input. Choose another folder for --out.")
+    if taken[0].name == _FILES[0] and "table" in (report := NoiseReport.load(taken[0]))._data:
+        return report
+    raise FileExistsError(f"{out} already holds {taken[0].name}. Choose another folder for --out.")
+
+
+def _judge(plan: Plan, settings: Settings) -> NoiseReport:
+    pictured = any(role.kind is Kind.PICTURES for role in plan.used)
+    text_model = TEXT_MODEL if pictured else settings.model or TEXT_MODEL
+    report = audit(
+        build_matrix(plan.used, text_model, settings.model or PICTURE_MODEL),
+        plan.labels,
+        seed=settings.seed or 0,
+        groups=plan.groups,
+        trusted_classes=plan.trusted,
+        ids=plan.ids,
+    )
+    notes = [ReportWarning(*one) for one in doubts(plan.table.texts(plan.label))]
+    return replace(report, warnings=(*notes, *report.warnings), _data={"table": settings.given()})
+
+
+def _decisions_in(report: NoiseReport) -> Fixes:
+    decisions = tuple(decisions_of(report))
+    return Fixes(report.fingerprint, len(report), report.class_names, report._data, decisions)
+
+
+def _is_of(fixes: Fixes, settings: Settings) -> bool:
+    return Settings.of(fixes.data["table"]).same_table(settings)
+
+
+def _by_position(fixes: Fixes, report: NoiseReport) -> Fixes:
+    """On the very same table, decisions hold even if another column now gives the ids."""
+    if fixes.fingerprint == report.fingerprint or fixes.rows != len(report):
+        return fixes
+    ids = ids_at(report, torch.arange(len(report)))
+    decisions = tuple(one._replace(id=str(ids[one.index])) for one in fixes.decisions)
+    return replace(fixes, fingerprint=report.fingerprint, decisions=decisions)
+
+
+def _write_csv(report: NoiseReport, path: Path) -> None:
+    """The file's reader never saw our class numbers, so `label` and `suggested` hold names too."""
+    report.to_csv(path)
+    rows = csv.DictReader(io.StringIO(path.read_bytes().decode(), newline=""))
+    text = io.StringIO(newline="")
+    writer = csv.DictWriter(text, rows.fieldnames or ())
+    writer.writeheader()
+    writer.writerows(
+        row | {"label": row["label_name"], "suggested": row["suggested_name"]} for row in rows
+    )
+    with atomic_write(path) as file:
+        file.write(text.getvalue().encode())

@@ -1,0 +1,1 @@
+"""Users' files as tables, each of which can write a corrected copy of itself."""

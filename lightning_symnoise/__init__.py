@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from lightning_symnoise._errors import RecordingError
     from lightning_symnoise._self_test import self_test
     from lightning_symnoise.callbacks import CRTCallback, PersistenceCallback
+    from lightning_symnoise.data._relabelled import Relabelled
     from lightning_symnoise.ensemble import HSTEnsemble
     from lightning_symnoise.report import Action, NoiseReport
 
@@ -18,6 +19,7 @@ __all__ = [
     "NoiseReport",
     "PersistenceCallback",
     "RecordingError",
+    "Relabelled",
     "audit",
     "self_test",
 ]
@@ -30,6 +32,7 @@ _HOMES = {
     "NoiseReport": "report",
     "PersistenceCallback": "callbacks",
     "RecordingError": "_errors",
+    "Relabelled": "data._relabelled",
     "audit": "_audit._audit",
     "self_test": "_self_test",
 }

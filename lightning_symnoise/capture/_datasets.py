@@ -3,19 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-import torch
-from torch import Tensor
-from torch.utils.data import Subset
+from lightning_symnoise.data._subsets import resolve
 
-
-def resolve(dataset: Any) -> tuple[Any, Tensor]:
-    """The data set under any Subsets, and each row's index in it."""
-    ids = torch.arange(len(dataset))
-    while isinstance(dataset, Subset) and len(dataset) == len(dataset.indices):
-        indices = torch.as_tensor(dataset.indices, dtype=torch.long, device="cpu")
-        dataset = dataset.dataset
-        ids = indices[ids] % len(dataset)
-    return dataset, ids
+__all__ = ["class_names", "resolve"]
 
 
 def class_names(dataset: Any, num_classes: int) -> list[str] | None:

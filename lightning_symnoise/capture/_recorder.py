@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -190,7 +191,7 @@ class Recorder:
             if own_ids is None or (
                 isinstance(own_ids, Tensor) and torch.isin(own_ids.cpu(), ids[rows]).all()
             ):
-                self._known_ids = ids
+                self._known_ids, source = ids, replace(source, size=len(dataset))
         if run.source is not None and (
             run.source.digest != source.digest
             or (source.rows and holds_other_inputs(self._tap.loader, run.source, source))

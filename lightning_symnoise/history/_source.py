@@ -13,8 +13,10 @@ class Source:
         digest: Of its length and row ids, and of how rows are named; the same for all streams.
         rows: The positions of a few rows.
         sums: ``[rows, fields]`` checksums of what those rows held.
+        size: The length of the data set under its Subsets, where the ids are indices in it.
     """
 
     digest: str
     rows: list[int]
     sums: Tensor
+    size: int | None = None

@@ -6,17 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import torch
-
 from lightning_symnoise._files import PathLike, atomic_write
-from lightning_symnoise.report._rows import ids_at
+from lightning_symnoise.report._marks import marks
 
 if TYPE_CHECKING:
     from lightning_symnoise.report._report import NoiseReport
 
 FORMAT = "lightning-symnoise/fixes"
 VERSION = 1
-_WITNESSES = 64
 
 
 class Decision(NamedTuple):
@@ -53,14 +50,13 @@ class Fixes:
 
 def header(report: "NoiseReport") -> dict[str, Any]:
     """All of a fixes file but its decisions."""
-    unseen = int((~report.seen).sum())
     return {
         "format": FORMAT,
         "version": VERSION,
         "fingerprint": report.fingerprint,
         "rows": len(report),
         "class_names": None if report.class_names is None else list(report.class_names),
-        "data": {**report._data, "unseen": unseen, "witnesses": _witnesses(report)},
+        "data": marks(report),
     }
 
 
@@ -97,15 +93,6 @@ def read_fixes(path: PathLike) -> Fixes:
         return _parsed(content)
     except ValueError as error:
         raise ValueError(f"{path} is damaged: {error}") from None
-
-
-def _witnesses(report: "NoiseReport") -> list[list[Any]]:
-    """The least suspect row of each stretch, whose label no fix is likely to change."""
-    usable = (report.seen & (report.labels >= 0) & ~report.flagged).nonzero()[:, 0]
-    stretches = [part for part in usable.tensor_split(_WITNESSES) if len(part)]
-    rows = torch.tensor([int(part[report.score[part].argmin()]) for part in stretches]).long()
-    named = zip(rows.tolist(), ids_at(report, rows), report.labels[rows].tolist(), strict=True)
-    return [[row, str(name), label] for row, name, label in named]
 
 
 def _parsed(content: dict[str, Any]) -> Fixes:

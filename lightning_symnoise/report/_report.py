@@ -1,6 +1,5 @@
 """The one result type that every route returns."""
 
-import hashlib
 import json
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -15,6 +14,7 @@ from lightning_symnoise.report import _calibration, _confusion, _cuts, _decision
 from lightning_symnoise.report._csv import write_csv
 from lightning_symnoise.report._fixes import read_fixes, write_fixes
 from lightning_symnoise.report._notebook import summary_html, to_pandas
+from lightning_symnoise.report._rows import fingerprint
 from lightning_symnoise.report._storage import read_fields, write_report
 from lightning_symnoise.report._summary import summarise
 from lightning_symnoise.report._types import (
@@ -132,12 +132,7 @@ class NoiseReport:
     @property
     def fingerprint(self) -> str:
         """A SHA-256 digest of ids and labels in their order, the same on every machine."""
-        if isinstance(self.ids, Tensor):
-            digest = hashlib.sha256(b"int:" + self.ids.numpy().astype("<i8").tobytes())
-        else:
-            digest = hashlib.sha256(b"str:" + json.dumps(self.ids).encode())
-        digest.update(self.labels.numpy().astype("<i8").tobytes())
-        return digest.hexdigest()
+        return fingerprint(self.ids, self.labels)
 
     @property
     def expected_wrong(self) -> float:
@@ -313,7 +308,8 @@ class NoiseReport:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, NoiseReport):
             return NotImplemented
-        names = vars(self).keys() - {"_samples"}
+        # These two describe the data, not the verdict: a resumed run notes other rows, say.
+        names = vars(self).keys() - {"_samples", "_data"}
         return all(_same(getattr(self, name), getattr(other, name)) for name in names)
 
     def __str__(self) -> str:

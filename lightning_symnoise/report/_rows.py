@@ -1,5 +1,7 @@
 """A report's rows in the order and the words in which people read them."""
 
+import hashlib
+import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -49,6 +51,15 @@ def newest(rows: Sequence[Tensor], classes: Sequence[Tensor]) -> tuple[Tensor, T
 def settled(report: "NoiseReport") -> tuple[Tensor, Tensor]:
     """The rows that a person has checked or decided, and the class of each; -1 for none."""
     return newest([report.checked, report.decided], [report.answers, report.decisions])
+
+
+def fingerprint(ids: Tensor | list[str], labels: Tensor) -> str:
+    if isinstance(ids, Tensor):
+        digest = hashlib.sha256(b"int:" + ids.numpy().astype("<i8").tobytes())
+    else:
+        digest = hashlib.sha256(b"str:" + json.dumps(ids).encode())
+    digest.update(labels.numpy().astype("<i8").tobytes())
+    return digest.hexdigest()
 
 
 def ids_at(report: "NoiseReport", rows: Tensor) -> list[int] | list[str]:

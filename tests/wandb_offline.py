@@ -12,6 +12,7 @@ class OfflineRun:
     files: Path
     history: list[dict]
     config: dict
+    artifacts: dict[str, dict[str, Path]]  # the staged copy of each file, by artifact
 
     def series(self, key: str) -> list[tuple[int, float]]:
         """Each value of a curve, after the Trainer's step at which it was logged."""
@@ -30,10 +31,14 @@ def finish_and_read(logger) -> OfflineRun:
     logger.experiment.finish()
     command = [sys.executable, "-m", "wandb", "leet", "inspect", "--json", str(files.parent)]
     lines = subprocess.run(command, capture_output=True, check=True).stdout.splitlines()
-    history, config = [], {}
+    history, config, artifacts = [], {}, {}
     for record in map(json.loads, lines):
         if record["type"] == "history":
             history.append(record["history"]["item"])
         elif record["type"] == "config":
             config.update(record["config"].get("update", {}))
-    return OfflineRun(files, history, config)
+        elif record["type"] == "artifact":
+            entries = record["artifact"]["manifest"]["contents"]
+            staged = {one["path"]: Path(one["local_path"]) for one in entries}
+            artifacts[record["artifact"]["name"]] = staged
+    return OfflineRun(files, history, config, artifacts)

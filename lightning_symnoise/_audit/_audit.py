@@ -1,6 +1,7 @@
 """From what the user passes to a report."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -10,12 +11,14 @@ from torch import Tensor
 from lightning_symnoise._audit._training import held_out
 from lightning_symnoise.data._features import Matrix, as_matrix, scaled
 from lightning_symnoise.data._folds import conflicts, duplicate_sets, units
+from lightning_symnoise.data._inputs import note_inputs
 from lightning_symnoise.detectors._base import seeded
 from lightning_symnoise.functional._hst import Belief
 from lightning_symnoise.functional._sheets import HeldOut
 from lightning_symnoise.report import NoiseReport
 from lightning_symnoise.report._from_probabilities import from_views, row_ids, usual_torch
 from lightning_symnoise.report._labels import encode
+from lightning_symnoise.report._samples import lookup, viewable
 
 _SETS_SHOWN = 5
 
@@ -65,7 +68,8 @@ def audit(
         source="audit",
         notes=_notes(conflict, matrix),
     )
-    return replace(report, conflicts=conflict)
+    report = replace(report, _data=note_inputs(features))
+    return replace(report, conflicts=conflict, _samples=_samples(report, features))
 
 
 def predict(
@@ -82,6 +86,19 @@ def predict(
     with seeded(seed):
         views = held_out(scaled(values), compact, unit, len(present), progress)
     return [HeldOut(Belief(present[one.classes], one.probabilities), own) for one, own in views]
+
+
+def _samples(report: NoiseReport, features: Any) -> Callable[[int], Any] | None:
+    """The features themselves, not a copy. Embeddings show nothing, and are not kept alive."""
+    import pandas as pd
+
+    if isinstance(features, pd.DataFrame | pd.Series):
+        features = features.copy(deep=False)  # the same cells, in an order that stays
+    with suppress(Exception):  # a sparse matrix, say
+        fetch = lookup(report, features.detach() if isinstance(features, Tensor) else features)
+        if fetch is not None and viewable(fetch(0)) is not None:
+            return fetch
+    return None
 
 
 def _check_classes(labels: Tensor) -> None:

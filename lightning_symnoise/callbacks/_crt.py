@@ -2,11 +2,11 @@
 
 import io
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, Literal
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.utilities import rank_zero_info
 from torch import Tensor
 
 from lightning_symnoise._errors import only_warn
@@ -15,16 +15,15 @@ from lightning_symnoise.capture._evaluations import Evaluations
 from lightning_symnoise.capture._loop import logging_step
 from lightning_symnoise.capture._processes import Mailbox, is_spawned
 from lightning_symnoise.capture._recorder import Recorder
+from lightning_symnoise.capture._shelf import Shelf
 from lightning_symnoise.functional._trajectory import Trajectory
 from lightning_symnoise.history._history import Settings
 from lightning_symnoise.history._run import STATE_KEY, Run
 from lightning_symnoise.history._trusted import checked_trusted, class_numbers
 from lightning_symnoise.history._truth import aligned
 from lightning_symnoise.report import NoiseReport
-from lightning_symnoise.report._beside_logs import announcement, save_beside
 from lightning_symnoise.report._from_history import checked_window
-from lightning_symnoise.report._from_split import from_split, validation_reports
-from lightning_symnoise.tracking import log_crt_summary, publish_curves
+from lightning_symnoise.tracking import Publisher, log_zero_loss, publish_curves
 
 
 class CRTCallback(Callback):
@@ -47,6 +46,11 @@ class CRTCallback(Callback):
             One for each row of the training set or, if that is a smaller Subset, of the whole.
         held_out: Whether to record the validation and test passes too, for ``report(split=...)``.
         save_report: Whether to save the report beside the logs when ``fit`` ends.
+        samples: A function from a training row's id to its picture, text or table row. By
+            default these are found in the data set.
+        ids: What the report calls each row: "path" for a picture's file, the name of a field,
+            column or attribute of the data set, or one id for each training row.
+        log_samples: Whether samples may leave this machine, for W&B or a remote log folder.
     """
 
     def __init__(
@@ -62,6 +66,9 @@ class CRTCallback(Callback):
         true_labels: Sequence[int] | Tensor | None = None,
         held_out: bool = True,
         save_report: bool = True,
+        samples: Callable[[Any], Any] | None = None,
+        ids: str | Sequence[int] | Sequence[str] | None = None,
+        log_samples: bool = False,
     ) -> None:
         if on_unsupported not in ("raise", "warn"):
             raise ValueError(f'on_unsupported must be "raise" or "warn", not {on_unsupported!r}.')
@@ -74,7 +81,9 @@ class CRTCallback(Callback):
         self.class_names = class_names
         self.true_labels = true_labels
         self._window = checked_window(window)
-        self._sweep, self._strict, self._save_report = sweep, on_unsupported == "raise", save_report
+        self._sweep, self._strict = sweep, on_unsupported == "raise"
+        self._shelf = Shelf(samples, ids)
+        self._publisher = Publisher("CRTCallback", "crt", save_report, log_samples)
         self._settings = Settings(float(max_history_mb), zero_loss_tolerance)
         self._trusted = checked_trusted(trusted_classes)
         self._run = Run(window=self._window, trusted_classes=self._trusted)
@@ -104,7 +113,7 @@ class CRTCallback(Callback):
         Raises:
             RecordingError: If nothing was recorded, or not correctly.
         """
-        return from_split(self._current(), split, dataloader_idx, window)
+        return self._shelf.report_of(self._current(), (split, dataloader_idx), window)
 
     @property
     def epochs(self) -> Tensor:
@@ -140,6 +149,7 @@ class CRTCallback(Callback):
         if self._evaluating and self._run.history is not None:
             return
         self._run, self._resumed = Run.from_state(state_dict), True
+        self._shelf.clear()
         self._run.window, self._run.trusted_classes = self._window, self._trusted
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -178,6 +188,7 @@ class CRTCallback(Callback):
     ) -> None:
         assert self._recorder is not None
         self._recorder.end_step(outputs, batch)
+        self._shelf.note(trainer, "train")
         if not self._trusted_checked and (history := self._run.history) is not None:
             class_numbers(self._trusted, history.num_classes, self._class_names())
             self._trusted_checked = True
@@ -191,7 +202,8 @@ class CRTCallback(Callback):
         self._close_epoch(trainer)
         if not self._curves.exact:
             self._log_curves(trainer, trainer.current_epoch - 1, exact=True)
-        self._finish(trainer)
+        self._finish(trainer, hurried=False)
+        self._send_samples(trainer)
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._evaluations is not None:
@@ -223,8 +235,11 @@ class CRTCallback(Callback):
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._evaluations is not None:
             self._evaluations.end_pass(self._run)
+            if not trainer.sanity_checking:
+                self._shelf.note(trainer, "test" if trainer.testing else "val")
             if self._evaluating:
                 self._post(trainer)
+                self._send_samples(trainer)
 
     on_test_start = on_validation_start
     on_test_batch_start = on_validation_batch_start
@@ -236,7 +251,7 @@ class CRTCallback(Callback):
     ) -> None:
         self._detach()
         if self._training:
-            self._finish(trainer)
+            self._finish(trainer, hurried=True)
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._detach()
@@ -271,11 +286,15 @@ class CRTCallback(Callback):
     def _collect(self) -> None:
         if not self._training and (mail := self._mailbox.collect()) is not None:
             self._run, self._report_dir = Run.from_state(mail["run"]), mail["report_dir"]
+            self._shelf.clear()
 
     def _post(self, trainer: Trainer) -> None:
         if is_spawned(trainer) and trainer.local_rank == 0:
             with only_warn("CRTCallback could not hand its history back to the main process"):
                 self._mailbox.post({"run": self._run.state(), "report_dir": self._report_dir})
+
+    def _send_samples(self, trainer: Trainer) -> None:
+        self._shelf.send_home(trainer, lambda key: self._shelf.report_of(self._current(), key))
 
     def _detach(self) -> None:
         if self._recorder is not None:
@@ -304,20 +323,22 @@ class CRTCallback(Callback):
             values = self._curves.values(history, self._window, truth, exact, trusted)
             publish_curves(trainer, values, epoch, self._step)
 
-    def _finish(self, trainer: Trainer) -> None:
+    def _finish(self, trainer: Trainer, hurried: bool) -> None:
         self._training = False
         recorded = self._run.fault is None and self._run.history is not None
         recorded = recorded and self._trusted_checked  # or that error is on its way
         if recorded and trainer.is_global_zero and not vars(trainer)["fast_dev_run"]:
             with only_warn("CRTCallback could not save its report"):
-                self._publish(trainer)
+                self._publish(trainer, hurried)
         self._post(trainer)
 
-    def _publish(self, trainer: Trainer) -> None:
-        report, kept = self.report(), self._trajectory()
-        log_crt_summary(trainer.loggers, report, kept.epochs, kept.zero_loss_fractions, self._step)
-        if self._save_report:
-            self._report_dir = save_beside(
-                report, self._log_dir, validation_reports(self._current())
-            )
-            rank_zero_info(announcement("CRTCallback", report, self._report_dir))
+    def _publish(self, trainer: Trainer, hurried: bool) -> None:
+        run, loggers = self._current(), trainer.loggers
+        reports = {"report": self._shelf.report_of(run, ("train", 0), hurried=hurried)}
+        for number in sorted(number for split, number in run.held_out if split == "val"):
+            with suppress(Exception):  # the user hears why on asking for this report
+                stem = f"val-{number}-report" if number else "val-report"
+                reports[stem] = self._shelf.report_of(run, ("val", number), hurried=hurried)
+        step, kept = self._step, self._trajectory()
+        self._report_dir = self._publisher.publish(reports, loggers, self._log_dir, step, hurried)
+        log_zero_loss(loggers, reports["report"], kept.epochs, kept.zero_loss_fractions, step)

@@ -14,6 +14,7 @@ from lightning_symnoise._errors import only_warn
 from lightning_symnoise.capture._aside import evaluating
 from lightning_symnoise.capture._indices import IndexTap
 from lightning_symnoise.capture._loop import logging_step
+from lightning_symnoise.capture._shelf import Shelf
 from lightning_symnoise.capture._steps import current_rows
 from lightning_symnoise.detectors._adapters import Borrowed, as_detector
 from lightning_symnoise.detectors._base import Detector, reseed, seeded
@@ -35,10 +36,9 @@ from lightning_symnoise.ensemble._start import meet_data, size_lazy_layers
 from lightning_symnoise.history._pool import MAX_ENTROPY, Member, Pool
 from lightning_symnoise.history._trusted import checked_trusted
 from lightning_symnoise.report import NoiseReport
-from lightning_symnoise.report._beside_logs import announcement, save_beside
 from lightning_symnoise.report._from_pool import checked_rule, from_pool
 from lightning_symnoise.report._stability import Stability, stability
-from lightning_symnoise.tracking import hst_curves, publish_curves
+from lightning_symnoise.tracking import Publisher, hst_curves, publish_curves
 
 
 class HSTEnsemble(LightningModule):
@@ -60,6 +60,11 @@ class HSTEnsemble(LightningModule):
         batched: Whether networks of one architecture run as one computation.
         true_labels: For experiments: adds Theorem 5 and scores to the curves, and nothing else.
         save_report: Whether to save the report beside the logs when ``fit`` ends.
+        samples: A function from a training row's id to its picture, text or table row. By
+            default these are found in the data set.
+        ids: What the report calls each row: "path" for a picture's file, the name of a field,
+            column or attribute of the data set, or one id for each training row.
+        log_samples: Whether samples may leave this machine, for W&B or a remote log folder.
     """
 
     def __init__(
@@ -75,6 +80,9 @@ class HSTEnsemble(LightningModule):
         batched: bool = True,
         true_labels: Sequence[int] | Tensor | None = None,
         save_report: bool = True,
+        samples: Callable[[Any], Any] | None = None,
+        ids: str | Sequence[int] | Sequence[str] | None = None,
+        log_samples: bool = False,
     ) -> None:
         super().__init__()
         if isinstance(members, nn.Module) and not isinstance(members, nn.ModuleList):
@@ -100,7 +108,9 @@ class HSTEnsemble(LightningModule):
             trusted_classes=checked_trusted(trusted_classes),
         )
         self._estimator = NoiseEstimator(features)
-        self._cap, self._batched, self._save_report = max_member_epochs, batched, save_report
+        self._cap, self._batched = max_member_epochs, batched
+        self._shelf = Shelf(samples, ids)
+        self._publisher = Publisher("HSTEnsemble", "hst", save_report, log_samples)
         self._recipe: dict[str, Any] | None = None
         self._tap: IndexTap | None = None
         self._crew: Crew | None = None
@@ -184,11 +194,11 @@ class HSTEnsemble(LightningModule):
         max_entropy: float | None = None,
     ) -> NoiseReport:
         """The verdict after the latest epoch, by the pool's own rule unless another is given."""
-        return from_pool(self._pool, rule, max_entropy)
+        return self._shelf.furnish(from_pool(self._pool, rule, max_entropy))
 
     def stability(self, true_labels: Sequence[int] | Tensor | None = None) -> Stability:
         """How much members agree and how verdicts settle; with true labels, also Theorem 5."""
-        self.report()  # says why, if there is nothing to measure
+        from_pool(self._pool)  # says why, if there is nothing to measure
         return stability(self._pool, self.true_labels if true_labels is None else true_labels)
 
     @property
@@ -239,6 +249,7 @@ class HSTEnsemble(LightningModule):
         if self._load != self._tap.loads:
             meet_data(self.trainer, self._tap, batch, self._pool, self._detectors)
             self._load = self._tap.loads
+            self._shelf.note(self.trainer, "train")
         if self._pool.open_epoch not in (None, self.current_epoch):
             self._close_epoch()  # a resumed run can skip the hook at an epoch's end
         self._pool.open_epoch, self._step = self.current_epoch, logging_step(self.trainer)
@@ -287,12 +298,14 @@ class HSTEnsemble(LightningModule):
     def on_train_end(self) -> None:
         trainer = self.trainer
         log_dir = str(trainer.log_dir or trainer.default_root_dir)
-        wanted = self._save_report and not vars(trainer)["fast_dev_run"]
-        if wanted and self._pool.epochs and trainer.is_global_zero:
+        if not self._pool.epochs:
+            return
+        if trainer.is_global_zero and not vars(trainer)["fast_dev_run"]:
             with only_warn("HSTEnsemble could not save its report"):
-                report = self.report()
-                self._report_dir = save_beside(report, log_dir)
-                rank_zero_info(announcement("HSTEnsemble", report, self._report_dir))
+                self._report_dir = self._publisher.publish(
+                    {"report": self.report()}, trainer.loggers, log_dir, self._step
+                )
+        self._shelf.send_home(trainer, lambda _: self.report())
 
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
         self._evaluate(batch, "val")
@@ -311,8 +324,11 @@ class HSTEnsemble(LightningModule):
         return {"pool": self._pool.state(), "recipe": self._recipe}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
+        before = self._pool.labels
         self._pool, self._recipe = restored(state["pool"], self._pool), state["recipe"]
         self._crew, self._drawn = None, []
+        if before is None or self._pool.labels is None or not before.equal(self._pool.labels):
+            self._shelf.clear()
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_tap": None, "_crew": None}

@@ -7,27 +7,28 @@ from pathlib import Path
 
 import fsspec
 
+from lightning_symnoise._errors import only_warn
 from lightning_symnoise.report._report import NoiseReport
 
+PAGE_ROWS = 500
 
-def save_beside(
-    report: NoiseReport, log_dir: str, others: Mapping[str, NoiseReport] | None = None
-) -> str:
+
+def save_beside(reports: Mapping[str, NoiseReport], log_dir: str, pages: bool) -> str:
     """Write into a new folder, so that no earlier report or edited CSV is overwritten.
 
     Args:
-        others: More reports for that folder, by the stem of their files.
+        reports: By the stem of their files.
+        pages: Whether each gets its review page too.
     """
-    reports = {"report": report, **(others or {})}
     files, _ = fsspec.url_to_fs(log_dir)
     names = itertools.chain(["symnoise"], (f"symnoise-{n}" for n in itertools.count(2)))
     folders = (f"{log_dir.rstrip('/')}/{name}" for name in names)
     folder = next(folder for folder in folders if not files.exists(folder))
     if "local" in files.protocol:
-        _write(reports, Path(fsspec.url_to_fs(folder)[1]))
+        write_files(reports, Path(fsspec.url_to_fs(folder)[1]), pages)
     else:
         with tempfile.TemporaryDirectory() as draft:
-            _write(reports, Path(draft))
+            write_files(reports, Path(draft), pages)
             files.put(f"{draft}/", f"{folder}/", recursive=True)
     return folder
 
@@ -41,7 +42,10 @@ def announcement(author: str, report: NoiseReport, folder: str) -> str:
     return "\n".join(lines)
 
 
-def _write(reports: Mapping[str, NoiseReport], folder: Path) -> None:
+def write_files(reports: Mapping[str, NoiseReport], folder: Path, pages: bool) -> None:
     for stem, report in reports.items():
         report.save(folder / f"{stem}.safetensors")
         report.to_csv(folder / f"{stem}.csv")
+    for stem, report in reports.items() if pages else ():
+        with only_warn(f"The page {stem}.html could not be written"):
+            report.to_html(folder / f"{stem}.html", max_rows=PAGE_ROWS)

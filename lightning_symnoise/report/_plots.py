@@ -2,15 +2,21 @@
 
 import math
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from lightning_symnoise._files import PathLike, atomic_write
+from lightning_symnoise.report._confusion import _mistakes
 from lightning_symnoise.report._report import NoiseReport
 from lightning_symnoise.report._rows import class_name, clip, ids_at, suspects
 
-_COLUMNS = 8
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_COLUMNS, _MOST_CLASSES = 8, 20
 
 
 def plot_suspects(report: NoiseReport, images: Any, path: PathLike, n: int = 24) -> None:
@@ -58,3 +64,45 @@ def _viewable(image: Any) -> np.ndarray:
     # matplotlib clips colours outside 0 to 1, which ruins a normalised picture.
     pixels = pixels.astype(np.float32)
     return (pixels - pixels.min()) / (np.ptp(pixels) or 1)
+
+
+def plot_confusion(report: NoiseReport) -> "Figure":
+    """Expected wrong labels by given and true class; of many classes, the most confused."""
+    from matplotlib.figure import Figure
+
+    classes, counts = _most_confused(report)
+    size = len(classes)
+    side = 3.2 + 0.3 * size
+    figure = Figure(figsize=(side + 1, side), layout="constrained")
+    axes = figure.add_subplot(xlabel="Given label", ylabel="Likely true class")
+    most = max(float(counts.max()), 1)
+    cells = np.ma.masked_array(counts.numpy(), np.eye(size, dtype=bool))
+    image = axes.imshow(cells, cmap="Blues", vmin=0, vmax=most)
+    axes.set_facecolor("0.88")  # shows through the diagonal
+    names = [clip(class_name(report, k), 19) for k in classes.tolist()]
+    slanted = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    style: dict[str, Any] = slanted if max(map(len, names)) > 3 else {}
+    axes.set_xticks(range(size), names, parse_math=False, fontsize=9, **style)
+    axes.set_yticks(range(size), names, parse_math=False, fontsize=9)
+    for true, given in (counts >= 0.5).nonzero().tolist():
+        count = float(counts[true, given])
+        text = f"{count:.0f}" if count < 9_999.5 else f"{count / 1000:.0f}k"
+        colour = "white" if count > 0.6 * most else "black"
+        axes.text(given, true, text, ha="center", va="center", fontsize=7, color=colour)
+    cut = f"\nthe {size} most confused of {report.num_classes:,} classes"
+    axes.set_title("Expected wrong labels" + (cut if size < report.num_classes else ""))
+    figure.colorbar(image, label="Rows", shrink=0.8)
+    return figure
+
+
+def _most_confused(report: NoiseReport) -> tuple[Tensor, Tensor]:
+    """Classes, and their ``[true, given]`` counts, without a K x K array."""
+    codes, counts = _mistakes(report)
+    true, given = codes // report.num_classes, codes % report.num_classes
+    # By their largest cell, so that both classes of a pair are in or out together.
+    largest = torch.zeros(report.num_classes, dtype=counts.dtype)
+    largest.scatter_reduce_(0, torch.cat([true, given]), counts.repeat(2), "amax")
+    classes = largest.argsort(descending=True, stable=True)[:_MOST_CLASSES].sort().values
+    kept = torch.isin(true, classes) & torch.isin(given, classes)
+    cells = torch.searchsorted(classes, true[kept]), torch.searchsorted(classes, given[kept])
+    return classes, counts.new_zeros(len(classes), len(classes)).index_put(cells, counts[kept])

@@ -1,6 +1,9 @@
-"""The chart and the table that W&B gets at the end of a run."""
+"""The charts, the table and the artifact that W&B gets at the end of a run."""
 
-from collections.abc import Iterable
+import re
+import tempfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -8,7 +11,10 @@ from lightning.pytorch.utilities import rank_zero_info
 from torch import Tensor
 
 from lightning_symnoise.report import NoiseReport
+from lightning_symnoise.report._beside_logs import PAGE_ROWS, write_files
+from lightning_symnoise.report._plots import plot_confusion
 from lightning_symnoise.report._rows import class_name, columns, suspects
+from lightning_symnoise.report._samples import Fields, Picture, Text, viewables
 from lightning_symnoise.tracking._curves import MOST_CLASSES_SHOWN
 from lightning_symnoise.tracking._loggers import harmless
 
@@ -18,15 +24,39 @@ _MOST_POINTS_A_LINE = 200
 _QUANTILES = {"min": 0, "lower quartile": 0.25, "median": 0.5, "upper quartile": 0.75, "max": 1}
 
 
-def log_crt_summary(
-    loggers: Iterable[Any], report: NoiseReport, epochs: Tensor, fractions: Tensor, step: int
+def log_report(
+    loggers: Iterable[Any],
+    prefix: str,
+    reports: Mapping[str, NoiseReport],
+    step: int,
+    hurried: bool = False,
 ) -> None:
-    """Give each W&B logger the top suspects and a chart of ``[E, K]`` zero-loss fractions."""
+    """Give each W&B logger the top suspects and, unless hurried, the heat map and the files.
+
+    Whatever samples the reports hold are sent. The training set's report is under "report".
+    """
+    report = reports["report"]
     for logger in filter(is_wandb, loggers):
         with harmless(logger):
-            logger.log_metrics(
-                {**_suspects(report), **_zero_loss_chart(report, epochs, fractions)}, step=step
-            )
+            logger.log_metrics(_suspects(report, prefix), step=step)
+        if hurried:
+            continue
+        with harmless(logger):
+            import wandb
+
+            heat_map = wandb.Image(plot_confusion(report))
+            logger.log_metrics({f"{prefix}/confusion": heat_map}, step=step)
+        with harmless(logger):
+            _log_files(logger.experiment, prefix, reports)
+
+
+def log_zero_loss(
+    loggers: Iterable[Any], report: NoiseReport, epochs: Tensor, fractions: Tensor, step: int
+) -> None:
+    """Give each W&B logger a chart of ``[E, K]`` zero-loss fractions."""
+    for logger in filter(is_wandb, loggers):
+        with harmless(logger):
+            logger.log_metrics(_zero_loss_chart(report, epochs, fractions), step=step)
 
 
 def is_wandb(logger: Any) -> bool:
@@ -34,25 +64,61 @@ def is_wandb(logger: Any) -> bool:
     return any(base.__name__ == "WandbLogger" for base in type(logger).__mro__)
 
 
-def _suspects(report: NoiseReport) -> dict[str, Any]:
+def _log_files(run: Any, prefix: str, reports: Mapping[str, NoiseReport]) -> None:
+    import wandb
+
+    report = reports["report"]
+    artifact = wandb.Artifact(
+        re.sub(r"[^\w.-]", "-", f"{prefix}-report-{run.id}", flags=re.ASCII),
+        "noise-report",
+        metadata={
+            "rows": len(report),
+            "flagged": int(report.flagged.sum()),
+            "noise_rate": report.noise_rate,
+        },
+    )
+    # Written afresh, because the page beside the logs shows samples that may not be sent.
+    with tempfile.TemporaryDirectory() as folder:
+        write_files(reports, Path(folder), pages=True)
+        artifact.add_dir(folder, policy="mutable")  # which copies them
+    run.log_artifact(artifact)
+
+
+def _suspects(report: NoiseReport, prefix: str) -> dict[str, Any]:
     import wandb
 
     rows = suspects(report)
-    shown = rows[:_MOST_SUSPECTS]
-    table = columns(report, shown)
+    shown = rows[: _MOST_SUSPECTS if report._samples is None else PAGE_ROWS]
+    table = {**_sample_columns(report, shown), **columns(report, shown)}
     del table["flagged"]
     # A browser rounds whole numbers beyond 2**53, which hashed ids are.
     table["id"] = [str(name) for name in table["id"]]
     if len(shown) < len(rows):
         rank_zero_info(
-            f"The W&B table crt/suspects holds the top {len(shown):,} of {len(rows):,} suspects. "
-            "The report has them all."
+            f"The W&B table {prefix}/suspects holds the top {len(shown):,} of {len(rows):,} "
+            "suspects. The report has them all."
         )
     data = [list(row) for row in zip(*table.values(), strict=True)]
     return {
-        "crt/suspects": wandb.Table(columns=list(table), data=data),
-        "crt/suspects_not_shown": len(rows) - len(shown),
+        f"{prefix}/suspects": wandb.Table(columns=list(table), data=data),
+        f"{prefix}/suspects_not_shown": len(rows) - len(shown),
     }
+
+
+def _sample_columns(report: NoiseReport, rows: Tensor) -> dict[str, list[Any]]:
+    """Those of "picture", "text" and "fields" that any row has. A column takes one type."""
+    import wandb
+
+    table: dict[str, list[Any]] = {"picture": [], "text": [], "fields": []}
+    for shown in viewables(report._samples, rows.tolist()):
+        values = shown.values if isinstance(shown, Fields) else {}
+        picture, text = (shown.picture, shown.text) if isinstance(shown, Fields) else (shown, shown)
+        table["picture"].append(
+            wandb.Image(picture.image) if isinstance(picture, Picture) else None
+        )
+        table["text"].append(text.text if isinstance(text, Text) else None)
+        table["fields"].append("\n".join(f"{k}: {value}" for k, value in values.items()) or None)
+    return {name: cells for name, cells in table.items() if any(c is not None for c in cells)}
 
 
 def _zero_loss_chart(report: NoiseReport, epochs: Tensor, fractions: Tensor) -> dict[str, Any]:

@@ -6,8 +6,8 @@ import torch
 from matplotlib.figure import Figure
 from matplotlib.image import imread
 
-from lightning_symnoise.report._plots import plot_suspects
-from tests.report.made import small_report
+from lightning_symnoise.report._plots import plot_confusion, plot_suspects
+from tests.report.made import random_report, small_report
 
 
 @pytest.fixture
@@ -58,3 +58,20 @@ def test_wrong_pictures_are_refused(shape, words):
     with pytest.raises(ValueError, match=words):
         plot_suspects(small_report(), np.zeros(shape), "top.png")
     assert not Path("top.png").exists()
+
+
+def test_the_heat_map_counts_mistakes_and_keeps_the_worst_classes():
+    report = random_report(3_000, classes=50)
+    expected = np.zeros((50, 50))
+    for label, score, classes, weights in zip(
+        report.labels, report.score, report.top_classes, report.top_weights, strict=True
+    ):
+        others = (classes != label) & (classes >= 0)
+        for true, weight in zip(classes[others], weights[others], strict=True):
+            expected[true, label] += float(score * weight / weights[others].sum())
+    axes = plot_confusion(report).axes[0]
+    shown = [int(label.get_text()) for label in axes.get_xticklabels()]
+    cells = axes.images[0].get_array().filled(0)
+    assert len(shown) == 20 and "20 most confused of 50" in axes.get_title()
+    assert cells == pytest.approx(expected[np.ix_(shown, shown)], abs=1e-3)
+    assert cells.max() == pytest.approx(expected.max(), abs=1e-3)

@@ -8,7 +8,8 @@ import pytest
 import torch
 from lightning.pytorch.loggers import CSVLogger
 
-from lightning_symnoise.tracking import log_crt_summary, log_curves
+from lightning_symnoise.tracking import log_curves, log_zero_loss
+from lightning_symnoise.tracking._wandb import log_report
 from tests.report.made import small_report
 
 
@@ -33,7 +34,8 @@ def test_curves_reach_the_disk_at_once_and_tables_stay_out(namespace):
     logger = importlib.import_module(f"{namespace}.loggers").CSVLogger("logs")
     log_curves([logger], {"crt/x": 0.5}, 7)
     assert logged(logger) == [(7, 0.5)]
-    log_crt_summary([logger], small_report(), torch.arange(2), torch.ones(2, 3), 8)
+    log_report([logger], "crt", {"report": small_report()}, 8)
+    log_zero_loss([logger], small_report(), torch.arange(2), torch.ones(2, 3), 8)
     logger.save()
     assert logged(logger) == [(7, 0.5)]
 

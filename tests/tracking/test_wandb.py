@@ -6,9 +6,15 @@ import pytest
 import torch
 from lightning.pytorch.loggers import WandbLogger
 
-from lightning_symnoise.tracking import log_crt_summary, log_curves
+from lightning_symnoise.tracking import log_curves, log_zero_loss
+from lightning_symnoise.tracking._wandb import log_report
 from tests.report.made import random_report, small_report
 from tests.wandb_offline import finish_and_read
+
+
+def log_crt_summary(loggers, report, epochs, fractions, step):
+    log_report(loggers, "crt", {"report": report}, step, hurried=True)
+    log_zero_loss(loggers, report, epochs, fractions, step)
 
 
 def lines_of(table):

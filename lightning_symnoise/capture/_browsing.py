@@ -11,10 +11,11 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.utils.data import ConcatDataset, Dataset, Subset
+from torch.utils.data import ConcatDataset, Dataset
 
 from lightning_symnoise.capture._aside import isolated
 from lightning_symnoise.capture._items import content
+from lightning_symnoise.data._subsets import is_selection
 from lightning_symnoise.data._subsets import Selection
 from lightning_symnoise.report._samples import _SUFFIXES
 
@@ -71,7 +72,7 @@ class Browser:
 
     def _below(self, row: int) -> "tuple[Browser, int] | None":
         dataset = self._dataset
-        if type(dataset).__getitem__ is Subset.__getitem__ or isinstance(dataset, Selection):
+        if is_selection(dataset) or isinstance(dataset, Selection):
             part, row = dataset.dataset, int(dataset.indices[row]) % len(dataset.dataset)
         elif type(dataset).__getitem__ is ConcatDataset.__getitem__:
             number = bisect_right(dataset.cumulative_sizes, row)

@@ -17,7 +17,7 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, Subset
 
-from lightning_symnoise import CRTCallback, HSTEnsemble, NoiseReport, audit
+from lightning_symnoise import CRTCallback, HSTEnsemble, NoiseReport, Relabelled, audit
 from lightning_symnoise.report._samples import viewable
 from lightning_symnoise.tracking import _publishing
 from tests.callbacks.test_held_out import Judged
@@ -98,6 +98,15 @@ def test_own_ids_reach_the_report_and_the_csv():
     folder.keys = np.arange(N) + 100
     for ids in ("keys", folder.keys, [k + 100 for k in PART]):
         assert (fit(Subset(folder, PART), ids=ids).report().ids - 100).tolist() == PART
+
+
+def test_a_second_round_on_fixed_data_keeps_paths_and_pictures():
+    folder = Folder()
+    first = fit(folder, ids="path").report()
+    kept = (~first.flagged).nonzero()[:, 0].tolist()
+    second = fit(Relabelled(folder, first, policy="drop"), ids="path").report()
+    assert list(map(shade, samples_of(second))) == kept != list(range(N))
+    assert second.ids == [f"pictures/{k}.png" for k in kept]
 
 
 @pytest.mark.parametrize(

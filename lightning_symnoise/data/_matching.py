@@ -83,26 +83,27 @@ def _alignments(dataset: Any, plan: Plan) -> Iterator[tuple[np.ndarray, bool]]:
 def _checked(dataset: Any, plan: Plan, entries: np.ndarray, key: Any) -> Match:
     labels, targets = by_row(entries, plan.labels, -1), by_row(entries, plan.targets, -1)
     known = (labels >= 0).nonzero()[0]
-    rows = np.union1d(_spread(known, _PROBES), _spread(known[targets[known] >= 0], _PROBES // 3))
+    # Suspects tell the judged labels from a second, cleaner column.
+    suspect = (targets >= 0) | (by_row(entries, plan.weights, 1) < 0.5)
+    rows = np.union1d(_spread(known, _PROBES), _spread(known[suspect[known]], _PROBES // 3))
     if not len(dataset):
         raise _MismatchError("It is empty.")
     samples = {row: dataset[row] for row in rows.tolist() or [0]}
     first = next(iter(samples.values()))
     candidates = [_key(first, key)] if key is not None else keys(first)
-    fields = [one for k in candidates for one in _readings(dataset, samples, k, labels, plan)]
-    if not fields:
-        raise ValueError(
-            f"None of the fields {candidates} of this data set's samples holds a class. Name the "
-            "one that does with label=."
-        )
-
-    def odd_rows(field: LabelField) -> list[int]:
-        return [
-            row for row in rows.tolist() if field.number(samples[row][field.key]) != labels[row]
-        ]
-
-    field = min(fields, key=lambda one: len(odd_rows(one)))
-    if odd := odd_rows(field):
+    misfits = []
+    for field in (one for k in candidates for one in _readings(dataset, samples, k, labels, plan)):
+        odd = [r for r in rows.tolist() if field.number(samples[r][field.key]) != labels[r]]
+        if not odd:
+            break
+        misfits.append((odd, field))
+    else:
+        if not misfits:
+            raise ValueError(
+                f"None of the fields {candidates} of this data set's samples holds a class. Name "
+                "the one that does with label=."
+            )
+        odd, field = min(misfits, key=lambda misfit: len(misfit[0]))
         raise _mismatch(odd, len(rows), samples[odd[0]][field.key], labels, plan)
     for column in columns(dataset, field.key):
         # A column that a transform turns into other labels is no evidence.
@@ -137,7 +138,7 @@ def _readings(
     ways = [LabelField(key)]
     if plan.class_names:
         ways.append(LabelField(key, {name: k for k, name in enumerate(plan.class_names)}))
-    elif all(isinstance(one, str) for one in values) and 2 * len(set(values)) <= len(values) + 2:
+    elif all(isinstance(one, str) for one in values):
         # A collate function turned the names into numbers, so one row of each class tells how.
         classes, rows = np.unique(labels, return_index=True)
         pairs = zip(classes.tolist(), rows.tolist(), strict=True)

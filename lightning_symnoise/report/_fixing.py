@@ -1,7 +1,7 @@
 """Between a report and a fixes file, which may come from an earlier report on the same data."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -9,6 +9,7 @@ from torch import Tensor
 from lightning_symnoise.report._calibration import with_answers
 from lightning_symnoise.report._decisions import overrule
 from lightning_symnoise.report._fixes import Decision, Fixes
+from lightning_symnoise.report._marks import marks
 from lightning_symnoise.report._rows import class_name, ids_at, in_doubt, settled
 
 if TYPE_CHECKING:
@@ -78,8 +79,19 @@ def _in_place(report: "NoiseReport", fixes: Fixes) -> list[tuple[int, Decision]]
     return [(one.index, one) for one in fixes.decisions]
 
 
+def _places(data: dict[str, Any], rows: int) -> Any:
+    """Among how many rows the ids are places, if that is what they are."""
+    return rows if data.get("counted") else data.get("size")
+
+
 def _by_id(report: "NoiseReport", fixes: Fixes) -> list[tuple[int, Decision]]:
     """Rows may have been dropped, reordered or fixed since, but must be the same rows."""
+    now, before = _places(marks(report), len(report)), _places(fixes.data, fixes.rows)
+    if now and before and now < before:
+        raise ValueError(
+            f"The fixes name rows by their place among {before:,}, but this report's are places "
+            f"among {now:,}. Drop rows with Relabelled or a Subset, or pass the earlier ids=."
+        )
     places: dict[str, list[int]] = {one.id: [] for one in (*fixes.witnesses, *fixes.decisions)}
     for row, name in enumerate(map(str, ids_at(report, torch.arange(len(report))))):
         if name in places:

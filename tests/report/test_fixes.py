@@ -138,6 +138,16 @@ def test_fixes_for_other_data_are_refused(change, message):
         change(report).with_fixes("fixes.json")
 
 
+def test_places_are_no_ids_once_rows_were_cut_out():
+    labels = torch.arange(1_000) // 500
+    chances = torch.eye(2)[labels] * 0.8 + 0.1
+    NoiseReport.from_probabilities(chances, labels).decide([0, 5], [None, 1]).save_fixes("fixes")
+    with pytest.raises(ValueError, match="places among 999"):
+        NoiseReport.from_probabilities(chances[1:], labels[1:]).with_fixes("fixes")
+    later = NoiseReport.from_probabilities(chances[1:], labels[1:], ids=range(1, 1_000))
+    assert later.with_fixes("fixes").decided.tolist() == [4]
+
+
 def test_a_table_has_the_rows_in_order_and_keeps_blanks():
     table = small_report(ids=["=a", "007", "c", "d", "e", "f"]).to_pandas()
     assert table["id"].tolist()[:2] == ["=a", "007"]

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _SIDE = 224
 _SMALLEST_SIDE = 4
-_TEXT, _CELL, _PROSE = 1200, 120, 60  # characters; a cell longer than the last is the row's text
+_TEXT, _CELL, _PROSE = 1200, 200, 60  # characters; a cell longer than the last is the row's text
 _FIELDS, _NUMBERS = 40, 64
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm")
 
@@ -61,6 +61,8 @@ def viewable(item: Any) -> Viewable | None:
     if isinstance(item, tuple | list):
         if item and all(isinstance(one, Real) for one in item):
             return viewable(np.asarray(item))
+        if isinstance(item, list) and item and all(isinstance(one, str) for one in item):
+            return viewable(" ".join(item))
         return viewable(item[0]) if item else None  # an input, and then its label
     if picture := _picture(item):
         return picture
@@ -117,14 +119,15 @@ def viewables(fetch: Callable[[int], Any] | None, rows: Iterable[int]) -> Iterat
 
 
 def _fields(items: Iterable[tuple[Any, Any]]) -> Fields | None:
-    picture, cells = None, {}
+    picture, cells, lengths = None, {}, {}
     for name, value in items:
         if picture is None and (picture := _picture(value)):
             continue
-        cells[_clipped(str(name), _CELL)] = _cell(value)
-    text, longest = None, max(cells, key=lambda name: len(cells[name]), default=None)
-    if longest is not None and len(cells[longest]) > _PROSE:
-        text = Text(_clipped(cells.pop(longest), _TEXT))
+        cells[str(name)] = _cell(value)
+        if isinstance(value, str) and len(value) > _PROSE:
+            lengths[str(name)] = len(value)
+    longest = max(lengths, key=lambda name: lengths[name], default=None)
+    text = None if longest is None else Text(_clipped(cells.pop(longest), _TEXT))
     values = {name: _clipped(cell, _CELL) for name, cell in list(cells.items())[:_FIELDS]}
     if len(cells) > _FIELDS:
         values["…"] = f"{len(cells) - _FIELDS:,} more"
@@ -136,13 +139,15 @@ def _cell(value: Any) -> str:
 
     if isinstance(value, Tensor | np.ndarray):
         array = _array(value)
-        return _cell(array.item()) if array.size == 1 else f"array {list(array.shape)}"
+        short = array.squeeze().ndim <= 1 and array.size <= _NUMBERS
+        return _cell(array.reshape(-1).tolist()) if short else f"array {list(array.shape)}"
     if isinstance(value, list | tuple):
-        return _clipped(", ".join(map(_cell, value[:_NUMBERS])), _PROSE)
+        return ", ".join(map(_cell, value[:_CELL]))
     if pd.api.types.is_scalar(value) and pd.isna(value):
         return ""
     if isinstance(value, Real) and not isinstance(value, Integral):
-        return f"{float(value):.7g}"
+        # Seven digits hide float32's rounding, but would cut a large number short.
+        return format(float(value), ".7g" if abs(float(value)) < 1e6 else ".15g")
     return str(value)
 
 

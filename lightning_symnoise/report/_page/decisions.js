@@ -63,6 +63,13 @@ class Decisions extends EventTarget {
     return true;
   }
 
+  /** Take back all that was decided in this browser, and return how much that was. */
+  forget() {
+    const changes = [...this.#made.keys()].map((index) => [index, undefined]);
+    this.#step(changes);
+    return changes.length;
+  }
+
   /** The positions of the rows that changed back. */
   undo() {
     const before = this.#steps.pop() ?? [];

@@ -28,7 +28,10 @@ function toast(text, seconds = 4) {
 
 function picture(row) {
   if (!row.picture) return null;
-  return Object.assign(el("img", "picture"), { src: row.picture, alt: `Sample ${row.id}` });
+  const image = Object.assign(el("img", "picture"), { src: row.picture, alt: `Sample ${row.id}` });
+  // A tiny picture gets harder to read when it is blown up further.
+  image.onload = () => (image.style.maxHeight = `${Math.max(128, 6 * image.naturalHeight)}px`);
+  return image;
 }
 
 /** The whole sample, for a close look. */
@@ -66,7 +69,7 @@ function trail(row) {
     const hint = `${report.step} ${step}: predicted ${nameOf(number)}; label ${row.chances[place]}%`;
     const cell = { ...column, class: role(row, number), y: 33, height: 7 };
     chart.append(shape("rect", cell, shape("title", {}, hint)));
-    if (report.step === "epoch" && report.steps.length > 1) {
+    if (report.step === "epoch") {
       points.push(`${(place + 0.5) * width},${floor - height(place)}`);
     } else {
       const bar = Math.max(height(place), 0.5);
@@ -95,8 +98,8 @@ function evidence(row, choose) {
     const line = el(choose ? "button" : "div", "bar", ...parts);
     return Object.assign(line, { onclick: choose && (() => choose(number)) });
   });
-  const span = `${report.step} ${report.steps[0]} to ${report.steps.at(-1)}`;
-  const caption = `Chance of the label, and below it the predicted class, from ${span}`;
+  const span = `${report.step}s ${report.steps[0]} to ${report.steps.at(-1)}`;
+  const caption = `The label's chance and the predicted class, ${span}`;
   const chart = row.classes && el("figure", "", trail(row), el("figcaption", "", caption));
   return el("div", "evidence", chart, ...top);
 }

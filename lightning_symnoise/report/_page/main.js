@@ -7,7 +7,7 @@ function draw() {
   const made = decisions.all().length;
   $("tally").textContent = counted(made, "decision");
   $("undo").disabled = !decisions.undoable;
-  $("download").disabled = !made;
+  $("download").disabled = $("forget").disabled = !made;
   $("unsaved").hidden = decisions.stored;
   view.draw();
 }
@@ -49,6 +49,7 @@ for (const bar of document.querySelectorAll(".confusion .bar")) {
 }
 
 $("undo").onclick = undo;
+$("forget").onclick = () => toast(`Forgot ${counted(decisions.forget(), "decision")}. U takes it back.`);
 $("import").onclick = () => $("file").click();
 
 $("file").onchange = async () => {

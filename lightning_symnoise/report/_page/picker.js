@@ -3,8 +3,8 @@
 const MOST_CHOICES = 60;
 
 /** Calls `choose` with a class number. The classes in `first` head the list. */
-function pickClass(first, choose) {
-  const order = [...new Set([...first, ...report.names.keys()])];
+function pickClass({ first = [], without }, choose) {
+  const order = [...new Set([...first, ...report.names.keys()])].filter((one) => one !== without);
   const [dialog, search, list] = [$("picker"), $("picker-search"), $("picker-classes")];
   let place = 0;
 

@@ -21,6 +21,6 @@ function proposal(row) {
 }
 
 function worded({ action, to }) {
-  if (action === "relabel") return `Relabelled ${nameOf(to)}`;
+  if (action === "relabel") return `Now ${nameOf(to)}`;
   return action === "keep" ? "Label kept" : "Dropped";
 }

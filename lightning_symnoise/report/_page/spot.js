@@ -8,7 +8,7 @@ class SpotCheck {
   // R keeps the label here too, so that the hand need not learn a second set of keys.
   keys = {
     r: () => this.#answer(KEEP),
-    l: () => this.#row && pickClass([], (to) => this.#answer(asClass(this.#row, to))),
+    l: () => this.#relabel(),
     d: () => this.#answer(DROP),
     s: () => this.#skip(),
   };
@@ -32,6 +32,11 @@ class SpotCheck {
 
   #answer(choice) {
     if (this.#row) decisions.decide([this.#row], () => choice, true);
+  }
+
+  #relabel() {
+    const row = this.#row;
+    if (row) pickClass({ without: row.label }, (to) => this.#answer(asClass(row, to)));
   }
 
   #skip() {

@@ -112,8 +112,8 @@ class Suspects {
 
   #relabel() {
     if (!this.#row) return;
-    const likely = this.#row.top.map(([number]) => number);
-    pickClass(likely, (to) => this.#decide((row) => asClass(row, to)));
+    const first = this.#row.top.map(([number]) => number);
+    pickClass({ first, without: this.#row.label }, (to) => this.#decide((row) => asClass(row, to)));
   }
 
   #reopen() {
@@ -129,7 +129,7 @@ class Suspects {
       decisions.decide(rows, choiceFor);
       toast(`Settled ${counted(rows.length, "open row")}. U takes it back.`);
     };
-    if (how === "relabel") pickClass([], (to) => settle((row) => asClass(row, to)));
+    if (how === "relabel") pickClass({}, (to) => settle((row) => asClass(row, to)));
     else settle({ accept: proposal, reject: () => KEEP, drop: () => DROP }[how]);
   }
 

@@ -1,0 +1,56 @@
+"""What a person does with the review page."""
+
+import json
+from pathlib import Path
+
+from playwright.sync_api import Page
+
+
+class Reviewer:
+    def __init__(self, page: Page, folder: Path):
+        self.page, self.folder = page, folder
+        self.url, self.errors, self.requests = None, [], []
+        page.on("pageerror", lambda error: self.errors.append(str(error)))
+        page.on("console", lambda line: line.type == "error" and self.errors.append(line.text))
+        page.on("request", lambda request: self.requests.append(request.url))
+
+    def open(self, report, samples=None, **options) -> Page:
+        report.to_html(self.folder / "report.html", samples, **options)
+        return self.visit(self.folder / "report.html")
+
+    def visit(self, path: Path) -> Page:
+        self.url = path.as_uri()
+        self.page.goto(self.url)
+        return self.page
+
+    def press(self, *keys: str) -> None:
+        for key in keys:
+            self.page.keyboard.press(key)
+
+    def relabel(self, name: str) -> None:
+        self.press("l")
+        self.page.keyboard.type(name)
+        self.press("Enter")
+
+    def listed(self) -> list[int]:
+        """The positions of the rows that are in the document, from the top."""
+        script = "rows => rows.sort((a, b) => a.offsetTop - b.offsetTop).map(r => +r.dataset.index)"
+        return self.page.locator(".row").evaluate_all(script)
+
+    def current(self) -> int:
+        return int(self.page.get_attribute('.row[aria-selected="true"]', "data-index"))
+
+    def asked(self) -> int:
+        return int(self.page.get_attribute("#question", "data-index"))
+
+    def download(self) -> Path:
+        with self.page.expect_download() as started:
+            self.page.click("#download")
+        path = self.folder / started.value.suggested_filename
+        started.value.save_as(path)
+        return path
+
+    def decisions(self) -> dict[int, str | int]:
+        """By position, the new class or else the action in a downloaded file."""
+        entries = json.loads(self.download().read_bytes())["decisions"]
+        return {entry["index"]: entry.get("to", entry["action"]) for entry in entries}

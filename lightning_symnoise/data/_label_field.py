@@ -107,7 +107,7 @@ def columns(dataset: Any, key: Any) -> Iterator[Sequence[Any]]:
         yield from (taken(column, chosen(dataset)) for column in columns(dataset.dataset, key))
         return
     if isinstance(dataset, TensorDataset) and key in range(len(dataset.tensors)):
-        yield dataset.tensors[key]  # type: ignore[misc]
+        yield dataset.tensors[key]
     if isinstance(dataset, list | tuple):
         yield [sample[key] for sample in dataset]
     if hasattr(dataset, "with_format") and key in dataset.column_names:  # Hugging Face

@@ -39,8 +39,8 @@ class Decisions extends EventTarget {
     return this.#made.get(row.index) ?? this.#given.get(row.index);
   }
 
-  all() {
-    return [...new Map([...this.#given, ...this.#made]).values()].sort((a, b) => a.index - b.index);
+  get size() {
+    return this.#made.size + report.decisions.filter(({ index }) => !this.#made.has(index)).length;
   }
 
   get undoable() {
@@ -78,7 +78,8 @@ class Decisions extends EventTarget {
   }
 
   toFile() {
-    const lines = this.all().map((entry) => `\n${JSON.stringify(entry)}`);
+    const entries = [...new Map([...this.#given, ...this.#made]).values()];
+    const lines = entries.sort((a, b) => a.index - b.index).map((entry) => `\n${JSON.stringify(entry)}`);
     return `${report.header.slice(0, -1)}, "decisions": [${lines.join(",")}\n]}\n`;
   }
 

@@ -4,7 +4,7 @@ const views = { suspects: new Suspects(), spot: new SpotCheck() };
 let view;
 
 function draw() {
-  const made = decisions.all().length;
+  const made = decisions.size;
   $("tally").textContent = counted(made, "decision");
   $("undo").disabled = !decisions.undoable;
   $("download").disabled = $("forget").disabled = !made;

@@ -71,7 +71,9 @@ class Suspects {
     $("suspects").classList.toggle("none", !this.#shown.length);
     $("suspects").classList.toggle("bare", !this.#all.length);
     $("rows").style.height = `${this.#shown.length * this.#height}px`;
-    this.#redraw();
+    this.#lines.clear();
+    $("rows").replaceChildren();
+    this.#go(this.#place, false);
   }
 
   #offer(id, any, words) {
@@ -140,13 +142,8 @@ class Suspects {
       const ahead = Math.min(2 * this.#height, list.clientHeight); // the next row stays in view
       list.scrollTop = Math.min(top, Math.max(list.scrollTop, top + ahead - list.clientHeight));
     }
-    this.#redraw();
-  }
-
-  #redraw() {
-    this.#lines.clear();
-    $("rows").replaceChildren();
     this.#drawLines();
+    for (const [at, line] of this.#lines) line.setAttribute("aria-selected", at === this.#place);
     $("detail").replaceChildren(...(this.#row ? this.#detail(this.#row) : []));
   }
 

@@ -1,6 +1,7 @@
 """The ``symnoise`` command. Subcommands are imported when run, so that help needs no torch."""
 
 import argparse
+import io
 import sys
 import traceback
 import warnings
@@ -22,11 +23,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     options, rest = parser.parse_known_args(argv)
     if rest and options.command != "fit":
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A class's name that the console can't show is no reason to fail.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             # Lightning's use of torch, which no user can change.
             warnings.filterwarnings("ignore", ".*LeafSpec.*")
             _run(options, rest)
+    except KeyboardInterrupt:
+        print(f"symnoise {options.command}: interrupted", file=sys.stderr)
+        return 130
     except Exception as error:
         # jsonargparse buries a constructor's error in a list of the types that it tried.
         cause = (_raiser(error) == "jsonargparse" and error.__cause__) or error

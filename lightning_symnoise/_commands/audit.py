@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 import shlex
 from dataclasses import replace
 from pathlib import Path
@@ -50,7 +51,7 @@ def audit_path(path: Path, out: Path, settings: Settings, fixes_path: Path | Non
             f"{saved} holds a person's decisions on other data. Choose another folder for --out."
         )
     out.mkdir(parents=True, exist_ok=True)
-    if earlier is not None and earlier._data["table"] == settings.given():
+    if fixes is not None and earlier is not None and earlier._data["table"] == settings.given():
         print(f"Reusing {saved}, which has the same data and options.\n")
         report, kept = earlier, None
     else:
@@ -63,23 +64,23 @@ def audit_path(path: Path, out: Path, settings: Settings, fixes_path: Path | Non
     report.save(saved)
     _write_csv(report, ranked)
     report.to_html(page, samples=plan.sample)
-    copy = path.resolve().with_name(f"{path.resolve().stem}-fixed{path.suffix}").name
-    step = [
-        "symnoise",
-        "apply",
-        str(path),
-        "--fixes",
-        str(fixes_path or "fixes.json"),
-        "--out",
-        copy,
-    ]
     print(
         f"{report}\n\n"
         f"Review page:   {page}\n"
         f"Ranked rows:   {ranked}\n"
         f"Saved report:  {saved}\n\n"
-        f"Settle the suspects on the page and download the fixes. For a corrected copy, run\n"
-        f"  {shlex.join(step)}"
+        f"{_next_steps(path, out, fixes_path)}"
+    )
+
+
+def _next_steps(path: Path, out: Path, fixes: Path | None) -> str:
+    whole = Path(os.path.abspath(path))
+    given = [str(path), "--fixes", str(fixes or "fixes.json"), "--out"]
+    return (
+        "Settle the suspects or do a spot check on the page, and download the fixes. Then run\n"
+        f"  symnoise audit {shlex.join([*given, str(out)])}\n"
+        "to bring this report up to date, or for a corrected copy\n"
+        f"  symnoise apply {shlex.join([*given, f'{whole.stem}-fixed{whole.suffix}'])}"
     )
 
 

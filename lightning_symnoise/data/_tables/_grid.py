@@ -7,6 +7,7 @@ from typing import NamedTuple
 from lightning_symnoise.data._tables._table import Column, folded
 
 SAMPLE = 200  # rows in which to look for the header
+_TOTALS = ("total", "totals", "grand total", "sum")
 
 Row = Sequence[str]
 
@@ -34,7 +35,7 @@ def lay_out(grid: Sequence[Row], label: str | None) -> Layout:
     notes = [f"Skipped {top} row(s) above the header."] * bool(top)
     if skipped := sorted(set(below) - set(rows)):
         numbers = ", ".join(str(number + 1) for number in skipped[:10])
-        notes.append(f"Skipped {len(skipped)} repeated header(s) or footnote(s): row {numbers}.")
+        notes.append(f"Skipped {len(skipped)} repeated header(s) or footer(s): row {numbers}.")
 
     names = [" ".join(name.split()) for name in header]
     counts = Counter(names)
@@ -74,5 +75,7 @@ def _filled(row: Row) -> int:
 
 
 def _is_footnote(row: Row, header: Row, label: int) -> bool:
-    """A lone cell at the start of a row. With two columns, that is a row without a label."""
-    return label > 0 and _filled(header) > 2 and _filled(row) == 1 and bool(row[0].strip())
+    """A total, or a lone first cell. With two columns, that would be a row without a label."""
+    if "".join(row[label : label + 1]).strip() or not row[0].strip():
+        return False
+    return folded(row[0]).rstrip(":") in _TOTALS or _filled(row) == 1 < _filled(header) - 1

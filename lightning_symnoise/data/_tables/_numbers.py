@@ -1,6 +1,7 @@
 """Numbers and dates, as people write them in cells."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -20,7 +21,11 @@ _PATTERNS = {
     )
     for mark, group in (".,", ",.")
 }
-_DATE = re.compile(r"\d{4}[-/]\d\d?[-/]\d\d?([ T].*)?|\d\d?([-/.])\d\d?\2\d\d(\d\d)?( .*)?")
+_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DATE = re.compile(
+    r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?([-/.])\d\d?\2\d\d(\d\d)?"
+    rf"|\d\d?[- ]{_MONTH}[- ]\d\d(\d\d)?|{_MONTH} \d\d?,? \d{{4}})([ T]\d\d?:.{{2,25}})?"
+)
 
 
 def is_missing(cell: str) -> bool:
@@ -75,7 +80,7 @@ def _comma_lead(cells: list[str]) -> int:
 
 
 def _number(cell: str, mark: str) -> float:
-    text = _DECORATION.sub("", cell).replace("\u2212", "-")
+    text = _DECORATION.sub("", unicodedata.normalize("NFKC", cell)).replace("\u2212", "-")
     if text.startswith("(") and text.endswith(")"):  # an accountant's minus
         text = f"-{text[1:-1]}"
     if not _PATTERNS[mark].fullmatch(text):

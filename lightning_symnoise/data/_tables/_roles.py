@@ -35,6 +35,7 @@ class Kind(Enum):
     CONSTANT = "empty, or the same in every row"
     LEAK = "repeat the labels"
     UNCLEAR_DATES = "dates with day and month in doubt; write them as 2024-12-31"
+    REMARKS = "text in few rows"
     NESTED = "nested values"
     UNCHOSEN = "not chosen; see --columns and --ignore"
 
@@ -71,6 +72,8 @@ def assign_roles(
                 role = Role(Kind.LEAK)
             elif name not in forced and _is_id(name, role):
                 role = Role(Kind.ID)
+            elif name not in forced and role.kind is Kind.TEXT and (cells != "").mean() < 0.05:
+                role = Role(Kind.REMARKS)
         roles[name] = role
     return roles
 
@@ -82,7 +85,7 @@ def _read(column: Column, mark: str, folder: Path) -> Role:
         if column.size != len(column):
             return Role(Kind.VECTORS, column.reshape(len(column), -1))
         return _measured(column.ravel().astype(np.float64), [], ".")
-    cells = [cell.strip() for cell in column]
+    cells = [cell.replace("\xa0", " ").strip() for cell in column]
     sample = [cell for cell in cells if cell]
     sample = sample[:: 1 + len(sample) // _SAMPLE]
     if sample and all(cell[0] + cell[-1] in ("[]", "{}") for cell in sample):

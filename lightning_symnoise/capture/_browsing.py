@@ -16,7 +16,6 @@ from torch.utils.data import ConcatDataset, Dataset
 from lightning_symnoise.capture._aside import isolated
 from lightning_symnoise.capture._items import content
 from lightning_symnoise.data._subsets import is_selection
-from lightning_symnoise.data._subsets import Selection
 from lightning_symnoise.report._samples import _SUFFIXES
 
 _TEXTS = {"text", "texts", "sentences", "documents", "docs"}
@@ -72,7 +71,7 @@ class Browser:
 
     def _below(self, row: int) -> "tuple[Browser, int] | None":
         dataset = self._dataset
-        if is_selection(dataset) or isinstance(dataset, Selection):
+        if is_selection(dataset):
             part, row = dataset.dataset, int(dataset.indices[row]) % len(dataset.dataset)
         elif type(dataset).__getitem__ is ConcatDataset.__getitem__:
             number = bisect_right(dataset.cumulative_sizes, row)

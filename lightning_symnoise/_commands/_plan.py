@@ -45,7 +45,7 @@ class Plan:
 
     def sample(self, row: int) -> Any:
         """What the page shows of a row: the columns that were used, as the file has them."""
-        cells = {}
+        cells: dict[str, Any] = {}
         for name, role in self.roles.items():
             if role.kind is Kind.PICTURES:
                 cells[name] = open_picture(role.values[row])

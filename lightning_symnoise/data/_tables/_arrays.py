@@ -3,6 +3,7 @@
 import re
 import zipfile
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -77,7 +78,7 @@ def _column(array: np.ndarray) -> Column:
     return [as_cell(value) for value in array.tolist()]
 
 
-def _named(numbers: list[int], classes: list[object]) -> list[str]:
+def _named(numbers: list[int], classes: Sequence[object]) -> list[str]:
     """As in `NPZDataModule`, a negative number is blank, and others are places in ``classes``."""
     used = set(numbers)
     if used == {-1, 1}:

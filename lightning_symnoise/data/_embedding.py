@@ -17,7 +17,6 @@ from lightning_symnoise.data._pictures import Picture, open_picture, picture_dig
 TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 PICTURE_MODEL = "facebook/dinov2-small"
 _MOST_TOKENS = 256
-_SMALL_SIDE = 112
 
 
 def embed_texts(texts: list[str], name: str) -> np.ndarray:
@@ -54,10 +53,6 @@ def embed_pictures(pictures: Sequence[Picture], name: str) -> np.ndarray:
     if not (order := [row for row, key in enumerate(keys) if key]):
         raise ValueError("None of the pictures can be read.")
     side = _side(settings)
-    # DINOv2 takes any size, and enlarging tiny pictures further would only cost time.
-    tiny = (max(open_picture(pictures[row]).size) <= _SMALL_SIDE for row in order)
-    if network.config.model_type.startswith("dinov2") and all(tiny):
-        side = min(side, _SMALL_SIDE)
     mean, spread = (np.array(settings.get(key, 0.5)) for key in ("image_mean", "image_std"))
 
     @torch.inference_mode()

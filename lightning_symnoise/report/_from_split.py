@@ -1,6 +1,5 @@
 """The report of a run's training, validation or test set."""
 
-from contextlib import suppress
 
 from lightning_symnoise._errors import RecordingError
 from lightning_symnoise.functional._hst import Belief
@@ -45,17 +44,6 @@ def from_split(run: Run, split: str, number: int, window: Window | None) -> Nois
         source=_NAMES[split],
         notes=_notes(run, record).items(),
     )
-
-
-def validation_reports(run: Run) -> dict[str, NoiseReport]:
-    """Those that can be made, by the stem of their files."""
-    reports = {}
-    for split, number in sorted(run.held_out):
-        if split == "val":
-            with suppress(Exception):  # the user hears why on asking for this report
-                stem = f"val-{number}-report" if number else "val-report"
-                reports[stem] = from_split(run, split, number, None)
-    return reports
 
 
 def _usable(run: Run, split: str, number: int) -> SplitRecord:

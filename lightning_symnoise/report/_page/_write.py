@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from functools import cache
 from importlib.resources import files
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -22,17 +23,11 @@ def write_html(
     report: "NoiseReport", path: PathLike | None, samples: Any = None, *, max_rows: int = 10_000
 ) -> str:
     """Return the page and, given a path, write it there atomically."""
-    import jinja2
-
     if not isinstance(max_rows, Integral) or max_rows < 1:
         raise ValueError(f"max_rows must be a number of rows, at least 1, but is {max_rows!r}.")
     data = page_data(report, lookup(report, samples), int(max_rows))
     style, script = _read("page.css"), "\n".join(_read(f"{name}.js") for name in _SCRIPTS)
-    templates = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    page = templates.from_string(_read("page.html")).render(
+    page = _template().render(
         overview(report),
         data=data,
         style=style,
@@ -45,6 +40,17 @@ def write_html(
         with atomic_write(path) as file:
             file.write(encoded)
     return encoded.decode()
+
+
+@cache
+def _template() -> Any:
+    import jinja2
+
+    templates = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    return templates.from_string(_read("page.html"))
 
 
 def _read(name: str) -> str:

@@ -23,9 +23,13 @@ def test_the_command_starts_without_torch():
 
 
 def test_the_readmes_code_runs():
-    code = "".join(re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL))
+    first, *rest = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     features, labels = next(iter(loader()))
-    exec(code, {"model": Model(), "loader": loader(), "network": MLP} | locals())
+    names = {"model": Model(), "loader": loader(), "network": MLP}
+    exec(first, names)
+    names["report"].decide([0], [-1]).save_fixes("fixes.json")  # as the page would
+    exec("".join(rest), names := names | {"features": features, "labels": labels})
+    assert 0 not in names["fixed"].indices
     assert len(Path("suspects.csv").read_text().splitlines()) == N + 1
 
 

@@ -4,18 +4,23 @@ from lightning_symnoise.detectors._aum import AUM
 from lightning_symnoise.detectors._base import Detector
 from lightning_symnoise.detectors._confident_learning import ConfidentLearning
 from lightning_symnoise.detectors._coteaching import CoTeaching
+from lightning_symnoise.detectors._delora import Delora, FeatureDelora
 from lightning_symnoise.detectors._dividemix import DivideMix
 from lightning_symnoise.detectors._nls import NLS
+from lightning_symnoise.detectors._plslsa import PLSLSA
 from lightning_symnoise.detectors._types import Batch, Detection, Sweep
 
 __all__ = [
     "AUM",
     "NLS",
+    "PLSLSA",
     "Batch",
     "CoTeaching",
     "ConfidentLearning",
+    "Delora",
     "Detection",
     "Detector",
     "DivideMix",
+    "FeatureDelora",
     "Sweep",
 ]

@@ -1,0 +1,45 @@
+"""Random views of a batch of pictures ``[B, C, H, W]``, or of feature vectors."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+_TURN, _ZOOM, _TONE = math.radians(15), 0.2, 0.4
+_SWAPPED = 0.2
+
+
+def weak_view(inputs: Tensor) -> Tensor:
+    """Each picture moved by up to an eighth of its side. Vectors stay as they are."""
+    if inputs.ndim != 4:
+        return inputs
+    for axis in (2, 3):
+        size, shape = inputs.shape[axis], [len(inputs), 1, 1, 1]
+        moves = torch.randint(-(size // 8), size // 8 + 1, (len(inputs), 1), device=inputs.device)
+        places = (torch.arange(size, device=inputs.device) + moves).clamp(0, size - 1)
+        shape[axis] = size
+        inputs = inputs.gather(axis, places.view(shape).expand_as(inputs))
+    return inputs
+
+
+def strong_view(inputs: Tensor) -> Tensor:
+    """Pictures are moved, turned, zoomed, toned and patched. Vectors trade some of their values."""
+    if inputs.ndim != 4:
+        donors = inputs[torch.randperm(len(inputs), device=inputs.device)]
+        return torch.where(torch.rand_like(inputs, dtype=torch.float32) < _SWAPPED, donors, inputs)
+    pictures = weak_view(inputs).float()
+    rows, _, height, width = pictures.shape
+    turn, zoom, contrast, light, left, top = pictures.new_empty(6, rows, 1, 1).uniform_(-1, 1)
+    # In pixels from the centre, so that turning does not shear an oblong picture.
+    y = torch.arange(height).to(pictures)[:, None] - (height - 1) / 2
+    x = torch.arange(width).to(pictures) - (width - 1) / 2
+    cos, sin = (_TURN * turn).cos(), (_TURN * turn).sin()
+    grid = torch.stack([(cos * x - sin * y) / width, (sin * x + cos * y) / height], 3)
+    grid = 2 * (1 + _ZOOM * zoom[..., None]) * grid
+    pictures = F.grid_sample(pictures, grid, padding_mode="border", align_corners=False)
+    # Tones are relative to the picture's own, since its normalisation is unknown.
+    spread, mean = torch.std_mean(pictures, (1, 2, 3), correction=0, keepdim=True)
+    pictures = pictures + _TONE * (contrast[:, None] * (pictures - mean) + light[:, None] * spread)
+    patch = ((x / width - left / 2).abs() < 1 / 6) & ((y / height - top / 2).abs() < 1 / 6)
+    return torch.where(patch[:, None], mean, pictures).to(inputs.dtype)

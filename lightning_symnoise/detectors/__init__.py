@@ -7,6 +7,8 @@ from lightning_symnoise.detectors._coteaching import CoTeaching
 from lightning_symnoise.detectors._delora import Delora, FeatureDelora
 from lightning_symnoise.detectors._dividemix import DivideMix
 from lightning_symnoise.detectors._nls import NLS
+from lightning_symnoise.detectors._noisegpt import NoiseGPT
+from lightning_symnoise.detectors._noisegpt_stand_in import NoiseGPTStandIn
 from lightning_symnoise.detectors._plslsa import PLSLSA
 from lightning_symnoise.detectors._types import Batch, Detection, Sweep
 
@@ -22,5 +24,7 @@ __all__ = [
     "Detector",
     "DivideMix",
     "FeatureDelora",
+    "NoiseGPT",
+    "NoiseGPTStandIn",
     "Sweep",
 ]

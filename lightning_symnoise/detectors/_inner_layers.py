@@ -58,7 +58,7 @@ def early_layer_of(network: nn.Module, inputs: Tensor) -> str | None:
 
 
 def pooled_output(network: nn.Module, name: str, inputs: Tensor) -> Tensor:
-    """``[B, D]`` the layer's mean over the pixels of ``[B, D, H, W]`` or tokens of ``[B, T, D]``."""
+    """``[B, D]`` the layer's output, averaged over pixels or tokens."""
     seen: list[Tensor] = []
 
     def note(layer: nn.Module, _: Any, output: Any) -> None:

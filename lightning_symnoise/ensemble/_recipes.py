@@ -1,9 +1,10 @@
 """The paper's two pools."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
-from lightning_symnoise.detectors import AUM, NLS, ConfidentLearning, CoTeaching, DivideMix
+from lightning_symnoise.detectors import AUM, NLS, ConfidentLearning, CoTeaching, Delora, DivideMix
 from lightning_symnoise.detectors._base import Detector, NetworkFactory, OptimizerFactory, draw_seed
 from lightning_symnoise.history._checkpoints import read_checkpoint
 from lightning_symnoise.history._pool import saved_ensemble
@@ -13,7 +14,14 @@ Family = Callable[..., Detector]
 
 def paper_families(substrate: Family | None) -> list[Family]:
     """C.1: the substrate and four other methods, twice each."""
-    common = ConfidentLearning, AUM, DivideMix, CoTeaching
+    common: list[Family] = [ConfidentLearning, AUM, DivideMix, CoTeaching]
+    kind = getattr(substrate, "func", substrate)  # a partial holds its class there
+    if isinstance(kind, type) and issubclass(kind, Delora):
+        warnings.warn(
+            "Delora's pool leaves out DivideMix, which can't blend token ids, so it has 8 members.",
+            stacklevel=3,
+        )
+        common.remove(DivideMix)
     return [family for family in (substrate or NLS, *common) for _ in range(2)]
 
 

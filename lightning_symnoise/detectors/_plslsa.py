@@ -92,7 +92,7 @@ class PLSLSA(Staged):
     def forward(self, inputs: Any) -> Tensor:
         _refuse_unmixable(inputs)
         for number, head in enumerate(self._heads):
-            if is_lazy(head.weight):  # the pool sizes lazy layers with one call of forward
+            if any(map(is_lazy, head.parameters())):  # the pool sizes these by calling forward
                 self._project(number, inputs)
         return super().forward(inputs)
 

@@ -103,7 +103,7 @@ def _doubts(score: Tensor, checked: Tensor) -> list[ReportWarning]:
         return []
     message = (
         f"No answer comes from a stretch of the list that holds {gap:.0%} of the rows, so their "
-        "scores, the noise rate and its interval are partly guessed. Judge the rows of "
-        "report.spot_check(), and calibrate again."
+        "scores, the noise rate and its interval are partly guessed. Do a spot check, and "
+        "calibrate again."
     )
     return [ReportWarning("spot_check_uneven", message)]

@@ -43,8 +43,7 @@ def rate_notes(verdict: Verdict) -> Iterator[_Warning]:
             "rate_may_be_low",
             "Many labels are close calls, as they are when people label. Errors on hard samples "
             f"pass for difficulty, so the noise rate of {verdict.noise_rate:.1%} is uncertain and "
-            "may be too low. The ranking stands. To settle the rate, check the rows of "
-            "report.spot_check() and pass your answers to report.calibrate().",
+            "may be too low. The ranking stands. To settle the rate, do a spot check.",
         )
 
 
@@ -95,6 +94,13 @@ def _of_run(curves: Curves, steady: SteadyState, verdict: Verdict) -> Iterator[_
             "ones may have gone unflagged. Record from the first epoch of a fresh network, with "
             "a lower learning rate, a smaller network or more augmentation.",
         )
+    elif _crept_to_a_fit(curves, steady, verdict) and not settled:
+        yield (
+            "memorised_at_once",
+            "The network fitted the labels gradually, with little sign of learning the classes "
+            "first, so finding no suspects doesn't show that they are right. Check that it does "
+            "well on held-out data. If it doesn't, use more rows or a pretrained network.",
+        )
 
 
 def _is_still_learning(curves: Curves, steady: SteadyState, verdict: Verdict) -> bool:
@@ -117,6 +123,16 @@ def _memorised_at_once(curves: Curves, steady: SteadyState) -> bool:
         return bool(fitted[0])
     never_stalled = steady.pace >= STALLED and fitted[:4].any()
     return bool(never_stalled and curves.disagreement[0] > 0.8 * curves.chance)
+
+
+def _crept_to_a_fit(curves: Curves, steady: SteadyState, verdict: Verdict) -> bool:
+    """Whether a run that found nothing went from chance to a fit as memorising does.
+
+    A network that learns classes is soon right, or is right far more often than it expects.
+    """
+    slow = curves.disagreement[:2].min() > 0.6 * curves.chance and curves.caution.max() < 0.4
+    fitted = curves.disagreement[-1] < 0.2 * curves.chance
+    return bool(steady.pace >= STALLED and slow and fitted and verdict.noise_rate <= 0.01)
 
 
 def _of_window(

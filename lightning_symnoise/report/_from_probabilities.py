@@ -178,10 +178,7 @@ def _diagnose(found: Finding, names: Sequence[str] | None) -> Iterator[tuple[str
             "rows.",
         )
         return
-    settle = (
-        "The ranking stands. To settle the rate, check the rows of report.spot_check() and pass "
-        "your answers to report.calibrate()."
-    )
+    settle = "The ranking stands. To settle the rate, do a spot check."
     unchanged = "" if noise.firm else " Until then no label is changed."
     if noise.disputed - noise.plain_rate > 0.2 and not noise.firm:
         yield (

@@ -92,3 +92,16 @@ def test_a_weak_network_is_named_and_relabels_nothing():
 
 def test_a_class_past_the_end_of_the_names_goes_by_its_number():
     assert _listed(torch.tensor([True, False, True]), ["cat"]) == "classes 'cat', 2"
+
+
+def test_a_gradual_fit_without_suspects_is_no_sign_of_right_labels():
+    """The shares follow a small CNN that memorised 160 pictures with crowd workers' labels."""
+    labels = torch.arange(160) % 4
+    right = torch.tensor([38, 47, 51, 58, 60, 66, 75, 82, 84, 86, 91, 95, 96, 98, 100]) / 100
+    turn = torch.rand(15, 160, generator=torch.Generator().manual_seed(0)).argsort(1) / 160
+    predicted = torch.where(turn < right[:, None], labels, labels ^ 1)
+    logits = torch.eye(4)[predicted] * torch.linspace(0.3, 3.2, 15)[:, None, None]
+    logits[0] = 0.1 * torch.eye(4)[torch.where(turn[0] < 0.25, labels, labels ^ 1)]
+    run = record(logits, labels)
+    assert not judge(run, "auto").flagged.any()
+    assert "gradually" in warnings(run)["memorised_at_once"]

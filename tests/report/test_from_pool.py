@@ -121,7 +121,7 @@ def test_errors_that_look_human_get_a_note_on_the_rate():
     labels = logits.softmax(1).multinomial(1, generator=torch.Generator().manual_seed(0))[:, 0]
     (warning,) = from_pool(pool_of(logits, labels, blur=0.1)).warnings
     assert warning.code == "rate_may_be_low"
-    assert "spot_check" in warning.message
+    assert "spot check" in warning.message
 
 
 def test_a_one_way_flow_moves_the_boundary_back():

@@ -19,6 +19,7 @@ def overview(report: "NoiseReport") -> dict[str, Any]:
     rates = {k: float(wrong[k] / rows[k]) for k in chosen if wrong[k] >= 0.5}
     return {
         "report": report,
+        "command": "table" in report._data,  # made by `symnoise audit`
         "flags": report.cut(),
         "judged": int(judged(report).sum()),
         "proposed": {

@@ -93,7 +93,7 @@ function smallChart(row) {
 /** What the models thought. With `choose`, a class is one click or one digit away. */
 function evidence(row, choose) {
   const top = row.top.map(([number, percent], place) => {
-    const name = el("span", "", choose && el("kbd", "", place + 1), el("bdi", "", nameOf(number)));
+    const name = el("span", "", choose && el("kbd", "", digitNames ? nameOf(number) : place + 1), el("bdi", "", nameOf(number)));
     const parts = [name, meter(row, number, percent), el("span", "", `${percent}%`)];
     const line = el(choose ? "button" : "div", "bar", ...parts);
     return Object.assign(line, { onclick: choose && (() => choose(number)) });

@@ -10,6 +10,15 @@ const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" :
 const nameOf = (number) => report.names[number] ?? "no class";
 const hasRival = (row) => row.suggested >= 0 && row.suggested !== row.label;
 
+// Where classes are called 0 to 9, the key 3 must mean class 3, and not the third likeliest.
+const digitNames = report.names.every((name) => /^\d$/.test(name));
+
+/** The class that a digit's key gives a row, if any. */
+function keyed(row, digit) {
+  const number = digitNames ? report.names.indexOf(`${digit}`) : row.top[digit - 1]?.[0];
+  return number >= 0 ? asClass(row, number) : undefined;
+}
+
 const KEEP = { action: "keep" };
 const DROP = { action: "drop" };
 const asClass = (row, to) => (to === row.label ? KEEP : { action: "relabel", to });

@@ -71,7 +71,7 @@ class SpotCheck {
     ];
     return [
       el("div", "heading", el("p", "change", "That was the last row.")),
-      el("div", "body", el("p", "", "Download the fixes, and recalibrate with either of these:"), document.querySelector("footer pre").cloneNode(true)),
+      el("div", "body", el("p", "", "Download the fixes, and recalibrate with this:"), document.querySelector("footer pre").cloneNode(true)),
       el("div", "choices", ...choices),
     ];
   }

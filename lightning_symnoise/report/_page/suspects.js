@@ -24,8 +24,8 @@ class Suspects {
   };
 
   constructor() {
-    for (const digit of [1, 2, 3, 4, 5]) {
-      this.keys[digit] = () => this.#decide((row) => row.top[digit - 1] && asClass(row, row.top[digit - 1][0]));
+    for (const digit of digitNames ? report.names : [1, 2, 3, 4, 5]) {
+      this.keys[digit] = () => this.#decide((row) => keyed(row, digit));
     }
     this.#offer("label", "Any label", (number) => `Label: ${nameOf(number)}`);
     this.#offer("suggested", "Any suggestion", (number) => `Suggested: ${nameOf(number)}`);
@@ -186,13 +186,14 @@ class Suspects {
       button("", "Drop", "D", this.keys.d),
     ];
     const choose = (to) => this.#decide(() => asClass(row, to));
+    const digits = digitNames ? [...report.names].sort() : ["1", "5"];
     const key = (name) => el("kbd", "", name);
     return [
       el("div", "heading", change(row), status(row)),
       el("p", "id", "score ", score(row), ` · id ${row.id}`),
       el("div", "body", sample(row), evidence(row, choose)),
       el("div", "choices", ...choices),
-      el("p", "keys", key("↑"), key("↓"), " move  ", key("1"), "–", key("5"), " take that class  ", key("X"), " reopen"),
+      el("p", "keys", key("↑"), key("↓"), " move  ", key(digits[0]), "–", key(digits.at(-1)), " take that class  ", key("X"), " reopen"),
     ];
   }
 }

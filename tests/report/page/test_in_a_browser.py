@@ -294,3 +294,15 @@ def test_no_suspects_in_a_narrow_window(reviewer):
     expect(page.locator("#empty")).to_contain_text("No label was flagged")
     reviewer.press("a", "l", "x", "1", "j", "u")
     expect(page.locator("#tally")).to_have_text("0 decisions")
+
+
+def test_a_digit_takes_the_class_of_that_name(reviewer):
+    report, _ = posterior_report(300, class_names=("7", "0", "2", "1"))
+    top = report.cut().rows.tolist()
+    page = reviewer.open(report)
+    for line in page.locator("#detail .bar").all():
+        assert line.locator("kbd").inner_text() == line.locator("bdi").inner_text()
+    reviewer.press("3", "7", "0", "2", "1")
+    assert reviewer.decisions() == {
+        row: "keep" if report.labels[row] == to else to for to, row in enumerate(top[:4])
+    }

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from lightning_symnoise._commands._downloads import read_download
 from lightning_symnoise._commands._settings import Settings
 from lightning_symnoise.data._tables._classes import class_of, donors
 from lightning_symnoise.data._tables._read import read_table
 from lightning_symnoise.data._tables._table import Edits
 from lightning_symnoise.report import NoiseReport
-from lightning_symnoise.report._fixes import read_fixes
+from lightning_symnoise.report._rows import settled
 from lightning_symnoise.report._types import Action
 
 
@@ -53,9 +54,10 @@ def apply_fixes(path: Path, fixes: Path, out: Path) -> None:
 
 
 def _decided(path: Path) -> _Changes:
-    fixes = read_fixes(path)
+    fixes = read_download(path)
     rows = [(one.index, one.label, one.target) for one in fixes.decisions if one.action != "keep"]
-    return _Changes(fixes.data, fixes.class_names or (), rows, "as the fixes file decides")
+    source = "as the fixes file decides. Suspects that nobody decided were left as they are"
+    return _Changes(fixes.data, fixes.class_names or (), rows, source)
 
 
 def _proposed(path: Path) -> _Changes:
@@ -64,6 +66,10 @@ def _proposed(path: Path) -> _Changes:
     rows = ((report.action == Action.RELABEL) | (report.action == Action.DROP)).nonzero()[:, 0]
     changed = zip(rows.tolist(), report.labels[rows].tolist(), targets[rows].tolist(), strict=True)
     source = "as the report proposes"
+    if decided := len(settled(report)[0]):
+        source += f", with a person's decisions on {decided:,} rows"
+    else:
+        source += ". It holds no decisions from the page; `symnoise audit --fixes` adds them"
     if waiting := int((report.action == Action.REVIEW).sum()):
         source += f". {waiting:,} suspects need a review, and were left as they are"
     return _Changes(report._data, report.class_names or (), list(changed), source)

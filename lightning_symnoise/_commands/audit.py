@@ -1,27 +1,29 @@
 """``symnoise audit``: from a file or a folder to a report and its review page."""
 
-import csv
-import io
 import os
 import shlex
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import torch
 
 from lightning_symnoise._audit._audit import audit
+from lightning_symnoise._commands._downloads import read_download
 from lightning_symnoise._commands._plan import Plan, make_plan
 from lightning_symnoise._commands._settings import Settings
-from lightning_symnoise._files import atomic_write
 from lightning_symnoise.data._embedding import PICTURE_MODEL, TEXT_MODEL
 from lightning_symnoise.data._tables._classes import doubts
+from lightning_symnoise.data._tables._folder import homes
 from lightning_symnoise.data._tables._matrix import build_matrix
 from lightning_symnoise.data._tables._read import read_table
 from lightning_symnoise.data._tables._roles import Kind
 from lightning_symnoise.report import NoiseReport
-from lightning_symnoise.report._fixes import Fixes, read_fixes
+from lightning_symnoise.report._csv import write_csv
+from lightning_symnoise.report._fixes import Fixes
 from lightning_symnoise.report._fixing import decisions_of, with_fixes
 from lightning_symnoise.report._rows import ids_at
+from lightning_symnoise.report._summary import summarise
 from lightning_symnoise.report._types import ReportWarning
 
 _FILES = ("report.safetensors", "report.csv", "report.html")
@@ -30,7 +32,7 @@ _FILES = ("report.safetensors", "report.csv", "report.html")
 def audit_path(path: Path, out: Path, settings: Settings, fixes_path: Path | None) -> None:
     saved, ranked, page = (out / name for name in _FILES)
     earlier = _earlier_report(out, [path] if fixes_path is None else [path, fixes_path])
-    fixes = None if fixes_path is None else read_fixes(fixes_path)
+    fixes = None if fixes_path is None else read_download(fixes_path)
     if fixes is not None and fixes_path is not None:
         settings = settings.after(Settings.stored_in(fixes.data, fixes_path))
     if path.is_dir():
@@ -56,16 +58,18 @@ def audit_path(path: Path, out: Path, settings: Settings, fixes_path: Path | Non
         report, kept = earlier, None
     else:
         report = _judge(plan, settings)
+    if fixes is not None and path.is_dir() and not _is_of(fixes, settings):
+        fixes = _follow_pictures(fixes, report)
     for one in (kept, fixes):
         if one is not None and one.decisions:
             report = with_fixes(report, _by_position(one, report) if _is_of(one, settings) else one)
 
     # This file goes first, because it marks the other two as ours.
     report.save(saved)
-    _write_csv(report, ranked)
+    write_csv(report, ranked, by_name=True)
     report.to_html(page, samples=plan.sample)
     print(
-        f"{report}\n\n"
+        f"{summarise(report, python=False)}\n\n"
         f"Review page:   {page}\n"
         f"Ranked rows:   {ranked}\n"
         f"Saved report:  {saved}\n\n"
@@ -75,12 +79,18 @@ def audit_path(path: Path, out: Path, settings: Settings, fixes_path: Path | Non
 
 def _next_steps(path: Path, out: Path, fixes: Path | None) -> str:
     whole = Path(os.path.abspath(path))
-    given = [str(path), "--fixes", str(fixes or "fixes.json"), "--out"]
+    copy, download = f"{whole.stem}-fixed{whole.suffix}", fixes or "fixes.json"
+
+    def command(name: str, source: object, target: object) -> str:
+        return shlex.join(map(str, ["symnoise", name, path, "--fixes", source, "--out", target]))
+
     return (
         "Settle the suspects or do a spot check on the page, and download the fixes. Then run\n"
-        f"  symnoise audit {shlex.join([*given, str(out)])}\n"
-        "to bring this report up to date, or for a corrected copy\n"
-        f"  symnoise apply {shlex.join([*given, f'{whole.stem}-fixed{whole.suffix}'])}"
+        f"  {command('audit', download, out)}\n"
+        "to bring this report up to date. For a copy with your decisions alone, run\n"
+        f"  {command('apply', download, copy)}\n"
+        "or, for one with this report's proposals and the decisions that it has been given,\n"
+        f"  {command('apply', out / _FILES[0], copy)}"
     )
 
 
@@ -129,15 +139,16 @@ def _by_position(fixes: Fixes, report: NoiseReport) -> Fixes:
     return replace(fixes, fingerprint=report.fingerprint, decisions=decisions)
 
 
-def _write_csv(report: NoiseReport, path: Path) -> None:
-    """The file's reader never saw our class numbers, so `label` and `suggested` hold names too."""
-    report.to_csv(path)
-    rows = csv.DictReader(io.StringIO(path.read_bytes().decode(), newline=""))
-    text = io.StringIO(newline="")
-    writer = csv.DictWriter(text, rows.fieldnames or ())
-    writer.writeheader()
-    writer.writerows(
-        row | {"label": row["label_name"], "suggested": row["suggested_name"]} for row in rows
-    )
-    with atomic_write(path) as file:
-        file.write(text.getvalue().encode())
+def _follow_pictures(fixes: Fixes, report: NoiseReport) -> Fixes:
+    """A picture's id is its path, which ``symnoise apply`` changed when it relabelled it."""
+    ids, names = set(ids_at(report, torch.arange(len(report)))), fixes.class_names or ()
+    decisions = []
+    for one in fixes.decisions:
+        if one.action == "relabel" and one.id not in ids and one.target < len(names):
+            places = (
+                place.as_posix() for place in islice(homes(Path(one.id), names[one.target]), 2)
+            )
+            # The second name is only ever given when another picture had the first.
+            one = one._replace(id=[one.id, *(place for place in places if place in ids)][-1])
+        decisions.append(one)
+    return replace(fixes, decisions=tuple(decisions))

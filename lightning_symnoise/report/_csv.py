@@ -16,7 +16,8 @@ _ROWS_AT_ONCE = 50_000
 _FORMULA = re.compile(r"[\t\r\n]|\s*(?![+-]\d+(\.\d+)?\Z)[=+\-@]")
 
 
-def write_csv(report: "NoiseReport", path: PathLike) -> None:
+def write_csv(report: "NoiseReport", path: PathLike, *, by_name: bool = False) -> None:
+    """``by_name`` is for readers who never saw our class numbers: names take their columns."""
     texts = {"label_name", "suggested_name", *(["id"] if isinstance(report.ids, list) else [])}
     with atomic_write(path) as file:
         for number, rows in enumerate(ranking(report).split(_ROWS_AT_ONCE)):
@@ -25,6 +26,9 @@ def write_csv(report: "NoiseReport", path: PathLike) -> None:
             table["flagged"] = ["true" if flag else "false" for flag in table["flagged"]]
             for name in table.keys() & texts:
                 table[name] = [_inert(cell) for cell in table[name]]
+            if by_name:
+                for name in ("label", "suggested"):
+                    table[name] = table.pop(f"{name}_name")
             lines = io.StringIO(newline="")
             writer = csv.writer(lines)
             if number == 0:

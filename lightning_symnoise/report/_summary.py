@@ -19,12 +19,15 @@ _SUSPECTS = 5
 _WISH = 0.9
 _ADVICE = (
     "A suspect is not a proven error, and people's errors can pass for hard samples. To settle "
-    "the rate and the cut, judge rows = report.spot_check() and pass your answers to "
-    "report.calibrate(rows, true_labels)."
+    "the rate and the cut, do the spot check on the review page"
+)
+_IN_PYTHON = (
+    ", or judge rows = report.spot_check() and pass your answers to "
+    "report.calibrate(rows, true_labels)"
 )
 
 
-def summarise(report: "NoiseReport") -> str:
+def summarise(report: "NoiseReport", *, python: bool = True) -> str:
     flags = report.cut()
     blocks = ["\n".join([*_estimates(report, flags), *_counts(report)])]
     # Warnings come before the suspects, because some say that the list is worthless.
@@ -33,7 +36,7 @@ def summarise(report: "NoiseReport") -> str:
         open_rows = flags.rows[~torch.isin(flags.rows, settled(report)[0])]
         blocks += [_classes(report), _top(report, open_rows[:_SUSPECTS])]
     if report.noise_rate_interval is None and len(report):
-        blocks.append(_wrap(_ADVICE))
+        blocks.append(_wrap(f"{_ADVICE}{_IN_PYTHON if python else ''}."))
     return "\n\n".join(filter(None, blocks))
 
 

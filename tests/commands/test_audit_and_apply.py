@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -169,3 +170,64 @@ def test_a_folder_of_pictures(capsys, tmp_path):
     decide((int(first["index"]), {"action": "relabel", "to": 1}))
     assert main(["apply", "f", "--fixes", "fixes.json", "--out", "fixed"]) == 0
     assert Path("fixed/red/6.png").read_bytes() == Path("f/blue/6.png").read_bytes()
+
+
+def test_a_user_of_the_command_is_sent_to_no_python(capsys):
+    write_table()
+    assert main(AUDIT) == 0
+    printed, page = capsys.readouterr().out, Path("out/report.html").read_text()
+    assert "spot check" in printed and f"--fixes {SAVED} --out t-fixed.csv" in printed
+    assert "symnoise audit PATH" in page
+    for call in ("spot_check()", "calibrate(", "with_fixes(", "Relabelled("):
+        assert call not in printed + page
+    assert list(ranked()[0])[:4] == ["index", "id", "label", "suggested"]
+    assert "label_name" not in ranked()[0]
+
+
+def test_decisions_that_a_command_would_miss_are_pointed_out(capsys):
+    write_table()
+    assert main(AUDIT) == 0
+    apply = ["apply", "t.csv", "--fixes", "fixes.json", "--out"]
+    assert "downloads folder" in refused(capsys, *apply, "a.csv")
+    decide((3, {"action": "keep"}), (77, {"action": "drop"}))
+    Path("fixes.json").rename("fixes (1).json")
+    Path("fixes (2).json").write_text("of another program")
+    decide((3, {"action": "drop"}))
+    os.utime("fixes.json", (0, 0))
+    assert main([*apply, "a.csv"]) == 0
+    assert "fixes (1).json is a newer download" in capsys.readouterr().out
+    assert main(["apply", "t.csv", "--fixes", SAVED, "--out", "b.csv"]) == 0
+    assert "holds no decisions from the page" in capsys.readouterr().out
+    assert main([*AUDIT, "--fixes", "fixes.json"]) == 0
+    assert "fixes (1).json is a newer download" in capsys.readouterr().out
+    assert main([*AUDIT, "--fixes", "fixes (1).json"]) == 0
+    assert main(["apply", "t.csv", "--fixes", SAVED, "--out", "c.csv"]) == 0
+    printed = capsys.readouterr().out
+    assert "newer download" not in printed and "decisions on 2 rows" in printed
+
+
+def test_decisions_follow_pictures_into_the_corrected_copy(monkeypatch):
+    def colours(roles, *models):
+        return np.array([Image.open(one).getpixel((0, 0)) for one in roles[0].values], float)
+
+    monkeypatch.setattr("lightning_symnoise._commands.audit.build_matrix", colours)
+    for number in range(30):
+        for name, colour in {"red": (200, number, 0), "blue": (0, number, 200)}.items():
+            Path("f", name).mkdir(parents=True, exist_ok=True)
+            Image.new("RGB", (4, 4), colour).save(f"f/{name}/{number}.png")
+    Path("f/blue/2.png").rename("f/blue/own.png")
+    assert main(["audit", "f", "--out", "out"]) == 0
+    row, to_red = NoiseReport.load(SAVED).ids.index, {"action": "relabel", "to": 1}
+    decide(
+        (row("blue/own.png"), to_red),
+        (row("blue/1.png"), to_red),
+        (row("red/1.png"), {"action": "drop"}),
+    )
+    assert main(["apply", "f", "--fixes", "fixes.json", "--out", "fixed"]) == 0
+    assert main(["audit", "fixed", "--fixes", "fixes.json", "--out", "again"]) == 0
+    later = NoiseReport.load("again/report.safetensors")
+    decided = dict(zip(later.decided.tolist(), later.decisions.tolist(), strict=True))
+    assert {later.ids[one]: to for one, to in decided.items()} == {
+        "red/own.png": 1,
+        "red/1-from-blue.png": 1,
+    }

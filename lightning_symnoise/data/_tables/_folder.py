@@ -1,7 +1,9 @@
 """A folder of pictures with one subfolder for each class, as a table of paths and labels."""
 
+import os
 import shutil
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from tqdm.auto import tqdm
@@ -44,17 +46,29 @@ def read_folder(root: Path) -> Table:
         with tempfile.TemporaryDirectory(prefix=".", dir=out.parent) as scratch:
             draft = Path(scratch, "copy")
             draft.mkdir()
-            # The pictures that stay go first, and so keep their names.
-            for file in sorted(set(files) - dropped, key=lambda one: (one in moved, one)):
-                target = draft.joinpath(moved.get(file, file.parts[0]), *file.parts[1:])
-                while target.exists():
-                    target = target.with_stem(f"{target.stem}-from-{file.parts[0]}")
+            for file in sorted(set(files) - dropped):
+                target = draft / file
+                if file in moved:
+                    # Not even the name of a picture that has left, as decisions go by names.
+                    target = draft / next(
+                        home
+                        for home in homes(file, moved[file])
+                        if not os.path.lexists(root / home) and not os.path.lexists(draft / home)
+                    )
                 target.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(root / file, target, follow_symlinks=(root / file).exists())
             draft.rename(out)
 
     columns: dict[str, Column] = {"file": [one.as_posix() for one in pictures], "label": labels}
     return Table(columns, write, notes, contents=contents)
+
+
+def homes(file: Path, label: str) -> Iterator[Path]:
+    """The paths that a relabelled picture can take, the best first."""
+    home = Path(label, *file.parts[1:])
+    while True:
+        yield home
+        home = home.with_stem(f"{home.stem}-from-{file.parts[0]}")
 
 
 def _files(root: Path) -> list[Path]:

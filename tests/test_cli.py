@@ -14,6 +14,7 @@ from lightning_symnoise.cli import main
 from lightning_symnoise.data import DigitsDataModule
 from lightning_symnoise.history._pool import Pool
 from tests.data import stand_ins
+from tests.detectors import tiny_vlm
 
 CONFIGS = Path(__file__).parents[1] / "examples" / "configs"
 DIGITS = ["fit", "--config", str(CONFIGS / "digits.yaml")]
@@ -112,6 +113,8 @@ def test_demo_replaces_its_own_results_only(capsys, monkeypatch):
 def test_every_config_runs(config, capsys):
     stand_ins.everything(Path("data"))
     np.savez("features.npz", x=np.random.default_rng(0).random((60, 5)), y=list("abc") * 20)
+    if config.stem == "noisegpt":  # a folder of the model's name spares the download
+        tiny_vlm.save("HuggingFaceTB/SmolVLM-256M-Instruct")
     assert main(["fit", "--config", str(config), *SHORT]) == 0
     (path,) = saved_reports()
     report, printed = NoiseReport.load(path), capsys.readouterr().out

@@ -83,7 +83,7 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=10, help="of CPU time, for new answers")
     parser.add_argument("--labels", default="worst", choices=["aggregate", "random1", "worst"])
     parser.add_argument("--model", default="HuggingFaceTB/SmolVLM-256M-Instruct")
-    parser.add_argument("--image-size", type=int, default=256)
+    parser.add_argument("--image-size", type=int, help="by default, the model's own")
     arguments = parser.parse_args()
     set_up()
     torch.set_num_threads(1)
@@ -100,7 +100,7 @@ def main() -> None:
         pictures=[np.asarray(Image.open(io.BytesIO(one.tobytes()))) for one in jpegs],
         cache=arguments.cache,
         image_size=arguments.image_size,
-        per_class=3,
+        per_class=1,  # each costs nearly as much as a picture that is judged
         seed=0,
     )
     detector.seconds = 60 * arguments.minutes

@@ -89,7 +89,7 @@ class InContext(Staged):
             distrust = self._distrust(batch)
             self._note(batch, samples, distrust)
             return {"distrust": distrust}
-        verdicts = torch.full((len(samples), 3), torch.nan, device=batch.labels.device)
+        verdicts = batch.labels.new_full((len(samples), 3), torch.nan, dtype=torch.float32)
         if (due := (batch.labels >= 0) & ~self.state["asked"][batch.index]).any():
             with torch.autocast(due.device.type, enabled=False):
                 verdicts[due] = self._judge(samples[due], batch.labels[due], batch.logits[0][due])

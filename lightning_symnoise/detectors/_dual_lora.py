@@ -80,7 +80,7 @@ class PeftDual(Dual):
             names = None if targets is None else list(targets)
             return LoraConfig(r=rank, lora_alpha=rank, target_modules=names)
 
-        adapted: Any = get_peft_model(model, config(), ADAPTERS[0])  # type: ignore[arg-type]
+        adapted: Any = get_peft_model(model, config(), ADAPTERS[0])
         adapted.add_adapter(ADAPTERS[1], config())
         adapted.base_model.set_adapter(list(ADAPTERS))
         for weight in head:

@@ -19,7 +19,8 @@ _AT_ONCE = 512
 def ask(labeller: Labeller, rows: Tensor, sweep: Sweep) -> Tensor:
     """The function's classes for these rows; -1 where it has none."""
     answers = torch.zeros_like(rows)
-    if rank_zero_only.rank == 0:  # a service costs money, and may answer each process otherwise
+    # A service costs money, and may answer each process otherwise.
+    if rank_zero_only.rank == 0:  # type: ignore[attr-defined]
         reply = labeller(rows.tolist())
         wanted = (
             f"The labeller must return one whole number below {sweep.num_classes} for each of the "

@@ -77,7 +77,7 @@ def _library() -> Any:
     except ImportError as error:
         raise ImportError(
             "Text and pictures need a pretrained model. In your clone of lightning-symnoise, run "
-            "pip install '.[embed]'. To do without a column of text, name it after --ignore."
+            "pip install '.[embed]'. `symnoise audit` can also --ignore a column of text."
         ) from error
     transformers.logging.set_verbosity_error()
     return transformers

@@ -55,7 +55,7 @@ def score_parts(state, labels, truth):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("data", type=Path)
-    parser.add_argument("--rows", type=int, default=700)
+    parser.add_argument("--rows", type=int, default=1500)
     parser.add_argument("--tokens", type=int, default=24)
     parser.add_argument("--epochs", type=int, default=5)
     options = parser.parse_args()

@@ -19,7 +19,16 @@ from lightning_symnoise.history._pool import Pool
 from lightning_symnoise.models import MLP
 from lightning_symnoise.report._from_pool import from_pool
 
-NAMES = ["ConfidentLearning", "AUM", "DivideMix", "CoTeaching", "NLS", "PLSLSA", "NoiseGPTStandIn", "FeatureDelora"]
+NAMES = [
+    "ConfidentLearning",
+    "AUM",
+    "DivideMix",
+    "CoTeaching",
+    "NLS",
+    "PLSLSA",
+    "NoiseGPTStandIn",
+    "FeatureDelora",
+]
 EPOCHS = 20
 
 

@@ -1,6 +1,5 @@
 """The report of a run's training, validation or test set."""
 
-
 from lightning_symnoise._errors import RecordingError
 from lightning_symnoise.functional._hst import Belief
 from lightning_symnoise.functional._verdict import Window

@@ -30,3 +30,16 @@ def _own_wandb():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def _own_loader_classes():
+    """Lightning patches these while it asks for a loader, and leaves them so if that raises."""
+    yield
+    classes = [torch.utils.data.DataLoader, torch.utils.data.BatchSampler]
+    for one in classes:
+        classes.extend(one.__subclasses__())
+        for name in ("__init__", "__setattr__", "__delattr__"):
+            if (original := vars(one).get(f"__old{name}")) is not None:
+                setattr(one, name, original)
+                delattr(one, f"__old{name}")

@@ -68,8 +68,9 @@ def audit(
         source="audit",
         notes=_notes(conflict, matrix),
     )
-    report = replace(report, _data=note_inputs(features))
-    return replace(report, conflicts=conflict, _samples=_samples(report, features))
+    return replace(
+        report, conflicts=conflict, _data=note_inputs(features), _samples=_samples(report, features)
+    )
 
 
 def predict(

@@ -17,7 +17,7 @@ from lightning_symnoise.capture._indices import EvaluationRows
 from lightning_symnoise.capture._losses import LossCall
 from lightning_symnoise.capture._overhearing import Heard
 from lightning_symnoise.capture._reader import StepReader, own_ids, same_logits
-from lightning_symnoise.capture._routes import returning
+from lightning_symnoise.capture._routes import returning, untraceable
 from lightning_symnoise.capture._shapes import class_labels
 from lightning_symnoise.capture._steps import miscounted, unnumbered
 from lightning_symnoise.functional._hst import Belief
@@ -75,11 +75,7 @@ class LoaderSteps:
         if len(rows) == len(labels) and is_reordered(self.tap.loader, rows, sums, labels):
             reason = "Rows are reordered between the sampler and the predictions"
         if reason is not None and self._first_ids is None:
-            raise RecordingError(
-                f"{reason}, so a prediction cannot be traced to its sample. Put an integer or a "
-                "string for each sample in the batch, and end the step with"
-                + returning("ids").rstrip()
-            )
+            raise untraceable(reason, "the step")
         self._traced = reason is None
         self._identify(trainer, rows, sums)
         earlier = run.held_out.get(key)

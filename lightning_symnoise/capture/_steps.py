@@ -15,7 +15,12 @@ from lightning_symnoise.capture._identity import is_relabelling, is_reordered
 from lightning_symnoise.capture._indices import IndexTap
 from lightning_symnoise.capture._losses import LossCall
 from lightning_symnoise.capture._reader import StepReader, own_ids
-from lightning_symnoise.capture._routes import ONE_CLASS_A_SAMPLE, SWEEP_FUNCTION, returning
+from lightning_symnoise.capture._routes import (
+    ONE_CLASS_A_SAMPLE,
+    SWEEP_FUNCTION,
+    returning,
+    untraceable,
+)
 from lightning_symnoise.capture._shapes import NOT_A_CLASS, check_labels, class_labels
 from lightning_symnoise.capture._sweep import Predict, Sweep
 from lightning_symnoise.history._visits import Ids, Visits
@@ -61,11 +66,7 @@ class OwnPass:
             if is_reordered(tap.loader, rows, sums, labels):
                 reason = "Rows are reordered between the sampler and the loss"
         if reason is not None and self.first_ids is None:
-            raise RecordingError(
-                f"{reason}, so a prediction cannot be traced to its sample. Put an integer or a "
-                "string for each sample in the batch, and end training_step with"
-                + returning("ids").rstrip()
-            )
+            raise untraceable(reason, "training_step")
         self._traced = reason is None
 
     def record(self, calls: list[LossCall], given: Mapping[str, Any], batch: Any) -> None:

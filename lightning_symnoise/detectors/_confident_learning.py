@@ -6,9 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from lightning_symnoise.detectors._base import NetworkFactory, OptimizerFactory
-from lightning_symnoise.detectors._rows import blend, mean_where, ranks_within, row_losses
+from lightning_symnoise.detectors._rows import blend, mean_where, row_losses
 from lightning_symnoise.detectors._stages import Staged
 from lightning_symnoise.detectors._types import Batch, Detection, Sweep
+from lightning_symnoise.functional._evidence import rank_within
 
 
 class ConfidentLearning(Staged):
@@ -97,7 +98,7 @@ def prune_by_noise_rate(
     pairs = (labels[:, None] * num_classes + classes).flatten()
     place = torch.searchsorted(cells, pairs).clamp(max=len(cells) - 1)
     quota = counts[place] * (cells[place] == pairs)
-    pruned = ranks_within(pairs, (own[:, None] - chances).flatten()) < quota
+    pruned = rank_within(pairs, (own[:, None] - chances).flatten()) < quota
     pruned = pruned.view_as(classes) & (classes != labels[:, None])
     return pruned.any(1) & (classes[:, 0] != labels)
 
@@ -122,4 +123,4 @@ def confident_joint(
     totals = torch.zeros_like(sizes).index_add_(0, rows, counts)[rows]
     whole, remainder = counts * sizes[rows] // totals, counts * sizes[rows] % totals
     short = sizes - torch.zeros_like(sizes).index_add_(0, rows, whole)
-    return cells, whole + (ranks_within(rows, -remainder) < short[rows])
+    return cells, whole + (rank_within(rows, -remainder) < short[rows])

@@ -9,9 +9,10 @@ from torch.distributions import Beta
 
 from lightning_symnoise.detectors._base import NetworkFactory, OptimizerFactory, mean_over, run
 from lightning_symnoise.detectors._mixture import low_posterior
-from lightning_symnoise.detectors._rows import mean_where, ranks_within, row_losses
+from lightning_symnoise.detectors._rows import mean_where, row_losses
 from lightning_symnoise.detectors._stages import Staged
 from lightning_symnoise.detectors._types import Batch, Detection, Sweep
+from lightning_symnoise.functional._evidence import rank_within
 
 _LISTED = 10
 
@@ -75,7 +76,7 @@ class DivideMix(Staged):
         for number, own in enumerate(losses[labelled].T):
             clean[labelled, number] = posterior = low_posterior(own)
             # A rare or hard class has high losses throughout, and would lose all of its labels.
-            kept = ranks_within(labels, own) < sizes[labels] * (1 - sweep.errors[-1]) / 2
+            kept = rank_within(labels, own) < sizes[labels] * (1 - sweep.errors[-1]) / 2
             trust[labelled, 1 - number] = posterior.masked_fill(kept, 1)
         prior = losses.new_zeros(self.num_classes).index_add_(0, labels, trust[labelled].mean(1))
         self.state.update(

@@ -4,9 +4,10 @@ import torch
 from torch import Tensor
 
 from lightning_symnoise.detectors._base import NetworkFactory, OptimizerFactory
-from lightning_symnoise.detectors._rows import mean_where, ranks_within, row_losses
+from lightning_symnoise.detectors._rows import mean_where, row_losses
 from lightning_symnoise.detectors._stages import Staged
 from lightning_symnoise.detectors._types import Batch, Detection, Sweep
+from lightning_symnoise.functional._evidence import rank_within
 
 _LEAST_DEVIATION = 0.01  # answers that all but agree would make any difference look large
 _SHARE = 0.5
@@ -150,7 +151,7 @@ class InContext(Staged):
         columns = [batch.index, batch.labels, distrust, samples]
         if self._shortlist and batch.number:
             columns = [torch.cat(pair) for pair in zip(self._shortlist, columns, strict=True)]
-        kept = (columns[1] >= 0) & (ranks_within(columns[1], columns[2]) < self._per_class)
+        kept = (columns[1] >= 0) & (rank_within(columns[1], columns[2]) < self._per_class)
         self._shortlist = [column[kept] for column in columns]
 
     def _choose_exemplars(self, sweep: Sweep) -> None:
@@ -158,7 +159,7 @@ class InContext(Staged):
         # The worse half of a small class would bring its wrong labels along.
         sizes = labels[labels >= 0].bincount(minlength=self.num_classes)
         room = (sizes // 2).clamp(1, self._per_class)[labels.clamp(min=0)]
-        rows = ((labels >= 0) & (ranks_within(labels, distrust) < room)).nonzero()[:, 0]
+        rows = ((labels >= 0) & (rank_within(labels, distrust) < room)).nonzero()[:, 0]
         rows = rows[distrust[rows].argsort(stable=True)]
         places = torch.full_like(labels, -1)
         places[rows] = torch.arange(len(rows), device=rows.device)

@@ -19,10 +19,11 @@ from lightning_symnoise.detectors._inner_layers import (
     pooled_output,
 )
 from lightning_symnoise.detectors._mixture import low_posterior
-from lightning_symnoise.detectors._rows import ranks_within, row_losses
+from lightning_symnoise.detectors._rows import row_losses
 from lightning_symnoise.detectors._separation import separation
 from lightning_symnoise.detectors._stages import Staged
 from lightning_symnoise.detectors._types import Batch, Detection, Sweep
+from lightning_symnoise.functional._evidence import rank_within
 
 _SURE, _PROJECTION, _TEMPERATURE = 0.95, 128, 0.2  # the authors'
 
@@ -140,7 +141,7 @@ class PLSLSA(Staged):
             suspect = torch.stack([separation(*pair) > 0 for pair in pairs], 1)
         # A rare or hard class has high losses throughout, and would lose all of its labels.
         sizes = labels.bincount(minlength=self.num_classes)
-        kept = ranks_within(labels, losses.mean(1)) < sizes[labels] * (1 - sweep.errors[-1]) / 2
+        kept = rank_within(labels, losses.mean(1)) < sizes[labels] * (1 - sweep.errors[-1]) / 2
         guessed = ~labelled
         guessed[labelled] = suspect.all(1) & ~kept
 

@@ -28,11 +28,3 @@ def blend(old: Listed, new: Listed, weight: float) -> Listed:
     chances[:, 1:].masked_fill_(twice, -1)
     chances, best = chances.topk(new[0].shape[1])
     return classes.gather(1, best), chances.clamp(min=0)
-
-
-def ranks_within(groups: Tensor, values: Tensor) -> Tensor:
-    """Each value's place in its group, from 0 for the smallest."""
-    order = values.argsort(stable=True)
-    ordered, regroup = groups[order].sort(stable=True)
-    places = torch.arange(len(groups), device=groups.device) - torch.searchsorted(ordered, ordered)
-    return torch.empty_like(places).index_copy_(0, order[regroup], places)

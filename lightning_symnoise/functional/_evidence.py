@@ -95,10 +95,8 @@ def surest(predicted: Tensor, sureness: Tensor, share: float) -> Tensor:
 
 
 def rank_within(groups: Tensor, values: Tensor) -> Tensor:
-    """Each row's place in its group, from 0 for the smallest value."""
+    """Each value's place in its group, from 0 for the smallest."""
     order = values.argsort(stable=True)
-    order = order[groups[order].argsort(stable=True)]
-    sizes = groups.bincount()
-    ranks = torch.empty_like(order)
-    ranks[order] = torch.arange(len(order)) - (sizes.cumsum(0) - sizes)[groups[order]]
-    return ranks
+    ordered, regroup = groups[order].sort(stable=True)
+    places = torch.arange(len(groups), device=groups.device) - torch.searchsorted(ordered, ordered)
+    return torch.empty_like(places).index_copy_(0, order[regroup], places)

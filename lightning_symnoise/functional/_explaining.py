@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from lightning_symnoise.functional._noise_model import Anchors, NoiseModel, Sheet, fit
+from lightning_symnoise.functional._weighing import ramp
 
 _MOST_PULL = 0.35
 _PLAIN_FAITH, _HUMAN_FAITH = 2.5, 4.0
@@ -35,12 +36,12 @@ def explain(sheet: Sheet, num_classes: int, rows: int) -> Noise:
     """``sheet`` is a sample of ``rows`` rows. docs/audit.md gives the reasoning."""
     disputed, (slips, flatness) = Anchors.of(sheet, 1).rate(sheet.labels), _profile(sheet)
     # Disagreement that does not fall as predictions get surer is noise.
-    even = _ramp(flatness, 0.7, 0.9)
+    even = ramp(flatness, 0.7, 0.9)
     # Among many classes, some are alike even in their surest rows.
     distinct = min(1, 10 / num_classes) ** 2
     # A model that was trained on the noise predicts it too, and would leave none to be found.
     hedging = 1 - float(sheet.logs[:, Anchors.of(sheet).rows].amax(2).exp().mean())
-    learnt_noise = even * _ramp(hedging / max(slips, 0.01), 0.3, 0.6) * _ramp(slips, 0.005, 0.02)
+    learnt_noise = even * ramp(hedging / max(slips, 0.01), 0.3, 0.6) * ramp(slips, 0.005, 0.02)
     blur = None if sheet.widths is not None else learnt_noise * _blur(sheet)
     sheet = deblurred(sheet, blur)
     fitted = partial(fit, sheet, num_classes, rows)
@@ -48,12 +49,12 @@ def explain(sheet: Sheet, num_classes: int, rows: int) -> Noise:
     plain = model.rate(sheet)
 
     # People slip on easy rows too, and more often the harder a row is. So does a weak model.
-    human = _ramp(slips, 0.001, 0.006) * (1 - _ramp(flatness, 0.75, 0.9))
-    trust = distinct * (1 - _ramp(disputed - plain, 0.16, 0.24))
+    human = ramp(slips, 0.001, 0.006) * (1 - ramp(flatness, 0.75, 0.9))
+    trust = distinct * (1 - ramp(disputed - plain, 0.16, 0.24))
     if human > 0 and trust < 1 and num_classes > 2:
         # The wrong labels that people choose can still tell on them.
         model = fitted(most_pull=_MOST_PULL * human, faith=0)
-        trust = max(trust, _ramp(model.rate(sheet) - plain, 0.04, 0.08))
+        trust = max(trust, ramp(model.rate(sheet) - plain, 0.04, 0.08))
     if human * trust > 0.05:
         model = fitted(most_pull=_MOST_PULL * human, faith=_HUMAN_FAITH * human * trust)
     firm = flatness > 0.55 and plain > min(0.35 * disputed, 0.06)
@@ -85,7 +86,3 @@ def _profile(sheet: Sheet) -> tuple[float, float]:
     slips, all_slips = (one.rate(sheet.labels) * len(one.rows) for one in (top, wide))
     # One imagined slip in each quarter keeps a small set from showing a slope by chance.
     return slips / len(top.rows), 3 * (slips + 1) / (all_slips - slips + 3)
-
-
-def _ramp(value: float, low: float, high: float) -> float:
-    return min(max((value - low) / (high - low), 0.0), 1.0)

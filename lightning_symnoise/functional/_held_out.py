@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from lightning_symnoise.functional._chances import mean_score
 from lightning_symnoise.functional._evidence import class_sizes
 from lightning_symnoise.functional._explaining import Noise, deblurred, explain
 from lightning_symnoise.functional._hst import Belief, mean_belief
@@ -47,7 +48,7 @@ def judge_held_out(
     unlearnt = (sizes > 0) & (class_sizes(judged[predicted == judged], num_classes) == 0)
     vouched = torch.zeros_like(unlearnt).index_fill(0, torch.tensor(trusted).long(), True)
     own = torch.stack([view.own for view in views]).float().mean(0)
-    learnt = int((sizes > 0).sum()) > 1 and _is_learnt(mean.rows(rows), own[rows], judged[rows])
+    learnt = int((sizes > 0).sum()) > 1 and _is_learnt(mean.rows(rows), judged[rows])
 
     score, support = torch.zeros(2, len(labels))
     rivals, noise = predicted.clone(), None
@@ -85,7 +86,7 @@ def judge_held_out(
         mass=mean.of(suggested),
         classes=mean.classes[:, :LEADING_CLASSES],
         weights=mean.probabilities[:, :LEADING_CLASSES],
-        noise_rate=float(score.sum(dtype=torch.float64)) / max(1, len(rows)),
+        noise_rate=mean_score(score, judged >= 0),
         window=(0, 0),
     )
     return Finding(verdict, unlearnt, noise)
@@ -98,7 +99,7 @@ def _predicted(mean: Belief, labels: Tensor, num_classes: int) -> Tensor:
     return mean.classes.gather(1, places)[:, 0]
 
 
-def _is_learnt(mean: Belief, own: Tensor, labels: Tensor) -> bool:
+def _is_learnt(mean: Belief, labels: Tensor) -> bool:
     """Whether labels get more probability than they would if they were shuffled."""
     classes, chances = mean.classes.clamp(min=0), mean.probabilities
     width = int(max(classes.max(), labels.max())) + 1

@@ -138,7 +138,7 @@ def examine(
     mostly_plain = explained > 0.45
     weak = depth < DEEP and disputed - (plain_rate if mostly_plain else floor) > _WEAK
 
-    bunched, systematic = _ramp(flow.bunching, *_HUMAN), _ramp(flow.bunching, *_SYSTEMATIC)
+    bunched, systematic = ramp(flow.bunching, *_HUMAN), ramp(flow.bunching, *_SYSTEMATIC)
     # Errors that ignore the row are as common among the surest rows as anywhere, so the plain
     # errors bound their rate. A fixed mapping blurs its classes, which hides some of its errors.
     bound = _at_most(differs[sure]) * (_SHORTFALL if late else 1) * (1 + 0.25 * systematic)
@@ -149,8 +149,8 @@ def examine(
         bound = _second_opinion(bound, margins, depth, least, most=2 * floor)
     # People's errors grow with a row's difficulty, which lifts the bound. Two classes cannot show
     # whether errors favour look-alikes, so there the close calls alone must.
-    alike = bunched if targets > 1 else _ramp(1 - explained, 0.6, 0.75)
-    human = max(alike - systematic, 0) * _ramp(floor, _TRACE / 2, 3 * _TRACE)
+    alike = bunched if targets > 1 else ramp(1 - explained, 0.6, 0.75)
+    human = max(alike - systematic, 0) * ramp(floor, _TRACE / 2, 3 * _TRACE)
     if weak and not mostly_plain:
         human, bound = 0, min(bound, plain_rate)
     cut = _cut(depth, floor, disputed, known_rate)
@@ -197,7 +197,7 @@ def _cut(depth: float, floor: float, disputed: float, known_rate: float | None) 
         return -apart
     # Where close calls outnumber the plain errors, people have erred on both sides of 0. Errors
     # that neighbours share are another sign, and an estimate from neighbours misses those.
-    shared = 0.0 if known_rate is None else _ramp(1 - known_rate / disputed, 0.2, 0.35)
+    shared = 0.0 if known_rate is None else ramp(1 - known_rate / disputed, 0.2, 0.35)
     shallow = min(max(DEEP + 0.3 * shared - depth, -1), 0.4)
     return 8 * (1 - floor / disputed) ** 6 * shallow - apart
 
@@ -235,5 +235,5 @@ def _share(mask: Tensor) -> float:
     return int(mask.sum()) / len(mask)
 
 
-def _ramp(value: float, low: float, high: float) -> float:
+def ramp(value: float, low: float, high: float) -> float:
     return min(max((value - low) / (high - low), 0.0), 1.0)

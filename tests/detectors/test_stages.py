@@ -3,8 +3,9 @@
 import pytest
 import torch
 
-from lightning_symnoise.detectors._rows import blend, ranks_within
+from lightning_symnoise.detectors._rows import blend
 from lightning_symnoise.detectors._stages import has_learnt
+from lightning_symnoise.functional._evidence import rank_within
 from tests.detectors.made import sweep_of
 
 EVEN, SKEWED = torch.arange(100) % 10, (torch.arange(100) < 24).long()
@@ -59,4 +60,4 @@ def test_blending_lists_equals_blending_arrays(classes, weight):
 def test_ranks_equal_counting():
     groups, values = torch.randint(7, (80,)), torch.rand(80)
     expected = ((groups[:, None] == groups) & (values[:, None] > values)).sum(1)
-    assert ranks_within(groups, values).equal(expected)
+    assert rank_within(groups, values).equal(expected)

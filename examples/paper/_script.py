@@ -25,9 +25,7 @@ def main(name: str, about: str, draw: Callable[[Trainings, Setting], Figure]) ->
     parser.add_argument("--cache", type=Path, default=Path("lightning_logs/paper/cache"))
     parser.add_argument("--out", type=Path, default=Path("lightning_logs/paper"), help="a folder")
     args = parser.parse_args()
-    logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
-    warnings.filterwarnings("ignore", ".*(many workers|LeafSpec)")
-    torch.set_flush_denormal(True)  # a fitted network's tiny gradients would slow the CPU
+    quieten()
     try:
         figure = draw(mnist(args.mnist, args.cache), SETTINGS[args.setting])
     except (FileNotFoundError, ValueError) as error:
@@ -35,6 +33,12 @@ def main(name: str, about: str, draw: Callable[[Trainings, Setting], Figure]) ->
     args.out.mkdir(parents=True, exist_ok=True)
     figure.savefig(path := args.out / f"paper-{name}.png", dpi=80)
     print(f"Wrote {path}")
+
+
+def quieten() -> None:
+    logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", ".*(many workers|LeafSpec)")
+    torch.set_flush_denormal(True)  # a fitted network's tiny gradients would slow the CPU
 
 
 def panels(rows: int, columns: int) -> tuple[Figure, np.ndarray]:

@@ -20,7 +20,7 @@ from _trainings import Lab
 from sklearn.metrics import average_precision_score
 from torch import Tensor
 
-from lightning_symnoise import NoiseReport, audit
+from lightning_symnoise import NoiseReport
 from lightning_symnoise.functional._hst import Belief
 from lightning_symnoise.functional._sheets import HeldOut
 from lightning_symnoise.history._pool import Pool
@@ -176,21 +176,6 @@ def spot_check(report: NoiseReport, task: Task) -> list[str]:
     return [f"{x:.{n}f}" for x, n in zip(np.mean(draws, 0), (1, 2, 3, 3, 0), strict=True)]
 
 
-def timing(lab: Lab) -> None:
-    """`audit` from start to end, also on ten jittered copies of the data."""
-    task = lab.task("cifar10", "sym20")
-    start = time.process_time()
-    trainings.five_folds(task, lab.seed)
-    rows = [["cleanlab's five folds, 50,000 rows", f"{time.process_time() - start:.1f}"]]
-    for copies in (1, 10):
-        features = task.features.repeat(copies, 1)
-        features += 0.1 * torch.randn_like(features)
-        start = time.process_time()
-        audit(features, task.labels.repeat(copies), progress=False)
-        rows.append([f"audit, {len(features):,} rows", f"{time.process_time() - start:.1f}"])
-    table(["Time", "Seconds"], rows)
-
-
 def table(titles: list[str], rows: Iterable[list[str]]) -> None:
     print(f"\n| {' | '.join(titles)} |\n|{'---|' * len(titles)}")
     for row in rows:
@@ -243,16 +228,12 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=11)
     parser.add_argument("--sets", nargs="+", default=SETS, metavar="NAME:NOISE")
     parser.add_argument("--routes", nargs="+", choices=ROUTES, default=list(ROUTES))
-    parser.add_argument("--timing", action="store_true", help="print only the table of times")
     arguments = parser.parse_args()
     set_up()
     torch.set_num_threads(1)
     arguments.cache.mkdir(parents=True, exist_ok=True)
     lab = Lab(arguments.data, arguments.cache, arguments.seed)
-    if arguments.timing:
-        timing(lab)
-    else:
-        compare(lab, arguments.sets, arguments.routes)
+    compare(lab, arguments.sets, arguments.routes)
 
 
 if __name__ == "__main__":

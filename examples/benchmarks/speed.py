@@ -1,0 +1,55 @@
+"""Each speed figure of the project as a ratio to its peer. Prints the table of docs/speed.md.
+
+    python examples/benchmarks/speed.py
+
+It needs no data, and an idle machine. Where there is a GPU, it adds that one's figures.
+"""
+
+import argparse
+
+import torch
+from _common import set_up
+from _speed_audit import against_cleanlab
+from _speed_callback import memory, overhead
+from _speed_persistence import against_peers, layer_memory, share_of_training
+from _speed_pool import ten_seeds
+from _timing import Figure
+
+PARTS = {
+    "memory": [memory, layer_memory],  # first, because a child inherits its parent's peak
+    "callback": [overhead],
+    "pool": [ten_seeds],
+    "persistence": [share_of_training, against_peers],
+    "audit": [against_cleanlab],
+}
+
+
+def line(figure: Figure) -> str:
+    if figure.ours is None or figure.theirs is None:
+        return f"| {figure.what} | | {figure.peer} | | not measured |"
+    ours, theirs = (
+        f"{value:.3g} {figure.unit}" if value < 100 else f"{value:,.0f} {figure.unit}"
+        for value in (figure.ours, figure.theirs)
+    )
+    return (
+        f"| {figure.what} | {ours} | {figure.peer} | {theirs} | {figure.ours / figure.theirs:.3f} |"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--repeats", type=int, default=5, help="pairs of runs for the callback")
+    parser.add_argument("--size", type=float, default=1.0, help="a share of the usual rows")
+    arguments = parser.parse_args()
+    set_up()
+    torch.manual_seed(0)
+    print("| What | Ours | Peer | Its cost | Ratio |\n|---|---|---|---|---|")
+    for name in filter(arguments.parts.__contains__, PARTS):
+        for part in PARTS[name]:
+            for figure in part(arguments.size, arguments.repeats):
+                print(line(figure), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -6,7 +6,7 @@ WORKERS ?= 2
 
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs
 
 demo: .venv/.package
 	$(BIN)/symnoise demo --out demo
@@ -20,6 +20,10 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# From scratch each time, since Sphinx does not repeat the warnings of a page that it has cached.
+docs: .venv/.docs
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning docs site
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
@@ -31,6 +35,10 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
+.venv/.docs: pyproject.toml .venv/.torch
+	$(BIN)/python -m pip install --quiet --editable '.[docs]'
+	touch .venv/.package $@
+
 .venv/.dev: pyproject.toml .venv/.torch
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
-	touch .venv/.package $@
+	touch .venv/.package .venv/.docs $@

@@ -69,6 +69,7 @@ class ArrayDataModule(LightningDataModule, ABC):
 
     @property
     def classes(self) -> list[str]:
+        """The class names."""
         return self.train_set.classes
 
     @property

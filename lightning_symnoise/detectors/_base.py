@@ -101,9 +101,11 @@ class Detector(nn.Module):
         )
 
     def optimizer(self) -> Optimizer:
+        """A fresh optimiser for the detector's parameters."""
         return self._optimizer([weight for weight in self.parameters() if weight.requires_grad])
 
     def forward(self, inputs: Any) -> Tensor:
+        """``[B, K]`` logits: the networks' own, through `combine`."""
         return self.combine([run(network, inputs) for network in self.networks])
 
     def get_extra_state(self) -> dict[str, Any]:

@@ -72,8 +72,9 @@ class Detection:
     Attributes:
         flagged: ``[N]`` whether the label looks wrong.
         score: ``[N]`` from 0 to 1, higher for the more suspect.
-        classes, probabilities: ``[N, M]`` its belief about the true class, which is what a pool
+        classes: ``[N, M]`` the classes of its belief about the true class, which is what a pool
             averages. By default, the sweep's.
+        probabilities: ``[N, M]`` their probabilities.
     """
 
     flagged: Tensor

@@ -1,0 +1,141 @@
+"""What the manual's snippets take for granted: a reader's model, data and files, all tiny.
+
+The library's own names are not here, so a page that forgets an import fails.
+"""
+
+from pathlib import Path
+
+import lightning as L
+import numpy as np
+import pandas as pd
+import torch
+from PIL import Image
+from torch import nn
+from torch.nn import functional as F
+from torch.utils.data import DataLoader, TensorDataset
+
+from lightning_symnoise import CRTCallback
+from tests.data import stand_ins, tiny_models
+from tests.detectors import tiny_vlm
+
+ROWS, CLASSES, SHAPE = 60, ["cat", "dog", "fox"], (3, 4, 4)
+# A folder with a model's name spares the download.
+TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+PICTURE_MODEL = "facebook/dinov2-small"
+VISION_LANGUAGE_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+
+TRUTH = torch.arange(ROWS) % 3
+LABELS = (TRUTH + (torch.arange(ROWS) % 10 == 0)) % 3
+PICTURES = torch.rand(ROWS, *SHAPE, generator=torch.Generator().manual_seed(0)) / 4
+PICTURES[torch.arange(ROWS), TRUTH] += 0.75
+FEATURES = PICTURES.flatten(1)
+WORDS = np.random.default_rng(0).choice(tiny_models.WORDS, (ROWS, 8))
+TEXTS = [" ".join([CLASSES[k], *words]) for k, words in zip(TRUTH, WORDS, strict=True)]
+
+
+def network(width):
+    return nn.Sequential(nn.Flatten(), nn.Linear(FEATURES.shape[1], width))
+
+
+class Model(L.LightningModule):
+    def __init__(self, learning_rate: float = 0.05):
+        super().__init__()
+        self.net, self.learning_rate = network(10), learning_rate
+
+    def forward(self, inputs):
+        return self.net(inputs)
+
+    def training_step(self, batch, index):
+        return F.cross_entropy(self(batch[0]), batch[1])
+
+    validation_step = test_step = training_step
+
+    def configure_optimizers(self):
+        return torch.optim.Adam(self.parameters(), self.learning_rate)
+
+
+class DataModule(L.LightningDataModule):
+    def train_dataloader(self):
+        return loader()
+
+
+def loader(*columns):
+    data = TensorDataset(PICTURES, LABELS, *columns)
+    data.classes = CLASSES
+    return DataLoader(data, batch_size=20)
+
+
+def review(report):
+    """Leave a fixes file, as the review page would."""
+    report.decide([0], [None]).save_fixes("fixes.json")
+
+
+def for_python(code):
+    """The names for a page with this code. Its files go in the working folder."""
+    model, crt, rows = Model(), CRTCallback(save_report=False), loader()
+    trainer = L.Trainer(callbacks=[crt])
+    trainer.fit(model, rows)
+    report = crt.report()
+    review(report)
+    report.save("seed0/symnoise/report.safetensors")
+    for path in ("last.ckpt", "seed1/last.ckpt"):
+        trainer.save_checkpoint(path)
+    names = {
+        "Model": Model,
+        "model": Model(),
+        "network": network,
+        "linear_layers": [model.net[1]],
+        "num_classes": len(CLASSES),
+        "features": FEATURES,
+        "labels": LABELS,
+        "true_labels": TRUTH,
+        "probabilities": model(PICTURES)[:, : len(CLASSES)].softmax(1).detach(),
+        "texts": TEXTS,
+        "table": pd.DataFrame({"text": TEXTS}),
+        "paths": save_pictures(),
+        "train_set": rows.dataset,
+        "loader": rows,
+        "train_loader": rows,
+        "val_loader": loader(),
+        "test_loader": loader(),
+        "indexed_loader": loader(torch.arange(ROWS)),
+        "crt": crt,
+        "report": report,
+        "ask_a_person": lambda row: int(TRUTH[row]),
+    }
+    if "NoiseGPT(" in code:
+        tiny_vlm.save(VISION_LANGUAGE_MODEL)
+    if TEXT_MODEL in code:
+        tiny_models.text_model(Path(TEXT_MODEL))
+        tokens = (TRUTH[:, None] + 5).expand(-1, 4)
+        samples = [
+            {"input_ids": ids, "attention_mask": torch.ones_like(ids), "labels": label}
+            for ids, label in zip(tokens, LABELS, strict=True)
+        ]
+        names["loader"] = DataLoader(samples, batch_size=20)
+    return names
+
+
+def for_commands(script):
+    """Make those files that the script names, in the working folder."""
+    names = [CLASSES[k] for k in LABELS]
+    if "news.csv" in script:
+        pd.DataFrame({"text": TEXTS, "label": names}).to_csv("news.csv", index=False)
+        tiny_models.text_model(Path(TEXT_MODEL))
+    if "audit pictures" in script:
+        save_pictures()
+        tiny_models.picture_model(Path(PICTURE_MODEL))
+    if "mine.npz" in script:
+        np.savez("mine.npz", x=FEATURES, species=names)
+    if "symnoise fit" in script:
+        stand_ins.everything(Path("data"))
+    if "my_project" in script:
+        Path("my_project.py").write_text(f"from {__name__} import DataModule, Model\n")
+
+
+def save_pictures():
+    paths = [f"pictures/{CLASSES[k]}/{row}.png" for row, k in enumerate(LABELS)]
+    for path, picture in zip(paths, PICTURES, strict=True):
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray((picture.permute(1, 2, 0) * 255).byte().numpy()).save(path)
+    return paths

@@ -10,7 +10,10 @@ extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 myst_heading_anchors = 3  # links to sections are written as in plain Markdown
 
 default_role = "py:obj"
-autodoc_default_options = {"members": True}
+autodoc_default_options = {
+    "members": True,
+    "exclude-members": "configure_gradient_clipping, get_extra_state",  # only Lightning calls these
+}
 autodoc_inherit_docstrings = False  # which keeps Lightning's hooks out of the reference
 autodoc_member_order = "bysource"
 autodoc_preserve_defaults = True
@@ -21,14 +24,19 @@ toc_object_entries_show_parents = "hide"
 
 html_theme = "furo"
 html_title = project
+html_static_path = ["site.css"]
+html_css_files = ["site.css"]
 html_show_copyright = False
 html_copy_source = False
 
 
-def _end_literals(app, what, name, obj, options, lines):
-    """reStructuredText needs an escaped space between code and its plural s."""
+def _as_restructured_text(app, what, name, obj, options, lines):
+    # Code needs an escaped space before a plural s.
     lines[:] = [re.sub(r"(?<=\w)``s\b", r"``\\ s", line) for line in lines]
+    if what == "property" and lines:
+        # Napoleon takes what stands before a colon in the first line for the type.
+        lines[:0] = ["..", ""]
 
 
 def setup(app):
-    app.connect("autodoc-process-docstring", _end_literals)
+    app.connect("autodoc-process-docstring", _as_restructured_text, priority=400)  # before Napoleon

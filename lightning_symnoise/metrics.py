@@ -39,7 +39,7 @@ class ZeroLossFraction(_Metric):
     """The paper's z, ``[K]``: for each class, the share of its samples at zero loss.
 
     Args:
-        num_classes: K. A class without samples gets 0.
+        num_classes: K, the number of classes. A class without samples gets 0.
         tolerance: ``None`` counts a sample that is classified correctly, as the paper's test
             does. A number counts one whose cross-entropy is at most that, as its theorem does.
 
@@ -77,7 +77,7 @@ class CRTVote(_Metric):
 
     Args:
         num_samples: N, the length of the data set.
-        num_classes: K.
+        num_classes: K, the number of classes.
         num_epochs: The most epochs that can vote. The state takes 4 bytes a sample and epoch.
         tolerance: As for `ZeroLossFraction`.
     """

@@ -19,8 +19,9 @@ class AUM(Staged):
     row keeps its label in at least one of them.
 
     Args:
-        percentile: Of the threshold rows' margins; a row below it is flagged. For the others,
-            see `Detector`.
+        percentile: Of the threshold rows' margins; a row below it is flagged.
+
+    The other arguments are those of `Detector`.
     """
 
     def __init__(

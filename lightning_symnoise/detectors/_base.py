@@ -24,7 +24,7 @@ class Detector(nn.Module):
 
     Args:
         network: Builds a fresh network from its number of outputs.
-        num_classes: K.
+        num_classes: K, the number of classes.
         seed: Decides the first weights, and all that is random in training but the order of the
             data. By default it is drawn from torch's global stream.
         optimizer: Builds the optimiser from the parameters. By default, Adam at 0.001.

@@ -19,7 +19,9 @@ class ConfidentLearning(Staged):
     which they predicted the held-out labels best.
 
     Args:
-        folds: The number of folds, and so of networks. For the others, see `Detector`.
+        folds: The number of folds, and so of networks.
+
+    The other arguments are those of `Detector`.
     """
 
     def __init__(

@@ -17,7 +17,9 @@ class CoTeaching(Staged):
 
     Args:
         forget_rate: The share of a batch that is dropped in the end, and of the rows that is
-            flagged. By default, the pool's noise rate. For the others, see `Detector`.
+            flagged. By default, the pool's noise rate.
+
+    The other arguments are those of `Detector`.
     """
 
     def __init__(

@@ -26,7 +26,9 @@ class FeatureDelora(Staged):
         rank: Of each adapter.
         regularisation: The weight of the penalty on the adapters' movement in an epoch.
         exponents: In epoch t that penalty is t to the first for the clean adapter, and t to minus
-            the second for the noisy one. For the others, see `Detector`.
+            the second for the noisy one.
+
+    The other arguments are those of `Detector`.
     """
 
     def __init__(
@@ -156,7 +158,9 @@ class Delora(FeatureDelora):
 
     Args:
         target_modules: Names of the layers to adapt. By default peft's choice for the
-            architecture, usually query and value. For the others, see `FeatureDelora`.
+            architecture, usually query and value.
+
+    The other arguments are those of `FeatureDelora`.
     """
 
     def __init__(

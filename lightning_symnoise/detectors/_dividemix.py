@@ -26,7 +26,9 @@ class DivideMix(Staged):
         alpha: Mixup's weights are drawn from Beta(alpha, alpha).
         unlabelled_weight: Of the unlabelled rows' squared error, summed over the classes.
         confidence_penalty: The weight of the entropy that the warm-up rewards. The authors use 1
-            for asymmetric noise. For the others, see `Detector`.
+            for asymmetric noise.
+
+    The other arguments are those of `Detector`.
     """
 
     own_forward = True

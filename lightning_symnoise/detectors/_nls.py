@@ -14,7 +14,9 @@ class NLS(Staged):
 
     Args:
         smoothing: That rate, 0 or less. By default, the one that cancels symmetric noise at the
-            pool's noise rate. For the others, see `Detector`.
+            pool's noise rate.
+
+    The other arguments are those of `Detector`.
     """
 
     def __init__(

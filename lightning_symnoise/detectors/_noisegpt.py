@@ -37,8 +37,9 @@ class NoiseGPT(InContext):
         image_size: The side at which the model sees a picture. By default, its own.
         per_class: The most exemplars to pick of a class, if none are given.
         perturbations: How many mixtures an answer is compared with.
-        threshold: A label whose in-context discrepancy is below this is flagged. For the others,
-            see `Detector`.
+        threshold: A label whose in-context discrepancy is below this is flagged.
+
+    The other arguments are those of `Detector`.
     """
 
     def __init__(

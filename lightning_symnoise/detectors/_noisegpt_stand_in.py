@@ -19,8 +19,9 @@ class NoiseGPTStandIn(InContext):
 
     Args:
         perturbations: How many mixtures an answer is compared with.
-        threshold: A label whose in-context discrepancy is below this is flagged. For the others,
-            see `Detector`.
+        threshold: A label whose in-context discrepancy is below this is flagged.
+
+    The other arguments are those of `Detector`.
     """
 
     def __init__(

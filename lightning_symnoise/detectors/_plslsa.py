@@ -40,7 +40,9 @@ class PLSLSA(Staged):
         alpha: Mixup's weights are drawn from Beta(alpha, alpha).
         contrastive_weight: Of the contrastive term.
         weak_view: Changes a batch of inputs a little, in place of the built-in view.
-        strong_view: Changes it much. For the others, see `Detector`.
+        strong_view: Changes it much.
+
+    The other arguments are those of `Detector`.
     """
 
     own_forward = True

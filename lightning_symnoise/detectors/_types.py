@@ -37,7 +37,7 @@ class Sweep:
 
     Attributes:
         labels: ``[N]`` given classes; -100 for a blank, or for a row that was never drawn.
-        num_classes: K.
+        num_classes: K, the number of classes.
         classes: ``[N, M]`` the likeliest classes by `Detector.predict`: all of them up to 10
             classes, and the leading 10 beyond. -1 for a row that was never drawn.
         probabilities: ``[N, M]`` their probabilities, highest first.

@@ -44,7 +44,7 @@ class EpochBuffer:
             raise RecordingError(
                 f"The model's outputs went from {self.outputs} to {logits.shape[1]} during the run."
             )
-        self._positions.extend(positions)
+        self._positions.fromlist(positions)
         if isinstance(ids, Tensor):
             self._numbers.append(ids)
         elif ids is not None:
@@ -67,7 +67,7 @@ class EpochBuffer:
         check_labels(labels, self.num_classes)
         ids = numbers[0] if numbers else self._strings.copy() or None
         positions = torch.from_numpy(np.array(self._positions, dtype=np.int64))
-        return Visits(positions, ids, labels, rivals, margins, losses)
+        return Visits(positions, ids, labels.long(), rivals, margins, losses)
 
     def belief(self) -> Belief:
         """The likeliest classes of each of `visits`."""
@@ -90,7 +90,7 @@ class EpochBuffer:
         target = torch.cat(self._targets).to(logits.device, non_blocking=logits.is_cuda)
         labels = class_labels(target, self.num_classes, self._ignore_index)
         rivals, margins, losses = observe(logits, labels)
-        parts = [labels, rivals.int(), margins.half(), losses]
+        parts = [labels.int(), rivals.int(), margins.half(), losses]
         if self._places:
             probabilities, classes = logits.float().softmax(1).topk(self._places)
             parts = [classes.int(), probabilities, *parts]
@@ -99,7 +99,7 @@ class EpochBuffer:
         # Results go into a few large blocks: small ones, kept between the large and short-lived
         # logits, would fragment the heap until it is as big as an epoch of logits.
         if not self._columns or len(self) > len(self._columns[0]):
-            rows = max(2 * len(self), 1 << 16)
+            rows = len(self) + max(len(self) // 4, 1 << 16)
             grown = [part.new_empty(rows, *part.shape[1:]) for part in parts]
             for new, old in zip(grown, self._columns, strict=False):
                 new[: self._reduced] = old[: self._reduced]

@@ -1,14 +1,17 @@
 """From a ranking and an expected number of wrong labels to a probability for each row."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_symnoise.functional._ordering import stable_order
 from lightning_symnoise.functional._remedies import best_threshold
+from lightning_symnoise.functional._vote import row_chunks
 
 # The slope, in log odds a logit, where plain errors explain every dispute and have a spread of 1.
 _STEEPNESS = 4.0
 # Log odds beyond this grow slowly: margins have outliers, which a logistic curve would deny.
-_TAIL = 6.0
+_TAIL = 6
 _LEAST_SUSPECT = 0.3
 
 
@@ -23,14 +26,25 @@ def chances(margins: Tensor, expected: float, explained: float) -> Tensor:
     spread = (float(suspects.var(correction=0)) + 0.1) ** 0.5
     odds = -_STEEPNESS * min(max(explained, 0.25), 1) / spread**0.5 * margins
 
-    def curve(middle: float) -> Tensor:
-        return ((odds - middle) / _TAIL).asinh_().mul_(_TAIL).sigmoid_()
-
     low, high = float(odds.min()) - 50, float(odds.max()) + 50
-    for _ in range(24):
-        middle = (low + high) / 2
-        low, high = (middle, high) if curve(middle).sum() > expected else (low, middle)
-    return dealt(curve(high), -margins)
+    scaled = (odds / _TAIL).numpy()
+    parts = [scaled[chunk] for chunk in row_chunks(len(scaled), 16)]
+    with np.errstate(over="ignore"):
+        for _ in range(24):
+            middle = (low + high) / 2
+            total = sum(_curve_sum(part - middle / _TAIL) for part in parts)
+            low, high = (middle, high) if total > expected else (low, middle)
+    return dealt(((odds - high) / _TAIL).asinh_().mul_(_TAIL).sigmoid_(), -margins)
+
+
+def _curve_sum(values: np.ndarray) -> float:
+    """The sum of ``sigmoid(_TAIL * asinh(values))``, without the cost of either function."""
+    root = np.sqrt(values * values + 1) - values  # exp(-asinh(values))
+    against = root * root
+    for _ in range(_TAIL - 2):
+        against *= root
+    against += 1
+    return float((1 / against).sum())
 
 
 def dealt(scores: Tensor, *keys: Tensor) -> Tensor:
@@ -41,13 +55,14 @@ def dealt(scores: Tensor, *keys: Tensor) -> Tensor:
     """
     if len(scores) == 0:
         return scores
-    order = torch.arange(len(scores))
-    for key in reversed(keys):
-        order = order[key[order].double().argsort(descending=True, stable=True)]
-    fresh = torch.stack([key[order] != key[order].roll(1) for key in keys]).any(0)
+    order = stable_order(keys[-1], descending=True)
+    for key in reversed(keys[:-1]):
+        order = order[stable_order(key[order], descending=True)]
+    ordered = (key.index_select(0, order) for key in keys)
+    fresh = torch.stack([key != key.roll(1) for key in ordered]).any(0)
     fresh[:1] = True
     groups = fresh.cumsum(0) - 1
-    ranked = scores.double().sort(descending=True).values
+    ranked = torch.from_numpy(np.sort(scores.numpy())[::-1].astype(np.float64))
     shared = (groups.bincount(ranked) / groups.bincount()).float()
     # Positive floats are ordered as their bits are.
     steps = torch.arange(len(shared))
@@ -58,14 +73,19 @@ def dealt(scores: Tensor, *keys: Tensor) -> Tensor:
 
 def lower_share(margins: Tensor) -> float:
     """The weight of the lower of two normal curves of one width that are fitted to the margins."""
-    margins = margins.sort().values[:: 1 + len(margins) // 100_000]
-    lower = (margins < 0).double().clamp(1e-6, 1 - 1e-6)
-    for _ in range(30):
-        weights = torch.stack([lower, 1 - lower]) + 1e-12
-        sizes = weights.sum(1, keepdim=True)
-        squares = (margins - (weights * margins).sum(1, keepdim=True) / sizes).square()
-        variance = (weights * squares).sum() / len(margins) + 1e-6
-        lower = (sizes.log() - squares / variance / 2).softmax(0)[0]
+    values = np.sort(margins.numpy())[:: 1 + len(margins) // 100_000].astype(np.float64)
+    lower = (values < 0).astype(np.float64).clip(1e-6, 1 - 1e-6)
+    # Once centred, the upper curve's sums follow from the lower one's.
+    values -= values.mean()
+    rows, squares = len(values), float(np.square(values).sum())
+    with np.errstate(over="ignore"):
+        for _ in range(30):
+            size, moment = float(lower.sum()), float((lower * values).sum())
+            below, above = size + 1e-12 * rows, max(rows - size, 0) + 1e-12 * rows
+            low, high = moment / below, -moment / above
+            variance = max(squares - below * low**2 - above * high**2, 0) / rows + 1e-6
+            slope = (high - low) / variance
+            lower = 1 / (1 + above / below * np.exp(slope * (values - (low + high) / 2)))
     return float(lower.mean())
 
 

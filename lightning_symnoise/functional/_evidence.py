@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from lightning_symnoise.functional._ordering import stable_order
 from lightning_symnoise.functional._trajectory import Trajectory
 from lightning_symnoise.functional._vote import leading, row_chunks
 
@@ -53,7 +54,7 @@ def opinion(trajectory: Trajectory, start: int, stop: int) -> Opinion:
 
 def class_sizes(labels: Tensor, num_classes: int) -> Tensor:
     """``[K]`` how many rows have each label. Blanks don't count."""
-    return labels[labels >= 0].bincount(minlength=num_classes)
+    return labels.long().clamp(min=-1).add_(1).bincount(minlength=num_classes + 1)[1:]
 
 
 def lost_classes(labels: Tensor, doubted: Tensor, num_classes: int) -> Tensor:
@@ -96,7 +97,9 @@ def surest(predicted: Tensor, sureness: Tensor, share: float) -> Tensor:
 
 def rank_within(groups: Tensor, values: Tensor) -> Tensor:
     """Each value's place in its group, from 0 for the smallest."""
-    order = values.argsort(stable=True)
-    ordered, regroup = groups[order].sort(stable=True)
-    places = torch.arange(len(groups), device=groups.device) - torch.searchsorted(ordered, ordered)
-    return torch.empty_like(places).index_copy_(0, order[regroup], places)
+    order = stable_order(values)
+    order = order.index_select(0, stable_order(groups.index_select(0, order)))
+    sizes = groups.index_select(0, order).unique_consecutive(return_counts=True)[1]
+    places = torch.arange(len(groups), device=groups.device)
+    places -= (sizes.cumsum(0) - sizes).repeat_interleave(sizes, output_size=len(groups))
+    return torch.empty_like(places).index_copy_(0, order, places)

@@ -1,4 +1,4 @@
-"""Which classes the plain errors pass between, without a K x K array."""
+"""Which classes the plain errors pass between, in memory that grows with the rows alone."""
 
 import math
 
@@ -20,9 +20,13 @@ class Flow:
         self._sources, self._labels, self._sizes = sources, labels, sizes
         self._targets = max(targets, 1)
         self._even = (len(sources) + 1) / max(int(sizes.sum()), 1) / self._targets
-        # The last key is above every pair, so that a search always lands on an entry.
-        keys = torch.cat([sources * len(sizes) + labels, torch.tensor([len(sizes) ** 2])])
-        self._keys, self._counts = keys.unique(return_counts=True)
+        keys, pairs = sources * len(sizes) + labels, len(sizes) ** 2
+        self._keys: Tensor | None = None
+        if pairs <= 4 * sizes.sum():  # a table is far quicker to read than a list is to search
+            self._counts = keys.bincount(minlength=pairs).int()
+        else:  # the last key is above every pair, so that a search always lands on an entry
+            keys = torch.cat([keys, torch.tensor([pairs])])
+            self._keys, self._counts = keys.unique(return_counts=True)
 
     def shift(self, labels: Tensor, rivals: Tensor) -> Tensor:
         """How far one-way noise has moved each label's margin against its rival.
@@ -43,15 +47,17 @@ class Flow:
         return _mean(self._excess(self._sources, self._labels, 0)) / math.log(self._targets + 1)
 
     def _excess(self, sources: Tensor, labels: Tensor, imagined: int) -> Tensor:
-        even = self._sizes[sources] * self._even
+        even = (self._sizes * self._even).index_select(0, sources)
         return ((self._count(sources, labels) + imagined) / (even + 1)).log()
 
     def _rate(self, sources: Tensor, labels: Tensor) -> Tensor:
         # Ten imagined right labels keep a small class from showing a flow by chance.
-        return self._count(sources, labels) / (self._sizes[sources] + 10)
+        return self._count(sources, labels) / (self._sizes + 10).float().index_select(0, sources)
 
     def _count(self, sources: Tensor, labels: Tensor) -> Tensor:
         keys = sources * len(self._sizes) + labels
+        if self._keys is None:
+            return self._counts.index_select(0, keys)
         places = torch.searchsorted(self._keys, keys)
         return self._counts[places] * (self._keys[places] == keys)
 

@@ -1,5 +1,6 @@
 """What a network thought of each sample, reduced to a few bytes an epoch."""
 
+import math
 from dataclasses import dataclass, replace
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 # Both limits survive the trip to float16, so a margin keeps its sign and stays finite.
 _SMALLEST_MARGIN = 2.0**-14
 _LARGEST = 1e4
+_MANY_CLASSES, _BLOCK, _CELLS_IN_CACHE = 256, 64, 1 << 20
 
 
 def observe(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -22,13 +24,38 @@ def observe(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     column = labels.clamp(0, logits.shape[1] - 1)[:, None]
     own = logits.gather(1, column).masked_fill(blank[:, None], -torch.inf)
     hidden = torch.where(blank[:, None], logits[:, :1], -torch.inf)
-    best, rivals = logits.scatter(1, column, hidden).max(1)
+    if logits.is_cpu and logits.shape[1] >= _MANY_CLASSES and len(logits):
+        best, rivals, others = _among_many(logits, column, hidden)
+        total = others.logaddexp(own[:, 0])
+    else:
+        best, rivals = logits.scatter(1, column, hidden).max(1)
+        total = logits.logsumexp(1)
     margins = own[:, 0] - best
     lost = (margins < 0) | ((margins == 0) & (rivals < labels))
     margins = torch.where(lost, margins.clamp(max=-_SMALLEST_MARGIN), margins)
-    total = logits.logsumexp(1)
     losses = (total - own[:, 0]).clamp(0, _LARGEST)
     return rivals.masked_fill(~total.isfinite(), -1), margins.clamp(-_LARGEST, _LARGEST), losses
+
+
+def _among_many(logits: Tensor, column: Tensor, hidden: Tensor) -> tuple[Tensor, ...]:
+    """Each row's max, argmax and logsumexp once ``hidden`` is in its ``column``.
+
+    On a CPU, ``max`` with indices takes ten times as long as ``amax``, so it only searches the
+    block that holds the largest value. ``exp2`` takes half as long as ``exp``.
+    """
+    step, last = max(_CELLS_IN_CACHE // logits.shape[1], 1), logits.shape[1] - _BLOCK
+    scratch, parts = logits.new_empty(logits[:step].shape), []
+    for part, place, value in zip(*(x.split(step) for x in (logits, column, hidden)), strict=True):
+        work = scratch[: len(part)].copy_(part).scatter_(1, place, value)
+        peaks = [work.unfold(1, _BLOCK, _BLOCK).amax(2), work[:, last:].amax(1, keepdim=True)]
+        best, blocks = torch.cat(peaks, 1).max(1, keepdim=True)
+        starts = (blocks[:, 0] * _BLOCK).clamp_(max=last)
+        cells = torch.arange(0, work.numel(), work.shape[1]) + starts
+        inside = work.view(-1).unfold(0, _BLOCK, 1).index_select(0, cells).max(1).indices
+        work.sub_(best.clamp(min=torch.finfo(work.dtype).min)).mul_(math.log2(math.e))
+        parts.append((best[:, 0], starts + inside, work.exp2_().sum(1)))
+    best, rivals, sums = map(torch.cat, zip(*parts, strict=True))
+    return best, rivals, best + sums.log()
 
 
 def predicted(rivals: Tensor, margins: Tensor, labels: Tensor) -> Tensor:
@@ -89,10 +116,16 @@ class Trajectory:
 
     def rows(self, rows: slice | Tensor) -> "Trajectory":
         """The same epochs for some of the rows."""
+
+        def part(values: Tensor) -> Tensor:
+            if isinstance(rows, slice) or rows.dtype == torch.bool:
+                return values[..., rows]
+            return torch.from_numpy(values.numpy().take(rows.numpy(), axis=-1))  # twice as fast
+
         return replace(
             self,
-            labels=self.labels[rows],
-            rivals=self.rivals[:, rows],
-            margins=self.margins[:, rows],
-            losses=self.losses[:, rows],
+            labels=part(self.labels),
+            rivals=part(self.rivals),
+            margins=part(self.margins),
+            losses=part(self.losses),
         )

@@ -21,6 +21,7 @@ from lightning_symnoise.functional._weighing import (
 )
 from lightning_symnoise.functional._window import (
     STALLED,
+    Curves,
     SteadyState,
     learning_curves,
     steady_state,
@@ -47,6 +48,7 @@ class Verdict:
         window: The epochs that voted, from the first up to but not including the second.
         drop: ``[N]`` the flagged rows that are surely wrong, while their class is unclear.
         case: What the scores rest on, where they are the default rule's.
+        course: The learning curves and the steady state, where the verdict is a run's.
     """
 
     suggested: Tensor
@@ -60,6 +62,7 @@ class Verdict:
     window: tuple[int, int]
     drop: Tensor | None = None
     case: Case | None = None
+    course: tuple[Curves, SteadyState] | None = None
 
 
 def judge(
@@ -67,14 +70,17 @@ def judge(
     window: Window,
     thinned: Tally | None = None,
     trusted: Sequence[int] = (),
+    brief: bool = False,
 ) -> Verdict:
     """Judge every row. ``thinned`` holds the votes of the epochs that were not kept.
 
     Scores come from the mean margin in the steady state, and so do the flags of ``"auto"``.
-    ``"all"`` and ``(start, stop)`` flag by the paper's vote.
+    ``"all"`` and ``(start, stop)`` flag by the paper's vote. A ``brief`` verdict takes no vote
+    that its flags don't need, and then has mass 0 and no likeliest classes but the rival.
     """
     labels = trajectory.labels
-    steady = steady_state(trajectory, learning_curves(trajectory))
+    curves = learning_curves(trajectory)
+    steady = steady_state(trajectory, curves)
     span = (steady.start, steady.stop) if window == "auto" else _span(trajectory, window)
     view = opinion(trajectory, steady.start, steady.stop)
     case = examine(_readings(trajectory, steady, view), trajectory.num_classes, trusted)
@@ -82,7 +88,7 @@ def judge(
     if window == "auto":
         flagged, relabel, drop = decision.flagged, decision.relabel, decision.drop
         suggested = torch.where(flagged, view.rivals, labels)
-        vote = _vote(trajectory.between(*span), suggested)
+        vote = _no_vote(len(labels)) if brief else _vote(trajectory.between(*span), suggested)
     else:
         vote = _vote(trajectory.between(*span), labels, thinned if window == "all" else None)
         # Ties go to the given label, whatever order the weights were added in.
@@ -103,12 +109,14 @@ def judge(
         window=span,
         drop=drop,
         case=case,
+        course=(curves, steady),
     )
 
 
 def _readings(trajectory: Trajectory, steady: SteadyState, view: Opinion) -> Readings:
     # A row's own label pulls on it at every visit, so plain errors are counted early.
-    onset = opinion(trajectory, steady.start, min(steady.stop, steady.start * 3 // 2 + 1))
+    stop = steady.start * 3 // 2 + 1
+    onset = view if stop >= steady.stop else opinion(trajectory, steady.start, stop)
     labels, left = trajectory.labels, -torch.expm1(-view.losses)
     return Readings(
         labels=labels,
@@ -139,6 +147,10 @@ class _Vote(NamedTuple):
     mass: Tensor
 
 
+def _no_vote(rows: int) -> _Vote:
+    return _Vote(torch.full((rows, 1), -1), torch.zeros(rows, 1), torch.zeros(rows))
+
+
 def _vote(voters: Trajectory, asked: Tensor, thinned: Tally | None = None) -> _Vote:
     """The leading classes of the paper's vote with their shares, and the share of ``asked``."""
     rows, fractions = len(asked), voters.zero_loss_fractions
@@ -155,6 +167,8 @@ def _vote(voters: Trajectory, asked: Tensor, thinned: Tally | None = None) -> _V
         own[out] = (fractions[:, wanted[out]] * (predictions[:, out] == wanted[out])).sum(
             0, dtype=own.dtype
         )
+        if earlier is not None:
+            own[out] += (earlier.weights[out] * (earlier.classes[out] == wanted[out, None])).sum(1)
         vote.classes[chunk] = tally.classes
         vote.weights[chunk] = (tally.weights / tally.total[:, None]).nan_to_num()
         vote.mass[chunk] = (own / tally.total).nan_to_num()

@@ -10,7 +10,7 @@ _CELLS_AT_ONCE = 1 << 19
 
 
 class Tally(NamedTuple):
-    """Each row's leading classes ``[N, M]`` and their weights, heaviest first.
+    """Each row's leading classes ``[N, M]`` and their weights; from `leading`, heaviest first.
 
     An empty place holds class -1 and weight 0. ``total`` ``[N]`` is the weight of all votes,
     including those for classes that found no place.
@@ -33,15 +33,15 @@ def leading(classes: Tensor, weights: Tensor, num_classes: int, keep: int) -> Ta
     Votes for class -1 are ignored. Work and memory grow with V, not with the number of classes.
     """
     classes = classes.long()
-    weights = weights.masked_fill(classes < 0, 0)
+    if classes.numel() and classes.min() < 0:
+        weights = weights.masked_fill(classes < 0, 0)
     rows, votes = classes.shape
+    names = None
     if num_classes <= 4 * max(votes, keep):
-        width = max(num_classes, keep)
-        places = classes.clamp(min=0)
-        names = torch.arange(width, device=classes.device).expand(rows, width)
+        width, places = max(num_classes, keep), classes.clamp(min=0)
     else:
         width = max(votes, keep)
-        classes, order = classes.sort(dim=1, stable=True)
+        classes, order = _sorted_rows(classes, num_classes)
         weights = weights.gather(1, order)
         places = (classes.diff(dim=1, prepend=classes[:, :1]) != 0).cumsum(1)
         names = classes.new_full((rows, width), -1).scatter_(1, places, classes)
@@ -49,9 +49,20 @@ def leading(classes: Tensor, weights: Tensor, num_classes: int, keep: int) -> Ta
     if keep == 1:
         best, order = sums.max(1, keepdim=True)
     else:
-        best, order = sums.sort(dim=1, descending=True, stable=True)
-    best = best[:, :keep]
-    return Tally(names.gather(1, order[:, :keep]).masked_fill(best <= 0, -1), best, sums.sum(1))
+        best, order = (part[:, :keep] for part in sums.sort(dim=1, descending=True, stable=True))
+    chosen = order if names is None else names.gather(1, order)
+    return Tally(chosen.masked_fill(best <= 0, -1), best, sums.sum(1))
+
+
+def _sorted_rows(classes: Tensor, num_classes: int) -> tuple[Tensor, Tensor]:
+    """A stable sort of each row. See `stable_order` for why it goes through NumPy."""
+    bits = classes.shape[1].bit_length()
+    if not classes.is_cpu or num_classes << bits >= 2**31:
+        return classes.sort(dim=1, stable=True)
+    packed = classes.to(torch.int32, memory_format=torch.contiguous_format) << bits
+    packed |= torch.arange(classes.shape[1], dtype=torch.int32)
+    packed.numpy().sort(axis=1)
+    return (packed >> bits).long(), (packed & (2**bits - 1)).long()
 
 
 def tally_votes(
@@ -67,7 +78,8 @@ def tally_votes(
         fractions.new_empty(rows, keep),
         fractions.new_empty(rows),
     )
-    for chunk in row_chunks(rows, 4 * max(epochs, keep)):
+    places = 0 if earlier is None else earlier.classes.shape[1]
+    for chunk in row_chunks(rows, 4 * max(epochs + places, keep)):
         classes = predictions[:, chunk].long()
         weights = fractions.gather(1, classes + 1).T
         classes, total = classes.T, weights.sum(1)
@@ -93,9 +105,9 @@ def zero_loss_fractions(zero_loss: Tensor, labels: Tensor, num_classes: int) -> 
     >>> zero_loss_fractions(torch.tensor([True, False, True]), torch.tensor([0, 0, 1]), 3)
     tensor([0.5000, 1.0000, 0.0000])
     """
-    known = labels >= 0
-    sizes = labels[known].bincount(minlength=num_classes)
-    return labels[known & zero_loss].bincount(minlength=num_classes) / sizes.clamp(min=1)
+    bins = labels.long().clamp(min=-1).add_(1)
+    sizes = bins.bincount(minlength=num_classes + 1)[1:]
+    return bins.mul_(zero_loss).bincount(minlength=num_classes + 1)[1:] / sizes.clamp(min=1)
 
 
 def crt_vote(predictions: Tensor, fractions: Tensor) -> Tensor:

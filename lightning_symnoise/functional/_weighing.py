@@ -115,7 +115,8 @@ def examine(
     if not (judged & ~is_trusted(readings.labels, trusted)).any():
         none = torch.zeros(num_classes)
         return Case(readings.labels, corrected, readings.clarity, none, none.bool())
-    labels, rivals, margins, clarity, predicted, sureness = (part[judged] for part in readings)
+    rows = _chosen(judged)
+    labels, rivals, margins, clarity, predicted, sureness = (part[rows] for part in readings)
     vouched = is_trusted(labels, trusted)
     # To dispute a trusted label is the network's own error, and no sign of noise.
     sureness = sureness.masked_fill(vouched & (predicted != labels), -torch.inf)
@@ -123,17 +124,19 @@ def examine(
     places = rank_within(predicted, -sureness) / predicted.bincount()[predicted]
     counted = _SURE_WHEN_LATE if late else _SUREST
     sure, differs = places < counted, predicted != labels
-    plain = sure & differs
+    plain = (sure & differs).nonzero()[:, 0]
+    surest = differs[places < _SUREST]
 
     targets = int((class_sizes(labels, num_classes) > 0).sum()) - 1
     flow = Flow(predicted[plain], labels[plain], class_sizes(predicted[sure], num_classes), targets)
     lost = lost_classes(labels, (margins < 0) & ~vouched, num_classes)
     margins = margins - flow.shift(labels, rivals) - _PRIOR * flow.prior(labels, rivals)
-    corrected[judged] = margins = margins.masked_fill(vouched, torch.inf)
+    corrected[rows] = margins = margins.masked_fill(vouched, torch.inf)
 
-    disputed, floor = _share(differs), _share(differs[places < _SUREST])
+    disputed, floor = _share(differs), _share(surest)
     plain_rate = _share(differs[places < (_SUREST + counted) / 2])
-    depth = -float(margins[margins < 0].mean()) if (margins < 0).any() else 0.0
+    negative = margins[margins < 0]
+    depth = -float(negative.mean()) if len(negative) else 0.0
     explained = plain_rate / max(disputed, 1e-9)
     mostly_plain = explained > 0.45
     weak = depth < DEEP and disputed - (plain_rate if mostly_plain else floor) > _WEAK
@@ -157,11 +160,11 @@ def examine(
     past_cut = max(_share(margins < cut), min(0.8 * floor, disputed))
     rate = min(past_cut, bound * (1 + 9 * human), 30 * floor)
 
-    found, surely = class_sizes(labels[plain], num_classes), _at_most(differs[places < _SUREST])
+    found, surely = class_sizes(labels[plain], num_classes), _at_most(surest)
     return Case(
         labels=readings.labels,
         margins=corrected,
-        clarity=readings.clarity / (clarity[plain].median() if plain.any() else 1.0),
+        clarity=readings.clarity / (clarity[plain].median() if len(plain) else 1.0),
         budgets=(1.3 * (found + 2 * found.sqrt()) / counted).masked_fill(lost, 0),
         lost=lost,
         rows=len(labels),
@@ -185,7 +188,7 @@ def _second_opinion(
     if (deep := _share(margins < -depth / 2)) > 0.8 * _share(margins < 0):
         bound = max(bound, min(deep, most))
     # A network that errs on its surest rows too leaves too many.
-    finite = margins[margins.isfinite()]
+    finite = margins[_chosen(margins.isfinite())]
     return min(bound, max(lower_share(finite) * len(finite) / len(margins), least))
 
 
@@ -206,10 +209,10 @@ def decide(case: Case, most: float = 1.0) -> Decision:
     """Score each row and choose its action. ``most`` caps the noise rate."""
     score = torch.zeros(len(case.labels))
     flagged, safe = torch.zeros(2, len(case.labels), dtype=torch.bool)
-    rows = case.margins.isfinite().nonzero()[:, 0]
-    if len(rows) == 0:
-        return Decision(score, flagged, safe, safe)
+    rows = _chosen(case.margins.isfinite())
     labels, margins = case.labels[rows], case.margins[rows]
+    if len(labels) == 0:
+        return Decision(score, flagged, safe, safe)
     # Never quite 0, so that the scores still rank the rows.
     score[rows] = chances(margins, max(min(case.rate, most) * case.rows, 0.01), case.explained)
     flagged[rows] = worth_flagging(score[rows])
@@ -225,6 +228,11 @@ def is_trusted(labels: Tensor, trusted: Sequence[int]) -> Tensor:
     return torch.isin(labels, torch.tensor(trusted, dtype=labels.dtype))
 
 
+def _chosen(mask: Tensor) -> Tensor | slice:
+    """An index for the rows of a mask, which copies nothing in the usual case that it is all."""
+    return slice(None) if mask.all() else mask.nonzero()[:, 0]
+
+
 def _at_most(mask: Tensor) -> float:
     """The share that is true, with room for chance."""
     share = _share(mask)
@@ -232,7 +240,7 @@ def _at_most(mask: Tensor) -> float:
 
 
 def _share(mask: Tensor) -> float:
-    return int(mask.sum()) / len(mask)
+    return int(mask.count_nonzero()) / len(mask)
 
 
 def ramp(value: float, low: float, high: float) -> float:

@@ -3,17 +3,22 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from lightning_symnoise._errors import RecordingError
-from lightning_symnoise.functional._trajectory import Trajectory
-from lightning_symnoise.functional._vote import Tally, tally_votes, zero_loss_fractions
+from lightning_symnoise.functional._trajectory import Trajectory, predicted
+from lightning_symnoise.functional._verdict import Verdict
+from lightning_symnoise.functional._vote import Tally, zero_loss_fractions
 from lightning_symnoise.history._roster import Roster
+from lightning_symnoise.history._thinned import add_votes, empty_tally, is_crowded, widened
 from lightning_symnoise.history._visits import Visits
 
 FEWEST_EPOCHS, MOST_EPOCHS = 16, 2000
-_FEWEST_PLACES, _PLACE_BYTES = 4, 10
+_FEWEST_PLACES = 4
+_AMPLE_EPOCHS = 64  # spaced in log time, these are enough to find the steady state of any run
+_ROW_BYTES = 25  # an id, a position, a label, and whether the row was seen
 _COLUMNS = {"rivals": -1, "margins": 0, "losses": 0}  # and what each holds for an unseen row
 
 
@@ -32,7 +37,12 @@ class Settings:
 class History:
     """Keeps epochs until the budget is full, and from then on drops one for each that is added.
 
-    A dropped epoch's votes go into ``thinned``, so the paper's formula still counts them.
+    A dropped epoch's votes go into ``thinned``, so the paper's formula still counts them. That
+    tally is part of the budget: it gains places as rows need them, and epochs make room.
+
+    Attributes:
+        verdict: One that the curves have reached, with its window and trusted classes. The next
+            report takes it away instead of judging again.
     """
 
     def __init__(self, roster: Roster, num_classes: int, settings: Settings) -> None:
@@ -44,6 +54,7 @@ class History:
         self.epochs: list[int] = []
         self.thinned: Tally | None = None
         self.not_finite = 0
+        self.verdict: tuple[Any, Verdict] | None = None
         self._dtype = next(
             dtype
             for dtype in (torch.int8, torch.int16, torch.int32)
@@ -66,33 +77,38 @@ class History:
 
         Later visits have already been trained on, and DDP's padding is one of them.
         """
+        self.verdict = None
         rows, moved = self.roster.admit(visits)
         if moved is not None:
             self._move_rows(moved)
         self._learn_labels(rows, visits.labels)
-        finite = visits.rivals >= 0
-        self.not_finite += int((~finite).sum())
-        if not finite.any():
+        counted = visits.rivals.numpy() >= 0
+        self.not_finite += len(counted) - int(np.count_nonzero(counted))
+        if not counted.any():
             return
-        if self.epochs[-1:] != [epoch]:
+        if self.epochs[-1:] == [epoch]:
+            counted &= self._columns["rivals"][len(self.epochs) - 1].numpy()[rows.numpy()] < 0
+        else:
             self._open(epoch)
         slot = len(self.epochs) - 1
         rivals, margins, losses = (column[slot] for column in self._columns.values())
-        order = torch.arange(len(visits)).masked_fill(~finite, len(visits))
-        first = torch.full_like(self.labels, len(visits)).scatter_reduce_(0, rows, order, "amin")
-        new = (first < len(visits)) & (rivals < 0)
-        first.clamp_(max=len(visits) - 1)
-        # The tolerance is compared before the losses are rounded to float16.
-        exact_losses = torch.where(new, visits.losses[first], losses)
-        rivals.copy_(torch.where(new, visits.rivals[first], rivals))
-        margins.copy_(torch.where(new, visits.margins[first], margins))
-        losses.copy_(exact_losses)
-        tolerance = self.settings.tolerance
-        self._fractions[slot] = zero_loss_fractions(
-            margins >= 0 if tolerance is None else exact_losses <= tolerance,
-            self.labels.masked_fill(rivals < 0, -1),
-            self.num_classes,
-        )
+        chosen = slice(None) if counted.all() else counted
+        # Backwards, since the last value that NumPy assigns to a row is the one that stays.
+        backwards = rows.numpy()[chosen][::-1].copy()
+
+        def write(column: Tensor, values: Tensor) -> Tensor:
+            column.numpy()[backwards] = values.to(column.dtype).numpy()[chosen][::-1]
+            return column
+
+        write(rivals, visits.rivals)
+        write(margins, visits.margins)
+        write(losses, visits.losses)
+        if (tolerance := self.settings.tolerance) is None:
+            zero_loss = margins >= 0
+        else:  # compared before the losses are rounded to float16
+            zero_loss = write(losses.float() <= tolerance, visits.losses <= tolerance)
+        labels = self.labels if rivals.min() >= 0 else self.labels.masked_fill(rivals < 0, -1)
+        self._fractions[slot] = zero_loss_fractions(zero_loss, labels, self.num_classes)
 
     def state(self) -> dict[str, Any]:
         kept, thinned = self.trajectory(), self.thinned
@@ -104,7 +120,7 @@ class History:
             "epochs": kept.epochs,
             "zero_loss_fractions": kept.zero_loss_fractions.clone(),
             **{name: getattr(kept, name).clone() for name in _COLUMNS},
-            "thinned": None if thinned is None else thinned._asdict(),
+            "thinned": None if thinned is None else _copied(thinned)._asdict(),
             "not_finite": self.not_finite,
             "budget_mb": self.settings.budget_mb,
             "tolerance": self.settings.tolerance,
@@ -120,17 +136,26 @@ class History:
         )
         history.labels, history.seen = state["labels"], state["seen"].clone()
         history.epochs, history.not_finite = state["epochs"].tolist(), state["not_finite"]
-        history.thinned = state["thinned"] and Tally(**state["thinned"])
+        history.thinned = state["thinned"] and _copied(Tally(**state["thinned"]))
         history._allocate()
-        history._fractions[: len(fractions)] = fractions
-        for name, column in history._columns.items():
-            column[: len(fractions)] = state[name]
+        history._fill(fractions, state)
         return history
 
+    def _room(self) -> float:
+        """The bytes that the epochs and the tally share."""
+        return self.settings.budget_mb * 2**20 - len(self.roster) * _ROW_BYTES
+
+    def _epoch_bytes(self) -> int:
+        return len(self.roster) * (self._dtype.itemsize + 4) + 4 * self.num_classes + 8
+
     def _capacity(self) -> int:
-        epoch_bytes = len(self.roster) * (self._dtype.itemsize + 4) + 4 * self.num_classes
-        fitting = int(self.settings.budget_mb * 2**20 / epoch_bytes)
-        return min(max(fitting, FEWEST_EPOCHS), MOST_EPOCHS)
+        room = self._room() - sum(part.nbytes for part in self.thinned or ())
+        return min(max(int(room / self._epoch_bytes()), FEWEST_EPOCHS), MOST_EPOCHS)
+
+    def _most_places(self) -> int:
+        room = max(self._room() / 4, self._room() - _AMPLE_EPOCHS * self._epoch_bytes())
+        fitting = int((room / len(self.roster) - 8) / (self._dtype.itemsize + 8))
+        return min(max(fitting, _FEWEST_PLACES), self.num_classes)
 
     def _allocate(self) -> None:
         # Memory that is never written costs nothing, so a short run pays only for its epochs.
@@ -141,9 +166,16 @@ class History:
             for name, dtype in zip(_COLUMNS, (self._dtype, torch.half, torch.half), strict=True)
         }
 
+    def _fill(self, fractions: Tensor, columns: dict[str, Tensor]) -> None:
+        self._fractions[: len(fractions)] = fractions
+        for name, column in self._columns.items():
+            column[: len(fractions)] = columns[name]
+
     def _learn_labels(self, rows: Tensor, given: Tensor) -> None:
-        labels = torch.where(self.seen, self.labels, self.labels.scatter(0, rows, given))
-        changed = (labels[rows] != given).nonzero()[:, 0]
+        labels, complete = self.labels, bool(self.seen.numpy().all())
+        if not complete:
+            labels = torch.where(self.seen, labels, labels.scatter(0, rows, given))
+        changed = np.flatnonzero(labels.numpy().take(rows.numpy()) != given.numpy())
         if len(changed):
             row = int(rows[changed[0]])
             name = self.roster.ids[row]
@@ -155,29 +187,36 @@ class History:
                 "training_step; for mixup, use CRTCallback(sweep=True)."
             )
         self.labels = labels
-        self.seen[rows] = True
+        if not complete:
+            self.seen.numpy()[rows.numpy()] = True
 
     def _open(self, epoch: int) -> None:
         while len(self.epochs) >= self._capacity():
             self._drop_one(epoch)
+        if len(self._fractions) > self._capacity():  # hand back what the tally has taken
+            kept = self.trajectory()
+            self._allocate()
+            self._fill(kept.zero_loss_fractions, vars(kept))
         for name, unseen in _COLUMNS.items():
             self._columns[name][len(self.epochs)] = unseen
         self.epochs.append(epoch)
 
     def _drop_one(self, coming: int) -> None:
         """Drop the epoch that leaves the smallest gap in log time, where training is even."""
-        age = (torch.tensor([*self.epochs, coming]) - self.epochs[0] + 1).double().log()
+        age = np.log(np.array([*self.epochs, coming]) - (self.epochs[0] - 1))
         slot = int((age[2:-1] - age[:-3]).argmin()) + 1  # the latest stays, for the label churn
-        dropped = self.trajectory().between(self.epochs[slot], self.epochs[slot] + 1)
-        fitting = int(self.settings.budget_mb * 2**20 / 4 / (len(self.roster) * _PLACE_BYTES))
-        places = min(self.num_classes, max(fitting, _FEWEST_PLACES))
-        self.thinned = tally_votes(
-            dropped.predictions(), dropped.zero_loss_fractions, places, self.thinned
-        )
-        del self.epochs[slot]
+        tally = self.thinned or empty_tally(len(self.roster), self._dtype)
+        places, most = tally.classes.shape[1], self._most_places()
+        if places < most and is_crowded(tally):
+            tally = widened(tally, min(max(places * 3 // 2, _FEWEST_PLACES), most))
+        rivals, margins = self._columns["rivals"][slot], self._columns["margins"][slot]
+        add_votes(tally, predicted(rivals, margins, self.labels), self._fractions[slot])
+        self.thinned = tally
         for column in (self._fractions, *self._columns.values()):
-            for later in range(slot, len(self.epochs)):
-                column[later] = column[later + 1]
+            # Flat, because NumPy then moves the later epochs down without copying them first.
+            cells, width = column[slot : len(self.epochs)].numpy().reshape(-1), column.shape[1]
+            cells[:-width] = cells[width:]
+        del self.epochs[slot]
 
     def _move_rows(self, moved: Tensor) -> None:
         def spread(values: Tensor, empty: int) -> Tensor:
@@ -192,4 +231,9 @@ class History:
         self._allocate()
         self._fractions[: len(self.epochs)] = kept.zero_loss_fractions
         for name, unseen in _COLUMNS.items():
-            self._columns[name][: len(self.epochs)] = spread(getattr(kept, name).T, unseen).T
+            for slot, values in enumerate(getattr(kept, name)):
+                self._columns[name][slot] = spread(values, unseen)
+
+
+def _copied(tally: Tally) -> Tally:
+    return Tally(*(part.clone(memory_format=torch.contiguous_format) for part in tally))

@@ -44,7 +44,7 @@ def transition(report: "NoiseReport") -> Tensor:
 
 
 def confused_pairs(report: "NoiseReport", limit: int) -> list[tuple[int, int, float]]:
-    """The commonest mistakes as (given, true, expected rows), without a K x K array."""
+    """The commonest mistakes as (given, true, expected rows), in memory bounded by the rows."""
     codes, counts = _mistakes(report)
     top = counts.argsort(descending=True, stable=True)[:limit]
     return [
@@ -65,11 +65,11 @@ def _mistakes(report: "NoiseReport") -> tuple[Tensor, Tensor]:
         weights = report.top_weights[rows] * ((classes != labels) & (classes >= 0))
         counts = weights / weights.sum(1, keepdim=True) * report.score[rows, None]
         real = counts > 0
-        parts.append(_add_up((classes * size + labels)[real], counts[real]))
-    return _add_up(*(torch.cat(column) for column in zip(*parts, strict=True)))
-
-
-def _add_up(codes: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+        parts.append(((classes * size + labels)[real], counts[real]))
+    codes, counts = (torch.cat(column) for column in zip(*parts, strict=True))
+    if size * size <= len(codes):  # a table is far quicker than a sort
+        sums = codes.bincount(counts.double())
+        return sums.nonzero()[:, 0], sums[sums > 0]
     distinct, places = codes.unique(return_inverse=True)
     sums = torch.zeros(len(distinct), dtype=torch.float64).index_add(0, places, counts.double())
     return distinct, sums

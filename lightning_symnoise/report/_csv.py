@@ -25,7 +25,8 @@ def write_csv(report: "NoiseReport", path: PathLike, *, by_name: bool = False) -
             table["score"] = [f"{score:.7g}" for score in table["score"]]
             table["flagged"] = ["true" if flag else "false" for flag in table["flagged"]]
             for name in table.keys() & texts:
-                table[name] = [_inert(cell) for cell in table[name]]
+                inert = {cell: _inert(cell) for cell in set(table[name])}
+                table[name] = [inert[cell] for cell in table[name]]
             if by_name:
                 for name in ("label", "suggested"):
                     table[name] = table.pop(f"{name}_name")

@@ -10,13 +10,7 @@ from lightning_symnoise.functional._evidence import class_sizes, lost_classes
 from lightning_symnoise.functional._trajectory import Trajectory
 from lightning_symnoise.functional._verdict import Verdict, Window
 from lightning_symnoise.functional._vote import row_chunks
-from lightning_symnoise.functional._window import (
-    STALLED,
-    Curves,
-    SteadyState,
-    learning_curves,
-    steady_state,
-)
+from lightning_symnoise.functional._window import STALLED, Curves, SteadyState
 
 _Warning = tuple[str, str]
 _NAMES_SHOWN = 5
@@ -26,8 +20,8 @@ def diagnose(
     trajectory: Trajectory, verdict: Verdict, window: Window, class_names: Sequence[str] | None
 ) -> list[tuple[str, str]]:
     """The ``(code, message)`` of each reason to doubt a verdict, the gravest first."""
-    curves = learning_curves(trajectory)
-    steady = steady_state(trajectory, curves)
+    assert verdict.course is not None
+    curves, steady = verdict.course
     found = list(_of_run(curves, steady, verdict))
     notes = [] if found else list(rate_notes(verdict))
     if window != "auto":
@@ -168,10 +162,13 @@ def _of_classes(
     classes = trajectory.num_classes
     voters = trajectory.between(*verdict.window)
     predicted, voted = torch.zeros(2, classes + 1, dtype=torch.bool)
-    for chunk in row_chunks(len(voters.labels), len(voters.epochs)):
+    present = class_sizes(voters.labels, classes) > 0
+    for chunk in row_chunks(len(voters.labels), 4 * len(voters.epochs)):
         part = voters.rows(chunk)
         predicted[part.predictions().long()] = True
         voted[part.labels[(part.rivals >= 0).any(0)]] = True
+        if predicted[:classes][present].all():
+            break
     ignored = (voted & ~predicted)[:classes]
     if ignored.any():
         yield (

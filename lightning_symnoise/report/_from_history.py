@@ -3,15 +3,20 @@
 from numbers import Integral
 from typing import Any
 
-from lightning_symnoise.functional._verdict import Window, judge
+import torch
+
+from lightning_symnoise.functional._verdict import Verdict, Window, judge
 from lightning_symnoise.history._history import History
 from lightning_symnoise.history._run import Run
+from lightning_symnoise.history._thinned import lost_votes
 from lightning_symnoise.history._trusted import class_numbers
 from lightning_symnoise.report._assemble import assemble
 from lightning_symnoise.report._diagnosis import diagnose
 from lightning_symnoise.report._marks import with_source
 from lightning_symnoise.report._report import NoiseReport
 from lightning_symnoise.report._trails import with_epochs
+
+_SIGNS = torch.tensor([-1, 1])
 
 
 def checked_window(window: Any) -> Window:
@@ -44,14 +49,18 @@ def from_run(run: Run, window: Window | None = None) -> NoiseReport:
         )
     trajectory = history.trajectory()
     trusted = trusted_numbers(run)
-    verdict = judge(trajectory, window, history.thinned, trusted)
+    left, history.verdict = history.verdict, None
+    if left is not None and left[0] == (window, trusted):
+        verdict = left[1]
+    else:
+        verdict = judge(trajectory, window, history.thinned, trusted)
     names = run.class_names
     if names is not None:
         names = names + [str(number) for number in range(len(names), history.num_classes)]
     notes = [
         *diagnose(trajectory, verdict, window, names),
         *run.notes.items(),
-        *_recording_notes(history, window).items(),
+        *_recording_notes(history, window, verdict).items(),
     ]
     report = assemble(
         verdict,
@@ -67,15 +76,14 @@ def from_run(run: Run, window: Window | None = None) -> NoiseReport:
     return with_source(with_epochs(report, trajectory), run.source)
 
 
-def _recording_notes(history: History, window: Window) -> dict[str, str]:
+def _recording_notes(history: History, window: Window, verdict: Verdict) -> dict[str, str]:
     notes = {}
     if history.not_finite:
         notes["not_finite"] = (
             f"{history.not_finite:,} predictions were NaN or infinite and did not vote. If there "
             "are many, training diverged: lower the learning rate or check the inputs."
         )
-    given = history.labels[history.seen]
-    if history.num_classes == 2 and given.unique().tolist() == [-1, 1]:
+    if history.num_classes == 2 and (given := history.labels[history.seen]).unique().equal(_SIGNS):
         notes["signed_labels"] = (
             f"No row has label 0, and {int((given < 0).sum()):,} rows count as blank, as negative "
             'labels do. If the classes are -1 and 1, return "labels": labels > 0 under "symnoise", '
@@ -90,11 +98,14 @@ def _recording_notes(history: History, window: Window) -> dict[str, str]:
                 f"Only {kept} of the window's {stop - start} epochs were kept, and only they "
                 "voted. Raise max_history_mb to keep more."
             )
-    if thinned is not None and window == "all":
-        lost = (thinned.total - thinned.weights.sum(1)) / thinned.total
-        if inexact := int((lost > 1e-9).sum()):
-            notes["history_thinned"] = (
-                f"{inexact:,} rows were predicted as more than {thinned.weights.shape[1]} classes, "
-                "and their lightest votes were not kept. Raise max_history_mb to count them all."
-            )
+    if thinned is not None and window == "all" and (lost := lost_votes(thinned)).any():
+        # The lost votes are among those that no listed class got.
+        weights = verdict.weights[lost]
+        close = weights[:, 0] - weights[:, 1] <= 1 + 1e-5 - weights.sum(1)
+        notes["history_thinned"] = (
+            f"{len(weights):,} rows were predicted as more than {thinned.weights.shape[1]} "
+            "classes, and their lightest votes were not kept. Their mass may be too low, and up "
+            f"to {int(close.sum()):,} of them may have the wrong class. Raise max_history_mb to "
+            "count every vote."
+        )
     return notes

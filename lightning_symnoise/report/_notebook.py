@@ -1,11 +1,13 @@
 """A report in a notebook: a table of its rows, and a summary."""
 
 from html import escape
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
+from torch import Tensor
 
-from lightning_symnoise.report._rows import class_name, columns
+from lightning_symnoise.functional._evidence import class_sizes
+from lightning_symnoise.report._rows import class_name
 from lightning_symnoise.report._types import Action
 
 if TYPE_CHECKING:
@@ -17,17 +19,28 @@ if TYPE_CHECKING:
 def to_pandas(report: "NoiseReport") -> "pd.DataFrame":
     import pandas as pd
 
-    table = columns(report, torch.arange(len(report)))
-    frame = pd.DataFrame(table)
-    for key in ("label", "suggested", "conflict"):
-        if key in table:
-            frame[key] = pd.array(table[key], dtype="Int64")
-    frame["action"] = pd.Categorical(table["action"], [one.name.lower() for one in Action])
+    def blankable(numbers: Tensor) -> Any:
+        return pd.arrays.IntegerArray(numbers.numpy(), (numbers < 0).numpy())
+
+    # From whole arrays: lists of Python numbers would take gigabytes for millions of rows.
+    classes = {"label": report.labels, "suggested": report.suggested}
+    actions = [one.name.lower() for one in Action]
+    table = {
+        "index": torch.arange(len(report)).numpy(),
+        "id": report.ids.numpy() if isinstance(report.ids, Tensor) else report.ids,
+        **{key: blankable(numbers) for key, numbers in classes.items()},
+        "score": report.score.numpy(),
+        "flagged": report.flagged.numpy(),
+        "action": pd.Categorical.from_codes(report.action.numpy(), actions),
+    }
     if report.class_names is not None:
-        for key in ("label", "suggested"):
-            names = [None if k is None else class_name(report, k) for k in table[key]]
-            frame[f"{key}_name"] = pd.Categorical(names)
-    return frame.astype({"index": "int64", "score": "float32", "flagged": "bool"})
+        for key, numbers in classes.items():
+            used = enumerate(class_sizes(numbers, report.num_classes).tolist())
+            names = [class_name(report, k) if size else None for k, size in used]
+            table[f"{key}_name"] = pd.Categorical([*names, None])[numbers.numpy()]
+    if report.conflicts is not None:
+        table["conflict"] = blankable(report.conflicts)
+    return pd.DataFrame(table, copy=True)
 
 
 def summary_html(report: "NoiseReport") -> str:

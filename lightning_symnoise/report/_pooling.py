@@ -12,7 +12,7 @@ from lightning_symnoise._files import PathLike
 from lightning_symnoise.functional._chances import dealt
 from lightning_symnoise.functional._hst import Belief, mean_belief
 from lightning_symnoise.functional._pool_verdict import verdict
-from lightning_symnoise.functional._vote import leading
+from lightning_symnoise.functional._vote import leading, row_chunks
 from lightning_symnoise.functional._weighing import is_trusted
 from lightning_symnoise.report._assemble import assemble
 from lightning_symnoise.report._decisions import inherit
@@ -50,7 +50,10 @@ def pool_reports(runs: Iterable[NoiseReport | PathLike]) -> NoiseReport:
         ranked = open_to_doubt & (flagged | (score > 0))
         score[ranked] = dealt(score[ranked], flagged[ranked], score[ranked])
     suggested, actions = across("suggested"), across("action")
-    rivals = leading(suggested, (scores + 1e-6) * flags, classes, keep=1).classes[:, 0]
+    rivals = torch.empty_like(labels)
+    for chunk in row_chunks(len(labels), 4 * len(reports)):
+        votes = (scores[chunk] + 1e-6) * flags[chunk]
+        rivals[chunk] = leading(suggested[chunk], votes, classes, keep=1).classes[:, 0]
     changed = actions == Action.RELABEL
     relabel = 2 * (changed & (suggested == rivals[:, None])).sum(1) >= voters
     # Runs that would each change a label, but not to one class, leave its class unclear.

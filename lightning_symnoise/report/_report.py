@@ -352,8 +352,8 @@ class NoiseReport:
         }
         for name, (low, high) in limits.items():
             values = getattr(self, name)
-            outside = values[~((values >= low) & (values <= high))]
-            if len(outside):
+            if values.numel() and not low <= values.min().item() <= values.max().item() <= high:
+                outside = values[~((values >= low) & (values <= high))]
                 raise ValueError(
                     f"`{name}` must lie between {low} and {high}, but holds {outside[0].item()}."
                 )

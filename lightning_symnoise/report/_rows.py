@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from lightning_symnoise.functional._ordering import stable_order
 from lightning_symnoise.report._types import Action
 
 if TYPE_CHECKING:
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 def ranking(report: "NoiseReport") -> Tensor:
     """The positions of all rows, most suspect first. Ties keep the data set's order."""
-    return report.score.argsort(descending=True, stable=True)
+    return stable_order(report.score, descending=True)
 
 
 def suspects(report: "NoiseReport") -> Tensor:
@@ -27,7 +28,7 @@ def suspects(report: "NoiseReport") -> Tensor:
 def by_score(report: "NoiseReport", chosen: Tensor) -> Tensor:
     """The positions that a mask chooses, in the order of `ranking`."""
     rows = chosen.nonzero()[:, 0]
-    return rows[report.score[rows].argsort(descending=True, stable=True)]
+    return rows[stable_order(report.score[rows], descending=True)]
 
 
 def judged(report: "NoiseReport") -> Tensor:
@@ -90,7 +91,8 @@ def columns(report: "NoiseReport", rows: Tensor) -> dict[str, list[Any]]:
     }
     if report.class_names is not None:
         for key, numbers in classes.items():
-            table[f"{key}_name"] = [class_name(report, k) for k in numbers]
+            names = {k: class_name(report, k) for k in set(numbers)}
+            table[f"{key}_name"] = [names[k] for k in numbers]
     if report.conflicts is not None:
         table["conflict"] = [k if k >= 0 else None for k in report.conflicts[rows].tolist()]
     return table

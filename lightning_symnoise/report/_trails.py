@@ -49,8 +49,9 @@ def with_views(report: NoiseReport, views: Sequence[HeldOut]) -> NoiseReport:
 
 def _with_trail(report: NoiseReport, steps: Sequence[int], read: _Reader) -> NoiseReport:
     """One step makes no chart: the row's top classes say more."""
-    doubted = (report.score > 0) & ~report.flagged
-    rows = torch.cat([by_score(report, report.flagged), by_score(report, doubted)])[:MOST_ROWS]
+    rows = by_score(report, report.flagged)[:MOST_ROWS]
+    if len(rows) < MOST_ROWS:
+        rows = torch.cat([rows, by_score(report, (report.score > 0) & ~report.flagged)])[:MOST_ROWS]
     if len(steps) < 2 or not len(rows):
         return report
     places = _places(len(steps))

@@ -2,6 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from lightning_symnoise.functional import _trajectory
 from lightning_symnoise.functional._trajectory import Trajectory, observe, predicted
 
 
@@ -47,3 +48,24 @@ def test_views_follow_epoch_numbers_and_hide_unseen_cells():
     seen, margins, _ = run.between(3, 10).readings()
     assert seen.tolist() == [[1, 0, 0], [1, 1, 0]]
     assert margins.tolist() == [[4, 0, 0], [7, 8, 0]]
+
+
+@pytest.mark.parametrize("classes", [256, 300, 1000])
+def test_many_classes_are_read_as_few_are(classes, monkeypatch):
+    generator = torch.Generator().manual_seed(0)
+    logits = torch.randn(classes, 400, generator=generator).mul(3).round().T  # with many ties
+    labels = torch.randint(-1, classes, (400,), generator=generator)
+    labels[:60], labels[60:70] = logits[:60].argmax(1), -1
+    logits[70, -1], logits[71, 5], logits[72, 5], logits[73] = 99, torch.nan, torch.inf, -torch.inf
+    logits[74, 1:], labels[74], logits[75] = -torch.inf, 0, logits[75] * 1e20
+    logits[76, labels[76]], logits[77, labels[77]] = torch.nan, torch.inf
+    before = logits.clone()
+    monkeypatch.setattr(_trajectory, "_CELLS_IN_CACHE", 150 * classes)
+    rivals, margins, losses = observe(logits, labels)
+    monkeypatch.setattr(_trajectory, "_MANY_CLASSES", 10**6)
+    plain = observe(before, labels)
+    assert rivals.equal(plain[0])
+    assert (rivals < 0).nonzero()[:, 0].tolist() == [71, 72, 73, 76, 77]
+    assert margins[rivals >= 0].equal(plain[1][rivals >= 0])
+    torch.testing.assert_close(losses[rivals >= 0], plain[2][rivals >= 0])
+    torch.testing.assert_close(logits, before, equal_nan=True)

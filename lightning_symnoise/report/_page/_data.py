@@ -54,7 +54,7 @@ def _entry(decision: Decision) -> dict[str, Any]:
 
 
 def _rows(report: "NoiseReport", positions: Tensor) -> list[dict[str, Any]]:
-    table, trails = columns(report, positions), _trails(report)
+    table, trails = columns(report, positions), _trails(report, positions)
     classes = report.top_classes[positions, :_TOP_CLASSES].tolist()
     weights = _percent(report.top_weights[positions, :_TOP_CLASSES])
     labels, suggested = report.labels[positions].tolist(), report.suggested[positions].tolist()
@@ -73,10 +73,12 @@ def _rows(report: "NoiseReport", positions: Tensor) -> list[dict[str, Any]]:
     ]
 
 
-def _trails(report: "NoiseReport") -> dict[int, dict[str, list[int]]]:
+def _trails(report: "NoiseReport", positions: Tensor) -> dict[int, dict[str, list[int]]]:
     if (trail := report._trail) is None:
         return {}
-    parts = zip(trail.rows.tolist(), trail.classes.tolist(), _percent(trail.chances), strict=True)
+    shown = torch.isin(trail.rows, positions)
+    rows, chances = trail.rows[shown].tolist(), _percent(trail.chances[shown])
+    parts = zip(rows, trail.classes[shown].tolist(), chances, strict=True)
     return {row: {"classes": classes, "chances": chances} for row, classes, chances in parts}
 
 

@@ -28,5 +28,9 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(draft)):  # as when the disk is full
+            error.filename = str(path)
+        raise
     finally:
         draft.unlink(missing_ok=True)

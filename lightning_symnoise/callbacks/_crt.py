@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Literal
 
 import torch
@@ -10,20 +10,19 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from lightning_symnoise._errors import only_warn
-from lightning_symnoise.callbacks._curves import Curves
+from lightning_symnoise.callbacks._outputs import Outputs
 from lightning_symnoise.capture._evaluations import Evaluations
 from lightning_symnoise.capture._loop import logging_step
-from lightning_symnoise.capture._processes import Mailbox, is_spawned
+from lightning_symnoise.capture._processes import Mailbox, is_spawned, ranks_save_together
 from lightning_symnoise.capture._recorder import Recorder
+from lightning_symnoise.capture._resuming import check_checkpoints, stop_checking
 from lightning_symnoise.capture._shelf import Shelf
 from lightning_symnoise.functional._trajectory import Trajectory
 from lightning_symnoise.history._history import Settings
 from lightning_symnoise.history._run import STATE_KEY, Run
 from lightning_symnoise.history._trusted import checked_trusted, class_numbers
-from lightning_symnoise.history._truth import aligned
 from lightning_symnoise.report import NoiseReport
 from lightning_symnoise.report._from_history import checked_window
-from lightning_symnoise.tracking import Publisher, log_zero_loss, publish_curves
 
 
 class CRTCallback(Callback):
@@ -83,17 +82,14 @@ class CRTCallback(Callback):
         self._window = checked_window(window)
         self._sweep, self._strict = sweep, on_unsupported == "raise"
         self._shelf = Shelf(samples, ids)
-        self._publisher = Publisher("CRTCallback", "crt", save_report, log_samples)
+        self._outputs = Outputs(save_report, log_samples)
         self._settings = Settings(float(max_history_mb), zero_loss_tolerance)
         self._trusted = checked_trusted(trusted_classes)
         self._run = Run(window=self._window, trusted_classes=self._trusted)
         self._mailbox = Mailbox()
-        self._curves = Curves()
         self._recorder: Recorder | None = None
         self._held_out = held_out
         self._evaluations: Evaluations | None = None
-        self._report_dir: str | None = None
-        self._log_dir, self._step = "", 0
         self._resumed = self._evaluating = self._training = self._trusted_checked = False
 
     def report(
@@ -134,7 +130,7 @@ class CRTCallback(Callback):
     def report_dir(self) -> str | None:
         """The folder that the latest ``fit`` saved its report in, if it saved one."""
         self._collect()
-        return self._report_dir
+        return self._outputs.report_dir
 
     @property
     def state_key(self) -> str:
@@ -142,6 +138,13 @@ class CRTCallback(Callback):
 
     def state_dict(self) -> dict[str, Any]:
         return self._current().state()
+
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        inside_an_epoch = self._recorder is not None and self._recorder.epoch is not None
+        if inside_an_epoch and trainer.world_size > 1 and ranks_save_together(trainer):
+            checkpoint["callbacks"][self.state_key] = self._current(together=True).state()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._collect()
@@ -154,7 +157,8 @@ class CRTCallback(Callback):
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._collect()
-        self._detach()
+        self._detach(trainer)
+        check_checkpoints(trainer)
         self._resumed, self._evaluating = False, stage != "fit"
         if stage == "fit":
             self._recorder = Recorder(trainer, self._settings, self._sweep, self._strict)
@@ -164,8 +168,8 @@ class CRTCallback(Callback):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         assert self._recorder is not None
         self._recorder.start(self._run, self._resumed)
-        self._log_dir = str(trainer.log_dir or trainer.default_root_dir)
-        self._curves, self._report_dir, self._training = Curves(), None, True
+        self._outputs.start(trainer)
+        self._resumed, self._training = False, True
         self._trusted_checked = not self._trusted
 
     def on_train_batch_start(
@@ -175,7 +179,7 @@ class CRTCallback(Callback):
         if self._recorder.epoch not in (None, trainer.current_epoch):
             self._close_epoch(trainer)  # a resumed run can skip the hook at an epoch's end
         self._recorder.begin_step()
-        self._step = logging_step(trainer)
+        self._outputs.step = logging_step(trainer)
 
     def on_before_backward(
         self, trainer: Trainer, pl_module: LightningModule, loss: Tensor
@@ -192,18 +196,28 @@ class CRTCallback(Callback):
         if not self._trusted_checked and (history := self._run.history) is not None:
             class_numbers(self._trusted, history.num_classes, self._class_names())
             self._trusted_checked = True
-        if trainer.is_last_batch:  # so that a checkpoint of this step holds every rank's epoch
+        if self._recorder.epoch_is_over():
             self._close_epoch(trainer)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._close_epoch(trainer)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        assert self._recorder is not None
         self._close_epoch(trainer)
-        if not self._curves.exact:
+        self._recorder.close_restored_epoch()
+        if not self._outputs.exact:
             self._log_curves(trainer, trainer.current_epoch - 1, exact=True)
         self._finish(trainer, hurried=False)
         self._send_samples(trainer)
+
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # With nothing left to train, Lightning skips those hooks. The run that made the checkpoint
+        # may have been killed before it saved its report.
+        if self._resumed and self._run.fault is None:
+            self.on_train_start(trainer, pl_module)
+            self._outputs.step, self._trusted_checked = logging_step(trainer), True
+            self.on_train_end(trainer, pl_module)
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._evaluations is not None:
@@ -249,32 +263,30 @@ class CRTCallback(Callback):
     def on_exception(
         self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
     ) -> None:
-        self._detach()
+        self._detach(trainer)
         if self._training:
             self._finish(trainer, hurried=True)
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        self._detach()
+        self._detach(trainer)
 
     def __getstate__(self) -> dict[str, Any]:
         # As bytes: ddp_spawn sends a tensor as a file descriptor, which closes with these copies.
         state = io.BytesIO()
         torch.save(self.state_dict(), state)
-        live = {"_recorder": None, "_evaluations": None, "_curves": Curves()}
+        live = {"_recorder": None, "_evaluations": None}
         return {**vars(self), **live, "_run": state.getvalue()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         run = torch.load(io.BytesIO(state["_run"]), weights_only=True)
         vars(self).update(state, _run=Run.from_state(run))
 
-    def _current(self) -> Run:
+    def _current(self, together: bool = False) -> Run:
         """The run as it stands, with the open epoch and the user's class names."""
         self._collect()
-        run = Run(**vars(self._run))
-        if self._recorder is not None and self._training:
-            run.unfinished = self._recorder.unfinished()
-        run.class_names = self._class_names()
-        return run
+        recorder = self._recorder if self._training else None
+        run = self._run if recorder is None else recorder.so_far(together)
+        return replace(run, class_names=self._class_names())
 
     def _class_names(self) -> list[str] | None:
         given = self.class_names
@@ -285,21 +297,23 @@ class CRTCallback(Callback):
 
     def _collect(self) -> None:
         if not self._training and (mail := self._mailbox.collect()) is not None:
-            self._run, self._report_dir = Run.from_state(mail["run"]), mail["report_dir"]
+            self._run, self._outputs.report_dir = Run.from_state(mail["run"]), mail["report_dir"]
             self._shelf.clear()
 
     def _post(self, trainer: Trainer) -> None:
         if is_spawned(trainer) and trainer.local_rank == 0:
             with only_warn("CRTCallback could not hand its history back to the main process"):
-                self._mailbox.post({"run": self._run.state(), "report_dir": self._report_dir})
+                folder = self._outputs.report_dir
+                self._mailbox.post({"run": self._run.state(), "report_dir": folder})
 
     def _send_samples(self, trainer: Trainer) -> None:
         self._shelf.send_home(trainer, lambda key: self._shelf.report_of(self._current(), key))
 
-    def _detach(self) -> None:
+    def _detach(self, trainer: Trainer) -> None:
+        stop_checking(trainer)
         if self._recorder is not None:
             if self._training:
-                self._run.unfinished = self._recorder.unfinished()
+                self._run = self._recorder.so_far()
             self._recorder.detach()
         if self._evaluations is not None:
             self._evaluations.detach()
@@ -312,33 +326,10 @@ class CRTCallback(Callback):
             self._post(trainer)  # each epoch, as spawned processes get no hook on Ctrl-C
 
     def _log_curves(self, trainer: Trainer, epoch: int, exact: bool) -> None:
-        history, truth = self._run.history, None
-        if self._run.fault is not None or history is None or not history.epochs:
-            return
-        if self.true_labels is not None:
-            with only_warn("CRTCallback could not score the curves"):
-                truth = aligned(self.true_labels, history.roster.ids)
-        with only_warn("CRTCallback could not log its curves"):
-            trusted = class_numbers(self._trusted, history.num_classes, self._class_names())
-            values = self._curves.values(history, self._window, truth, exact, trusted)
-            publish_curves(trainer, values, epoch, self._step)
+        self._outputs.log_curves(trainer, self._current(), self.true_labels, epoch, exact)
 
     def _finish(self, trainer: Trainer, hurried: bool) -> None:
         self._training = False
-        recorded = self._run.fault is None and self._run.history is not None
-        recorded = recorded and self._trusted_checked  # or that error is on its way
-        if recorded and trainer.is_global_zero and not vars(trainer)["fast_dev_run"]:
-            with only_warn("CRTCallback could not save its report"):
-                self._publish(trainer, hurried)
+        if self._trusted_checked:  # or that error is on its way
+            self._outputs.save(trainer, self._current(), self._shelf, hurried)
         self._post(trainer)
-
-    def _publish(self, trainer: Trainer, hurried: bool) -> None:
-        run, loggers = self._current(), trainer.loggers
-        reports = {"report": self._shelf.report_of(run, ("train", 0), hurried=hurried)}
-        for number in sorted(number for split, number in run.held_out if split == "val"):
-            with suppress(Exception):  # the user hears why on asking for this report
-                stem = f"val-{number}-report" if number else "val-report"
-                reports[stem] = self._shelf.report_of(run, ("val", number), hurried=hurried)
-        step, kept = self._step, self._trajectory()
-        self._report_dir = self._publisher.publish(reports, loggers, self._log_dir, step, hurried)
-        log_zero_loss(loggers, reports["report"], kept.epochs, kept.zero_loss_fractions, step)

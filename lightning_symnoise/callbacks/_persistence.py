@@ -10,9 +10,10 @@ from lightning.pytorch.utilities import rank_zero_info
 from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 
-from lightning_symnoise._errors import RecordingError, only_warn
-from lightning_symnoise.capture._layers import Layer, find_layers, is_sharded, watch_convolutions
+from lightning_symnoise._errors import only_warn
+from lightning_symnoise.capture._layers import Layer, find_layers, watch_convolutions
 from lightning_symnoise.capture._loop import logging_step
+from lightning_symnoise.capture._sharding import refuse_shards
 from lightning_symnoise.functional import _persistence as maths
 from lightning_symnoise.tracking import log_diagrams, publish_curves
 
@@ -50,10 +51,10 @@ class PersistenceCallback(Callback):
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if stage == "fit":
-            _refuse_shards(trainer, pl_module)
+            _refuse_shards(trainer)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        _refuse_shards(trainer, pl_module)  # configure_model may have made them since
+        _refuse_shards(trainer)  # configure_model may have made them since
         self._layers, self._positions, self._frozen, self._warned = None, {}, {}, set()
         self._global_step = trainer.global_step
         self._hooks = watch_convolutions(pl_module, self._positions)
@@ -159,9 +160,6 @@ class PersistenceCallback(Callback):
             warnings.warn(f"PersistenceCallback: {message}", stacklevel=2)
 
 
-def _refuse_shards(trainer: Trainer, model: LightningModule) -> None:
-    if is_sharded(trainer.strategy, model):
-        raise RecordingError(
-            "PersistenceCallback needs whole weights in each process, and FSDP and its like shard "
-            "them. Use DDP, or call functional.neural_persistence on a full checkpoint."
-        )
+def _refuse_shards(trainer: Trainer) -> None:
+    otherwise = "leave it out and call functional.neural_persistence on a full checkpoint"
+    refuse_shards(trainer, "PersistenceCallback", otherwise)

@@ -16,6 +16,7 @@ from lightning_symnoise.capture._overhearing import Eavesdropper
 from lightning_symnoise.capture._processes import from_all_ranks
 from lightning_symnoise.capture._reader import handed_over
 from lightning_symnoise.capture._routes import returning
+from lightning_symnoise.capture._sharding import unreadable
 from lightning_symnoise.functional._hst import Belief
 from lightning_symnoise.history._held_out import OtherLabelsError, SplitRecord
 from lightning_symnoise.history._run import Run
@@ -46,6 +47,8 @@ class Evaluations:
             self._ear.survey()
 
     def begin_step(self, number: int) -> None:
+        if number not in self._steps and (cause := unreadable(self._trainer)):
+            self._faults[number] = cause
         # Also in the sanity check, or a compiled step would be compiled once more after it.
         self._ear.wanted = number not in self._faults
 
@@ -71,27 +74,32 @@ class Evaluations:
         if self._trainer.sanity_checking:
             return
         mine: dict[int, Part | None] = {}
+        streams: dict[int, SplitRecord] = {}  # for a rank whose share of one is empty
         for number, steps in self._steps.items():
             with self._guard(number):
                 mine[number] = steps.finish_pass()
+                if not len((empty := steps.empty_record()).roster):
+                    streams[number] = empty
         # Tensors made in inference mode could never be changed in place by a report's user.
         with torch.inference_mode(False), self._guard(0):
-            everyone = from_all_ranks(self._trainer, (mine, self._faults))
-            self._faults = {n: fault for _, faults in everyone for n, fault in faults.items()}
-            for number in self._steps.keys() - self._faults.keys():
-                if parts := [part for theirs, _ in everyone if (part := theirs.get(number))]:
+            everyone, faults, empties = zip(
+                *from_all_ranks(self._trainer, (mine, self._faults, streams)), strict=True
+            )
+            self._faults = {n: fault for theirs in faults for n, fault in theirs.items()}
+            streams = {n: empty for theirs in empties for n, empty in theirs.items()}
+            for number in (self._steps.keys() | streams.keys()) - self._faults.keys():
+                if parts := [part for theirs in everyone if (part := theirs.get(number))]:
                     with self._guard(number):
-                        run.held_out[self._split, number] = self._merged(run, number, parts)
+                        own = self._steps.get(number)
+                        empty = streams[number] if own is None else own.empty_record()
+                        run.held_out[self._split, number] = self._merged(run, number, empty, parts)
         for number, fault in self._faults.items():
             run.held_out[self._split, number] = fault
             self._steps.pop(number, None)
 
-    def _merged(self, run: Run, number: int, parts: list[Part]) -> SplitRecord:
+    def _merged(self, run: Run, number: int, record: SplitRecord, parts: list[Part]) -> SplitRecord:
         visits, belief = _joined(parts)
-        record, earlier = (
-            self._steps[number].empty_record(),
-            run.held_out.get((self._split, number)),
-        )
+        earlier = run.held_out.get((self._split, number))
         if parts[0].outputs_unconfirmed and visits.labels.max() != record.num_classes - 1:
             raise RecordingError(
                 f"No loss or training run confirms that an output of {record.num_classes} numbers "
@@ -99,6 +107,7 @@ class Evaluations:
                 "with" + returning("logits", "labels").rstrip()
             )
         new_data, again = number in self._newly_loaded, number in self._recorded
+        new_data = new_data or not again
         self._newly_loaded.discard(number)
         self._recorded.add(number)
         try:

@@ -90,18 +90,6 @@ def watch_convolutions(
     ]
 
 
-def is_sharded(strategy: object, model: nn.Module) -> bool:
-    """Whether a process holds, or will hold, only a part of each weight."""
-    kinds = {kind.__name__ for kind in type(strategy).__mro__}
-    return (
-        bool(kinds & {"FSDPStrategy", "XLAFSDPStrategy", "ModelParallelStrategy"})
-        or getattr(strategy, "zero_stage_3", False)
-        or any(
-            type(weight).__name__ in ("DTensor", "FlatParameter") for weight in model.parameters()
-        )
-    )
-
-
 def _note_positions(
     positions: dict[str, tuple[int, int]], name: str, module: Any, inputs: Any, output: Tensor
 ) -> None:

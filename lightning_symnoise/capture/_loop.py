@@ -15,6 +15,11 @@ def logging_step(trainer: Trainer) -> int:
     return trainer.fit_loop.epoch_loop._batches_that_stepped
 
 
+def is_last_step(trainer: Trainer) -> bool:
+    """Whether ``max_steps`` ends the run with the step that was just taken."""
+    return 0 <= trainer.max_steps <= trainer.global_step
+
+
 def first_sample_batch(trainer: Trainer) -> Any:
     """A training batch during ``setup``, before Lightning has made its loader."""
     loader = trainer.fit_loop._data_source.dataloader()

@@ -1,8 +1,10 @@
 """Share records between processes, and bring them home from spawned ones."""
 
+import io
 import os
 import shutil
 import tempfile
+import traceback
 import uuid
 import weakref
 from pathlib import Path
@@ -25,6 +27,15 @@ def from_all_ranks(trainer: Trainer, value: T) -> list[T]:
     return values
 
 
+def ranks_save_together(trainer: Trainer) -> bool:
+    """Whether every rank is making the checkpoint under way, and at the same step.
+
+    After an error or in a signal handler, one may be alone and would wait for ever.
+    """
+    callers = {frame.f_code.co_name for frame, _ in traceback.walk_stack(None)}
+    return not trainer.interrupted and bool(callers & {"on_train_batch_end", "on_validation_end"})
+
+
 def is_spawned(trainer: Trainer) -> bool:
     """Whether this is a copy of the user's process, whose callbacks Lightning throws away."""
     return type(trainer.strategy.launcher).__name__ == "_MultiProcessingLauncher"
@@ -39,7 +50,7 @@ class Mailbox:
     def __init__(self) -> None:
         self._path = Path(tempfile.gettempdir(), f"symnoise-{uuid.uuid4().hex}", "state.pt")
         self._owner = os.getpid()
-        self._collected: tuple[int, int] | None = None
+        self._collected = b""
         weakref.finalize(self, _remove, self._path, self._owner)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -50,20 +61,22 @@ class Mailbox:
 
     def post(self, state: dict[str, Any]) -> None:
         self._path.parent.mkdir(mode=0o700, exist_ok=True)
+        # Not the file's inode and time: two posts in quick succession can share both.
+        stamp = uuid.uuid4().bytes
         with atomic_write(self._path) as file:
+            file.write(stamp)
             torch.save(state, file)
-        self._collected = self._stamp()
+        self._collected = stamp
 
     def collect(self) -> dict[str, Any] | None:
         """What another process has posted since the last call, if anything."""
-        if not self._path.exists() or (stamp := self._stamp()) == self._collected:
+        if not self._path.exists():
             return None
-        self._collected = stamp
-        return torch.load(self._path, weights_only=True)
-
-    def _stamp(self) -> tuple[int, int]:
-        status = self._path.stat()
-        return status.st_ino, status.st_mtime_ns
+        with self._path.open("rb") as file:
+            if (stamp := file.read(16)) == self._collected:
+                return None
+            self._collected = stamp
+            return torch.load(io.BytesIO(file.read()), weights_only=True)
 
 
 def _remove(path: Path, owner: int) -> None:

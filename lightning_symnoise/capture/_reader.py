@@ -127,7 +127,7 @@ def same_logits(first: Tensor, second: Tensor) -> bool:
         for logits in (first, second)
     )
     # The loss may have worked in half precision.
-    return one.log_softmax(1).allclose(other.log_softmax(1), rtol=0.02, atol=0.005)
+    return one.log_softmax(1).allclose(other.log_softmax(1), rtol=0.02, atol=0.005, equal_nan=True)
 
 
 def _label_path(batch: Any, logits: Tensor) -> Path:

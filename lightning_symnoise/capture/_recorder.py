@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -14,10 +15,13 @@ from lightning_symnoise.capture._batches import row_sums
 from lightning_symnoise.capture._datasets import class_names, resolve
 from lightning_symnoise.capture._identity import describe, holds_other_inputs
 from lightning_symnoise.capture._indices import IndexTap
+from lightning_symnoise.capture._laps import laps
+from lightning_symnoise.capture._loop import is_last_step
 from lightning_symnoise.capture._losses import LossCall, LossListener, calls_behind, is_compiled
 from lightning_symnoise.capture._processes import from_all_ranks
 from lightning_symnoise.capture._reader import alters_labels, handed_over
 from lightning_symnoise.capture._routes import returning
+from lightning_symnoise.capture._sharding import refuse_shards, unreadable
 from lightning_symnoise.capture._steps import OwnPass, SecondPass, current_rows, obstacle
 from lightning_symnoise.capture._sweep import Predict
 from lightning_symnoise.history._history import History, LabelsChangedError, Settings
@@ -49,7 +53,7 @@ class Recorder:
         self._steps: OwnPass | SecondPass | None = None
         self._load = 0
         self._calls: list[LossCall] | None = None
-        self._new_fit = self._stopped = self._unconfirmed = self._streaming = False
+        self._new_fit = self._stopped = self._unconfirmed = self._refused = False
         self._known_ids: Ids = []
         self._first_global_step = 0
         self.epoch: int | None = None
@@ -68,6 +72,16 @@ class Recorder:
             run.unfinished = None
             if run.history is not None and run.history.epochs:
                 run.offset = run.history.epochs[-1] + 1 - self._trainer.current_epoch
+        elif run.unfinished and run.history and run.history.epochs[-1:] > [run.unfinished[0]]:
+            run.history = self._emptied(run.history)  # the laps of `so_far`, to be cut anew
+        try:
+            if cause := unreadable(self._trainer):
+                raise RecordingError(cause)
+            if self._sweep:
+                refuse_shards(self._trainer, "A sweep", "CRTCallback() without sweep")
+        except RecordingError as error:
+            self._refused = True
+            self._fail(error, may_raise=True)
 
     def begin_step(self) -> None:
         self.epoch, self._calls = self._trainer.current_epoch, None
@@ -107,16 +121,43 @@ class Recorder:
         except Exception as error:
             self._fail(error, may_raise=first)
 
-    def unfinished(self) -> tuple[int, Visits] | None:
-        """This process's part of the open epoch. It involves no other process."""
+    def so_far(self, together: bool = False) -> Run:
+        """A copy of the run with the open epoch: this rank's part, or all ranks' ``together``."""
+        run, visits = replace(self._run), None
+        if self.epoch is not None and not self._refused:
+            with suppress(Exception):  # closing the epoch will meet this again, and report it
+                visits = None if self._stopped or self._steps is None else self._steps.so_far()
+            parts = from_all_ranks(self._trainer, visits) if together else [visits]
+            if found := [part for part in parts if part is not None]:
+                visits = self._after_unfinished(Visits.join(found, interleave=True))
+                run.unfinished = self.epoch + run.offset, visits
+        if run.unfinished and run.history is not None and not run.history.epochs and self._endless:
+            with suppress(Exception):
+                history, (epoch, visits) = self._emptied(run.history), run.unfinished
+                for number, lap in enumerate(laps(visits)):
+                    history.add(epoch + number, lap)
+                if history.epochs and history.epochs[-1] > epoch:  # by which `start` knows them
+                    run.history = history
+        return run
+
+    def epoch_is_over(self) -> bool:
+        """Whether to close it now, for this step's checkpoint to hold it. Alike in all ranks."""
+        trainer = self._trainer
+        if self._sweep:
+            return trainer.is_last_batch or is_last_step(trainer)
+        # Where max_steps ends the run, one rank's share of a stream may be used up and another not.
+        uneven = self._streaming and trainer.world_size > 1 and is_last_step(trainer)
+        return trainer.is_last_batch and not uneven
+
+    def close_restored_epoch(self) -> None:
+        """Add the open epoch of a checkpoint that Lightning resumed after, and not inside."""
         run = self._run
-        try:
-            visits = None if self._stopped or self._steps is None else self._steps.so_far()
-        except Exception:  # closing the epoch will meet this again, and report it
-            return None
-        if self.epoch is None or visits is None:
-            return run.unfinished
-        return self.epoch + run.offset, self._after_unfinished(visits)
+        if run.unfinished is not None and not self._stopped:
+            (epoch, visits), run.unfinished = run.unfinished, None
+            try:
+                self._write(epoch, visits, self._endless)
+            except Exception as error:
+                self._fail(error)
 
     def close_epoch(self) -> None:
         """Merge the ranks' records. Every rank calls this once an epoch, whatever went wrong."""
@@ -124,6 +165,8 @@ class Recorder:
             return
         run, epoch, visits = self._run, self.epoch, None
         self.epoch = None
+        if self._refused:  # in every rank, and there may be no way to reach the others
+            return
         try:
             if not self._stopped and self._steps is not None and run.history is not None:
                 visits = self._steps.finish_epoch(run.history.seen)
@@ -131,14 +174,24 @@ class Recorder:
                 raise RecordingError(_NO_LOSS_SEEN)  # an optimiser that Lightning does not see
         except Exception as error:
             self._fail(error)
-        parts, faults = zip(*from_all_ranks(self._trainer, (visits, run.fault)), strict=True)
+        mine = visits, run.fault, self._trainer.is_last_batch
+        parts, faults, ends = zip(*from_all_ranks(self._trainer, mine), strict=True)
         try:
             if fault := next(filter(None, faults), None):
                 raise RecordingError(fault)
             if found := [part for part in parts if part is not None]:
-                self._add(epoch, Visits.join(found, interleave=True))
+                endless = self._endless and not any(ends)
+                self._add(epoch, Visits.join(found, interleave=True), endless)
         except Exception as error:
             self._fail(error)
+
+    @property
+    def _streaming(self) -> bool:
+        return self._run.source is not None and not self._run.source.rows
+
+    @property
+    def _endless(self) -> bool:
+        return self._streaming and self._trainer.num_training_batches == float("inf")
 
     def _step_calls(self, first: bool) -> list[LossCall] | None:
         if self._listener is None:
@@ -169,9 +222,7 @@ class Recorder:
         run = self._run
         run.alters_labels = alters_labels(calls, batch)
         if run.unfinished is not None and run.unfinished[0] != (self.epoch or 0) + run.offset:
-            assert run.history is not None
-            run.history.add(*run.unfinished)  # Lightning resumed after that epoch, not inside it
-            run.unfinished = None
+            self.close_restored_epoch()
         return steps
 
     def _identify(self, own_ids: Ids | None, num_classes: int, batch: Any) -> None:
@@ -179,8 +230,7 @@ class Recorder:
         run, names = self._run, None
         naming = f"{num_classes} classes by {type(own_ids).__name__}"
         self._known_ids = [] if isinstance(own_ids, list) else torch.empty(0).long()
-        self._streaming = obstacle(self._tap) is not None
-        if self._streaming:
+        if obstacle(self._tap) is not None:
             source = describe(naming, None, [], torch.empty(0, 0))
         else:
             dataset, ids = resolve(self._tap.loader.dataset)
@@ -207,7 +257,7 @@ class Recorder:
             )
         run.source, run.class_names = source, names
 
-    def _add(self, epoch: int, visits: Visits) -> None:
+    def _add(self, epoch: int, visits: Visits, endless: bool) -> None:
         run = self._run
         history = run.history
         assert history is not None
@@ -217,7 +267,7 @@ class Recorder:
         self._new_fit = False
         if not (other and history.roster.share_known(visits) < 0.5):
             try:
-                history.add(epoch + run.offset, self._after_unfinished(visits))
+                self._write(epoch + run.offset, self._after_unfinished(visits), endless)
                 run.unfinished = None
                 return
             except LabelsChangedError:
@@ -227,7 +277,18 @@ class Recorder:
         self._start_again()
         run.source, run.class_names = source, names
         run.history = History(Roster.of(self._known_ids), history.num_classes, self._settings)
-        run.history.add(epoch, visits)
+        self._write(epoch, visits, endless)
+
+    def _write(self, epoch: int, visits: Visits, endless: bool) -> None:
+        run, parts = self._run, laps(visits) if endless else [visits]
+        assert run.history is not None
+        for number, part in enumerate(parts):
+            run.history.add(epoch + number, part)
+        run.offset += len(parts) - 1
+
+    @staticmethod
+    def _emptied(stream: History) -> History:
+        return History(Roster.of(stream.roster.ids[:0]), stream.num_classes, stream.settings)
 
     def _after_unfinished(self, visits: Visits) -> Visits:
         earlier = self._run.unfinished

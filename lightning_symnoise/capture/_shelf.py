@@ -83,14 +83,12 @@ class Shelf:
     def report_of(
         self, run: Run, key: Key, window: Window | None = None, hurried: bool = False
     ) -> NoiseReport:
-        """The report of one of a run's loaders; furnished, unless that means waiting for ids."""
+        """The report of one of a run's loaders, furnished."""
         report, record = from_split(run, *key, window), run.held_out.get(key)
-        if hurried and isinstance(self._ids, str):
-            return report
         if not isinstance(record, SplitRecord):
-            return self.furnish(report, key, run.usable_history().roster.positions)
+            return self.furnish(report, key, run.usable_history().roster.positions, True, hurried)
         alike = record.training_data or run.history is None or isinstance(report.ids, list)
-        return self.furnish(report, key, record.roster.positions, alike)
+        return self.furnish(report, key, record.roster.positions, alike, hurried)
 
     def furnish(
         self,
@@ -98,13 +96,17 @@ class Shelf:
         key: Key = TRAIN,
         positions: Tensor | None = None,
         training_ids: bool = True,
+        hurried: bool = False,
     ) -> NoiseReport:
         """The report with its samples and the user's ids.
 
         Args:
             positions: Each row's place in the data set, -1 if unknown. By default, its own.
             training_ids: Whether an id means here what it does in the training set.
+            hurried: Whether to leave the report as it is if that saves waiting for ids.
         """
+        if hurried and isinstance(self._ids, str):
+            return report
         self._collect()
         entry, sent = self._entries.get(key), self._sent.get(key)
         places = torch.arange(len(report)) if positions is None else positions

@@ -119,11 +119,6 @@ class Sweep:
         predict: Predict | None,
         binary: bool,
     ) -> None:
-        if trainer.world_size > 1 and not type(trainer.strategy).__name__.startswith("DDP"):
-            raise RecordingError(
-                f"sweep=True needs the whole model in each process, which "
-                f"{type(trainer.strategy).__name__} does not give. Use DDP, or CRTCallback()."
-            )
         self._trainer, self._loader = trainer, loader
         self._predict = predict or predict_by_convention
         self._batched = isinstance(first, list)

@@ -16,11 +16,19 @@ from lightning_symnoise.capture._identity import is_reordered
 from lightning_symnoise.capture._indices import IndexTap
 from lightning_symnoise.capture._loop import first_sample_batch
 from lightning_symnoise.capture._shapes import class_labels, per_sample
+from lightning_symnoise.capture._sharding import refuse_shards, unreadable
 from lightning_symnoise.capture._steps import current_rows, obstacle
 from lightning_symnoise.capture._sweep import _ends_in_sigmoid
 from lightning_symnoise.detectors._base import Detector, output_of, seeded
 from lightning_symnoise.ensemble._members import names, split
 from lightning_symnoise.history._pool import Pool
+
+
+def refuse_strategy(trainer: Trainer) -> None:
+    """The pool runs each member by itself, and merges what the processes found."""
+    refuse_shards(trainer, "HSTEnsemble", "join runs that had a CRTCallback with NoiseReport.pool")
+    if cause := unreadable(trainer):
+        raise RecordingError(f"HSTEnsemble cannot train here. {cause}")
 
 
 def size_lazy_layers(trainer: Trainer, members: Sequence[Detector]) -> None:
@@ -51,6 +59,7 @@ def meet_data(
     trainer: Trainer, tap: IndexTap, batch: Any, pool: Pool, members: Sequence[Detector]
 ) -> None:
     """Check the first batch of a fit, and set up a pool that has not trained before."""
+    refuse_strategy(trainer)  # configure_model may have sharded it
     if (reason := obstacle(tap)) is not None or not isinstance(tap.indices(), list):
         raise RecordingError(
             f"{reason or 'The loader makes no batches'}, and HSTEnsemble must know each sample's "

@@ -1,5 +1,7 @@
 """Open a Lightning checkpoint without running any code from it."""
 
+import os
+import zipfile
 from typing import Any
 
 import torch
@@ -21,9 +23,42 @@ class _Ignored(dict[Any, Any]):
         pass
 
 
+def refuse_damaged(path: Any) -> None:
+    """torch stores a checksum for each part of its files, but loads them without a look at it.
+
+    What is not a local file in torch's format is left to whatever loads it.
+    """
+    if not isinstance(path, str | os.PathLike) or not os.path.isfile(path := _file_of(path)):
+        return
+    with open(path, "rb") as file:
+        try:
+            if b"PK\x03\x04".startswith(file.read(4)) or zipfile.is_zipfile(file):
+                _check_parts(zipfile.ZipFile(file))
+        except Exception as error:
+            raise ValueError(
+                f"{path} is damaged or cut short ({error}). Use an earlier checkpoint."
+            ) from error
+
+
+def _check_parts(archive: zipfile.ZipFile) -> None:
+    parts = archive.infolist()
+    if not any(part.CRC for part in parts):  # saved under set_crc32_options(False)
+        return
+    # No checksum covers the bit that marks a folder, and torch then leaves that tensor unfilled.
+    folders = (part.filename for part in parts if part.external_attr & 0x10 and part.file_size)
+    if broken := next(folders, None) or archive.testzip():
+        raise ValueError(f"its part {broken} has changed")
+
+
+def _file_of(path: PathLike) -> PathLike:
+    """A sharded checkpoint is a folder, where one file holds all but weights and optimisers."""
+    inside = os.path.join(path, "meta.pt")
+    return inside if os.path.isfile(inside) else path
+
+
 def read_checkpoint(path: PathLike) -> dict[str, Any]:
-    with open(path, "rb"):  # a missing file is not a damaged one
-        pass
+    with open(path := _file_of(path), "rb"):  # a missing file is not a damaged one
+        refuse_damaged(path)
     try:
         foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path)
         stand_ins: list[Any] = [(type("Ignored", (_Ignored,), {}), name) for name in foreign]

@@ -14,6 +14,20 @@ from lightning.pytorch.utilities.seed import isolate_rng
 _warned_about: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 
+def log_dir(trainer: Trainer) -> str:
+    """The first logger's folder, or else the Trainer's. Every rank must call this together."""
+    try:
+        return str(trainer.log_dir or trainer.default_root_dir)
+    except Exception as error:
+        warnings.warn(
+            f"The logger could not name its folder ({type(error).__name__}: {error}), so the "
+            f"report goes to {trainer.default_root_dir}.",
+            stacklevel=2,
+        )
+        # The other ranks wait for the broadcast that log_dir did not get to.
+        return str(trainer.strategy.broadcast(trainer.default_root_dir))
+
+
 def publish_curves(trainer: Trainer, values: Mapping[str, float], epoch: int, step: int) -> None:
     """To callbacks such as EarlyStopping in every process, and to the loggers in the first."""
     trainer.callback_metrics.update({key: torch.tensor(value) for key, value in values.items()})
@@ -25,8 +39,20 @@ def log_curves(loggers: Iterable[Any], values: Mapping[str, float], step: int) -
     """Send numbers to Lightning loggers of either namespace."""
     for logger in loggers:
         with harmless(logger):
-            logger.log_metrics(dict(values), step=step)
-            logger.save()
+            try:
+                logger.log_metrics(dict(values), step=step)
+                logger.save()
+            except OSError:
+                _take_back(logger, values)
+                raise
+
+
+def _take_back(logger: Any, values: Mapping[str, float]) -> None:
+    """A CSVLogger keeps a row that it could not write, and Lightning would then fail on it."""
+    if any(base.__name__ == "CSVLogger" for base in type(logger).__mro__):
+        waiting = logger.experiment.metrics
+        if waiting and values.keys() <= waiting[-1].keys():
+            waiting.pop()
 
 
 @contextmanager

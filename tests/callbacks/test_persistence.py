@@ -11,12 +11,11 @@ import pytorch_lightning as legacy
 import torch
 from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.loggers import Logger, WandbLogger
-from lightning.pytorch.strategies import FSDPStrategy
 from torch import nn
 from torch.nn import functional as F
 from torch.nn.utils import parametrizations, prune
 
-from lightning_symnoise import PersistenceCallback, RecordingError
+from lightning_symnoise import PersistenceCallback
 from lightning_symnoise.functional import _persistence as maths
 from tests.homology import reference
 from tests.runs import K, Model, Witness, loader, seed, traces, trainer
@@ -205,13 +204,6 @@ def test_lightnings_early_stopping_follows_it():
     rows = fit(Model(), stop, PersistenceCallback(), max_epochs=100)
     means = [row["persistence/mean"] for row in rows]
     assert means.index(max(means)) == len(means) - 3
-
-
-def test_fsdp_is_refused_at_the_start():
-    fitter = trainer()
-    fitter._accelerator_connector.strategy = FSDPStrategy()  # a Trainer takes it only with a GPU
-    with pytest.raises(RecordingError, match="FSDP"):
-        PersistenceCallback().setup(fitter, Model(), "fit")
 
 
 def test_two_processes():

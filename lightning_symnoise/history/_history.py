@@ -159,11 +159,12 @@ class History:
 
     def _allocate(self) -> None:
         # Memory that is never written costs nothing, so a short run pays only for its epochs.
+        # NumPy asks for huge pages, which are quicker to write in a shuffled order.
         slots = max(self._capacity(), len(self.epochs))
         self._fractions = torch.empty(slots, self.num_classes, dtype=torch.float32)
         self._columns = {
-            name: torch.empty(slots, len(self.roster), dtype=dtype)
-            for name, dtype in zip(_COLUMNS, (self._dtype, torch.half, torch.half), strict=True)
+            name: torch.from_numpy(np.empty((slots, len(self.roster)), dtype))
+            for name, dtype in zip(_COLUMNS, (f"i{self._dtype.itemsize}", "f2", "f2"), strict=True)
         }
 
     def _fill(self, fractions: Tensor, columns: dict[str, Tensor]) -> None:

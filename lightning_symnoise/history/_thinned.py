@@ -3,7 +3,6 @@
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from lightning_symnoise.functional._vote import Tally, row_chunks
 
@@ -22,8 +21,10 @@ def is_crowded(tally: Tally) -> bool:
 
 
 def widened(tally: Tally, places: int) -> Tally:
-    more = 0, places - tally.classes.shape[1]
-    return Tally(pad(tally.classes, more, value=-1), pad(tally.weights, more), tally.total)
+    more = (0, 0), (0, places - tally.classes.shape[1])
+    classes = np.pad(tally.classes.numpy(), more, constant_values=-1)
+    weights = np.pad(tally.weights.numpy(), more)
+    return Tally(torch.from_numpy(classes), torch.from_numpy(weights), tally.total)
 
 
 def add_votes(tally: Tally, predictions: Tensor, fractions: Tensor) -> None:

@@ -95,16 +95,16 @@ def test_a_row_that_wandered_early_still_finds_a_place_for_its_class():
 def test_a_state_is_a_snapshot_and_resumes_to_the_same_history():
     labels, generator = np.arange(200) % 40, np.random.default_rng(0)
     said = np.where(generator.random((300, 200)) < 0.5, labels, generator.integers(40, size=200))
-    said[:, :50] = generator.integers(40, size=(300, 50))
+    said[:130] %= 3
     unbroken = new_history(200, 40, budget_mb=0.12)
     for epoch in range(300):
-        if epoch == 108:
+        if epoch == 130:
             state = unbroken.state()
         unbroken.add(epoch, visits(said[epoch], labels, 40))
     assert 0 < state["thinned"]["classes"].shape[1] < unbroken.thinned.classes.shape[1]
     for _ in range(2):
         resumed = History.from_state(state)
-        for epoch in range(108, 300):
+        for epoch in range(130, 300):
             resumed.add(epoch, visits(said[epoch], labels, 40))
         assert from_run(Run(resumed), "all") == from_run(Run(unbroken), "all")
 

@@ -58,9 +58,23 @@ def calls_behind(loss: Tensor) -> list[LossCall]:
                     met.add(child)
                     stack.append(child)
         # Reading through a hook would rerun a checkpointed forward pass, and its side effects.
-        elif node._raw_saved_self.unpack_hook is None:
+        elif not _is_hooked(node):
             calls.append(read(node))
     return calls
+
+
+def _is_hooked(node: Any) -> bool:
+    saved = node._raw_saved_self
+    if hasattr(saved, "unpack_hook"):
+        return saved.unpack_hook is not None
+    # torch 2.6 tells only by refusing a second pair of hooks. Ours leave the tensor as it is.
+    if __name__ not in node.metadata:
+        try:
+            saved.register_hooks(lambda tensor: tensor.detach(), lambda tensor: tensor)
+        except RuntimeError:
+            return True
+        node.metadata[__name__] = True  # a retained graph is walked again
+    return False
 
 
 def is_compiled(module: LightningModule) -> bool:

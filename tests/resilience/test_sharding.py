@@ -39,7 +39,8 @@ def fit(kind, *callbacks):
         "fsdp2": lambda: (ModelParallelStrategy(2, 1), Sharded()),
         "tensor": lambda: (ModelParallelStrategy(1, 2), Sharded()),
     }[kind]()
-    fitter = trainer(*callbacks, strategy=strategy, num_nodes=2, devices=1, max_epochs=2)
+    options = {"max_epochs": 2, "num_sanity_val_steps": 0 if kind == "tensor" else 1}
+    fitter = trainer(*callbacks, strategy=strategy, num_nodes=2, devices=1, **options)
     fitter.fit(module, loader(60, 10), loader(30, 15))
     return fitter
 
@@ -47,7 +48,8 @@ def fit(kind, *callbacks):
 def scenarios():
     whole = CRTCallback()
     fit("ddp", whole)
-    for kind in ("fsdp", "fsdp2"):
+    # torch 2.6 cannot run fully_shard on a CPU.
+    for kind in ("fsdp", "fsdp2") if hasattr(torch.cpu.Stream, "record_event") else ("fsdp",):
         crt = CRTCallback()
         fitter = fit(kind, crt)
         local = [getattr(w, "_local_tensor", w).numel() for w in fitter.model.parameters()]

@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import torch
-from lightning.pytorch import LightningModule
+from lightning.pytorch import Callback, LightningModule
 from lightning.pytorch.utilities import rank_zero_info
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.optim import Optimizer
 
-from lightning_symnoise._errors import only_warn
 from lightning_symnoise.capture._aside import evaluating
 from lightning_symnoise.capture._indices import IndexTap
 from lightning_symnoise.capture._loop import logging_step
+from lightning_symnoise.capture._resuming import check_checkpoints, stop_checking
 from lightning_symnoise.capture._shelf import Shelf
 from lightning_symnoise.capture._steps import current_rows
 from lightning_symnoise.detectors._adapters import Borrowed, as_detector
@@ -31,14 +31,15 @@ from lightning_symnoise.ensemble._members import (
 )
 from lightning_symnoise.ensemble._noise_rate import NoiseEstimator
 from lightning_symnoise.ensemble._optimizer import Optimizers
+from lightning_symnoise.ensemble._outputs import ExceptionRelay, Outputs
 from lightning_symnoise.ensemble._restoring import restored
-from lightning_symnoise.ensemble._start import meet_data, size_lazy_layers
+from lightning_symnoise.ensemble._start import meet_data, refuse_strategy, size_lazy_layers
+from lightning_symnoise.history._checkpoints import refuse_damaged
 from lightning_symnoise.history._pool import MAX_ENTROPY, Member, Pool
 from lightning_symnoise.history._trusted import checked_trusted
 from lightning_symnoise.report import NoiseReport
 from lightning_symnoise.report._from_pool import checked_rule, from_pool
 from lightning_symnoise.report._stability import Stability, stability
-from lightning_symnoise.tracking import Publisher, hst_curves, publish_curves
 
 
 class HSTEnsemble(LightningModule):
@@ -110,13 +111,13 @@ class HSTEnsemble(LightningModule):
         self._estimator = NoiseEstimator(features)
         self._cap, self._batched = max_member_epochs, batched
         self._shelf = Shelf(samples, ids)
-        self._publisher = Publisher("HSTEnsemble", "hst", save_report, log_samples)
+        self._outputs = Outputs(save_report, log_samples)
         self._recipe: dict[str, Any] | None = None
         self._tap: IndexTap | None = None
         self._crew: Crew | None = None
         self._drawn: list[int] = []
-        self._load = self._step = 0
-        self._report_dir: str | None = None
+        self._load = 0
+        self._resumed = False
 
     @classmethod
     def from_paper(
@@ -186,6 +187,8 @@ class HSTEnsemble(LightningModule):
         """
         if "members" not in options:
             options["members"] = _recipes.rebuild(checkpoint_path, options)
+        else:
+            refuse_damaged(checkpoint_path)
         return super().load_from_checkpoint(checkpoint_path, *args, **options)
 
     def report(
@@ -204,7 +207,7 @@ class HSTEnsemble(LightningModule):
     @property
     def report_dir(self) -> str | None:
         """The folder in which this process saved the report when ``fit`` ended, if it did."""
-        return self._report_dir
+        return self._outputs.report_dir
 
     @property
     def noise_rate(self) -> float | None:
@@ -222,16 +225,24 @@ class HSTEnsemble(LightningModule):
         sound = [detector for detector, member in pairs if member.stopped != "diverged"]
         return _log_mean([detector(inputs) for detector in sound or self._detectors])
 
+    def configure_callbacks(self) -> Sequence[Callback]:
+        present = vars(self.trainer)["callbacks"]
+        return [] if any(isinstance(one, ExceptionRelay) for one in present) else [ExceptionRelay()]
+
     def setup(self, stage: str) -> None:
-        self.teardown(stage)  # a module gets no hook when a run ends in an error
+        self.teardown(stage)
+        check_checkpoints(self.trainer)
+        self._resumed = False
         for detector in self._detectors:
             if isinstance(detector, Borrowed):
                 detector.module.trainer = self.trainer
         if stage == "fit":
+            refuse_strategy(self.trainer)
             size_lazy_layers(self.trainer, self._detectors)
             self._tap, self._load, self._crew = IndexTap.attach(self.trainer), -1, None
 
     def teardown(self, stage: str) -> None:
+        stop_checking(self.trainer)
         if self._tap is not None:
             self._tap.detach()
         self._tap = self._crew = None
@@ -239,7 +250,13 @@ class HSTEnsemble(LightningModule):
     def configure_optimizers(self) -> Optimizer:
         return Optimizers([detector.optimizer() for detector in self._detectors], self._active)
 
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._resumed = True
+
     def on_train_start(self) -> None:
+        self._resumed = False
+        self._outputs.start(self.trainer)
+        self._outputs.step = logging_step(self.trainer)
         if not self._active():
             rank_zero_info("HSTEnsemble: every member has stopped, so nothing is left to train.")
         self._stop_if_done()
@@ -252,7 +269,7 @@ class HSTEnsemble(LightningModule):
             self._shelf.note(self.trainer, "train")
         if self._pool.open_epoch not in (None, self.current_epoch):
             self._close_epoch()  # a resumed run can skip the hook at an epoch's end
-        self._pool.open_epoch, self._step = self.current_epoch, logging_step(self.trainer)
+        self._pool.open_epoch, self._outputs.step = self.current_epoch, logging_step(self.trainer)
 
     def training_step(self, batch: Any, batch_idx: int) -> dict[str, Any] | None:
         assert self._tap is not None
@@ -296,16 +313,16 @@ class HSTEnsemble(LightningModule):
             self._close_epoch()
 
     def on_train_end(self) -> None:
-        trainer = self.trainer
-        log_dir = str(trainer.log_dir or trainer.default_root_dir)
-        if not self._pool.epochs:
-            return
-        if trainer.is_global_zero and not vars(trainer)["fast_dev_run"]:
-            with only_warn("HSTEnsemble could not save its report"):
-                self._report_dir = self._publisher.publish(
-                    {"report": self.report()}, trainer.loggers, log_dir, self._step
-                )
-        self._shelf.send_home(trainer, lambda _: self.report())
+        self._outputs.save(self.trainer, self._pool, self.report, hurried=False)
+        if self._pool.epochs:
+            self._shelf.send_home(self.trainer, lambda _: self.report())
+
+    def on_fit_end(self) -> None:
+        # With nothing left to train, Lightning skips those hooks. The run that made the checkpoint
+        # may have been killed before it saved its report.
+        if self._resumed:
+            self.on_train_start()
+            self.on_train_end()
 
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
         self._evaluate(batch, "val")
@@ -332,6 +349,10 @@ class HSTEnsemble(LightningModule):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_tap": None, "_crew": None}
+
+    def _symnoise_break_off(self) -> None:
+        self.teardown("fit")
+        self._outputs.save(self.trainer, self._pool, self.report, hurried=True)
 
     def _active(self) -> list[int]:
         return self._pool.active()
@@ -382,8 +403,7 @@ class HSTEnsemble(LightningModule):
             batched=self._batched,
             cap=self._cap,
         )
-        with only_warn("HSTEnsemble could not log its curves"):
-            publish_curves(trainer, hst_curves(pool, self.true_labels), epoch or 0, self._step)
+        self._outputs.log_curves(trainer, pool, self.true_labels, epoch or 0)
         self._stop_if_done()
 
     def _stop_if_done(self) -> None:
@@ -392,4 +412,5 @@ class HSTEnsemble(LightningModule):
 
 
 def _log_mean(logits: Sequence[Tensor]) -> Tensor:
-    return torch.stack(list(logits)).float().softmax(2).mean(0).clamp(min=1e-30).log()
+    by_class = torch.stack([each.T for each in logits]).float()  # a short last dimension is slow
+    return by_class.softmax(1).mean(0).clamp(min=1e-30).log().T.contiguous()

@@ -57,12 +57,13 @@ def test_resuming_from_a_damaged_checkpoint():
     label = whole.index(module.report().labels.numpy().tobytes())
     for content in (b"", whole[: len(whole) // 2], flipped(whole, label)):
         Path("bad.ckpt").write_bytes(content)
-        fitter = trainer(CRTCallback())
-        with pytest.raises(ValueError, match=r"bad\.ckpt is damaged or cut short"):
-            fitter.fit(pool(), data()[0], ckpt_path="bad.ckpt")
-        assert "load_checkpoint" not in vars(fitter.strategy)
-        with pytest.raises(ValueError, match=r"bad\.ckpt is damaged or cut short"):
-            HSTEnsemble.load_from_checkpoint("bad.ckpt", network=mlp)
+        for fitter, fresh in (trainer(CRTCallback()), Plain()), (trainer(), pool()):
+            with pytest.raises(ValueError, match=r"bad\.ckpt is damaged or cut short"):
+                fitter.fit(fresh, data()[0], ckpt_path="bad.ckpt")
+            assert "load_checkpoint" not in vars(fitter.strategy)
+        for recipe in ({"network": mlp}, {"members": list(pool().members)}):
+            with pytest.raises(ValueError, match=r"bad\.ckpt is damaged or cut short"):
+                HSTEnsemble.load_from_checkpoint("bad.ckpt", **recipe)
 
 
 def test_a_checkpoint_without_checksums_is_not_taken_for_damaged():

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from lightning.pytorch.callbacks import LambdaCallback
 
 from lightning_symnoise import CRTCallback, NoiseReport, PersistenceCallback
 from tests.resilience.launching import alone
@@ -104,3 +105,28 @@ def test_resumed_from_the_very_last_step(route, last):
     expected = fit(route, 4, **limits)[1][0]
     crt, found, _ = fit(route, ckpt_path=f"all/step-{last:03d}.ckpt", **limits)
     assert found[0] == expected == NoiseReport.load(f"{crt.report_dir}/report.safetensors")
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, ZeroDivisionError])
+def test_a_pool_that_breaks_off_saves_its_finished_epochs(error):
+    def stop(fitter, *_):
+        if fitter.global_step == 2 * STEPS + 1:
+            raise error
+
+    whole, broken = pool(max_member_epochs=2), pool()
+    trainer(max_epochs=EPOCHS).fit(whole, data()[0])
+    with pytest.raises((SystemExit, error)):
+        trainer(LambdaCallback(on_train_batch_end=stop), max_epochs=EPOCHS).fit(broken, data()[0])
+    saved = NoiseReport.load(f"{broken.report_dir}/report.safetensors")
+    assert saved == broken.report() and saved.score.equal(whole.report().score)
+    assert not Path(broken.report_dir, "report.html").exists()
+
+
+def test_a_pool_saves_its_report_when_nothing_is_left_to_train():
+    first, resumed = pool(), pool()
+    fitter = trainer(max_epochs=2)
+    fitter.fit(first, data()[0])
+    fitter.save_checkpoint("last.ckpt")
+    trainer(max_epochs=2).fit(resumed, data()[0], ckpt_path="last.ckpt")
+    assert resumed.report_dir != first.report_dir
+    assert NoiseReport.load(f"{resumed.report_dir}/report.safetensors") == first.report()

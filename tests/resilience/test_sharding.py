@@ -15,7 +15,7 @@ from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from lightning_symnoise import CRTCallback, NoiseReport, PersistenceCallback, RecordingError
 from tests.ensemble.made import loader, weights
 from tests.resilience.launching import on_two_nodes
-from tests.resilience.made import Plain, data
+from tests.resilience.made import Plain, data, pool
 from tests.runs import trainer
 
 
@@ -86,6 +86,8 @@ def test_deepspeed_is_refused_before_the_first_step():
         with pytest.raises(RecordingError, match="DeepSpeed"):
             fitter.fit(Plain(), *data())
         assert fitter.global_step == 0
+    with pytest.raises(RecordingError, match=r"HSTEnsemble needs the whole model.*DeepSpeed"):
+        trainer(strategy=DeepSpeedStrategy()).fit(pool(), *data())
     crt = CRTCallback(on_unsupported="warn")
     fitter = trainer(crt, strategy=DeepSpeedStrategy())
     with pytest.warns(UserWarning, match="Training goes on.*DeepSpeed"):

@@ -1,0 +1,59 @@
+"""What HSTEnsemble gives out while it runs: each epoch's curves, and the report at the end."""
+
+from collections.abc import Callable, Sequence
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+from torch import Tensor
+
+from lightning_symnoise._errors import only_warn
+from lightning_symnoise.history._pool import Pool
+from lightning_symnoise.report import NoiseReport
+from lightning_symnoise.tracking import Publisher, hst_curves, log_dir, publish_curves
+
+
+class Outputs:
+    """Nothing in here ends a run.
+
+    Attributes:
+        step: Where on the loggers' x-axis the run stands.
+        report_dir: The folder that the latest fit saved its report in, if it saved one.
+    """
+
+    def __init__(self, save_report: bool, log_samples: bool) -> None:
+        self._publisher = Publisher("HSTEnsemble", "hst", save_report, log_samples)
+        self._log_dir: str | None = None  # set while a report is still owed
+        self.step = 0
+        self.report_dir: str | None = None
+
+    def start(self, trainer: Trainer) -> None:
+        """Every rank calls this, as the ranks agree on the log folder."""
+        self._log_dir, self.report_dir = log_dir(trainer), None
+
+    def log_curves(
+        self, trainer: Trainer, pool: Pool, true_labels: Sequence[int] | Tensor | None, epoch: int
+    ) -> None:
+        with only_warn("HSTEnsemble could not log its curves"):
+            publish_curves(trainer, hst_curves(pool, true_labels), epoch, self.step)
+
+    def save(
+        self, trainer: Trainer, pool: Pool, report: Callable[[], NoiseReport], hurried: bool
+    ) -> None:
+        """At most once after each `start`."""
+        folder, self._log_dir = self._log_dir, None
+        if folder is None or not pool.epochs:
+            return
+        if trainer.is_global_zero and not vars(trainer)["fast_dev_run"]:
+            with only_warn("HSTEnsemble could not save its report"):
+                self.report_dir = self._publisher.publish(
+                    {"report": report()}, trainer.loggers, folder, self.step, hurried
+                )
+
+
+class ExceptionRelay(Callback):
+    """Tells a pool that its run broke off, which Lightning tells only callbacks."""
+
+    def on_exception(
+        self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
+    ) -> None:
+        if break_off := getattr(pl_module, "_symnoise_break_off", None):
+            break_off()

@@ -178,6 +178,8 @@ class CRTCallback(Callback):
         assert self._recorder is not None
         if self._recorder.epoch not in (None, trainer.current_epoch):
             self._close_epoch(trainer)  # a resumed run can skip the hook at an epoch's end
+        if self._recorder.epoch is None:  # loaders change only between epochs
+            self._shelf.note(trainer, "train")
         self._recorder.begin_step()
         self._outputs.step = logging_step(trainer)
 
@@ -192,7 +194,6 @@ class CRTCallback(Callback):
     ) -> None:
         assert self._recorder is not None
         self._recorder.end_step(outputs, batch)
-        self._shelf.note(trainer, "train")
         if not self._trusted_checked and (history := self._run.history) is not None:
             class_numbers(self._trusted, history.num_classes, self._class_names())
             self._trusted_checked = True

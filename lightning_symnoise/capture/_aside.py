@@ -2,7 +2,7 @@
 
 import random
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from types import MethodType, ModuleType
@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.utilities.seed import isolate_rng
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Subset, TensorDataset, default_collate
 
 _MOST_OBJECTS, _LONGEST_CONTAINER = 20_000, 200
 
@@ -86,21 +86,45 @@ def to_device(trainer: Trainer, batch: Any) -> Any:
 
 def side_loader(
     loader: DataLoader[Any], keys: Sequence[Any], collate: Callable[[Any], Any] | None = None
-) -> DataLoader[Any]:
+) -> Iterable[Any]:
     """Loads ``keys``, each as the loader's own index sampler would give it.
 
     It uses workers where the loader does: a data set may open files that must not cross a fork.
     """
+    collate = collate or loader.collate_fn
+    if (
+        collate is default_collate
+        and loader.batch_sampler is not None
+        and _is_plain(loader.dataset)
+    ):
+        return (_take(loader.dataset, list(rows)) for rows in keys)
     batching: dict[str, Any] = {"batch_sampler": keys}
     if loader.batch_sampler is None:
         batching = {"sampler": keys, "batch_size": None}
     return DataLoader(
         loader.dataset,
         **batching,
-        collate_fn=collate or loader.collate_fn,
+        collate_fn=collate,
         num_workers=min(loader.num_workers, len(keys)),
         worker_init_fn=loader.worker_init_fn,
         multiprocessing_context=loader.multiprocessing_context,
         timeout=loader.timeout,
         generator=torch.Generator().manual_seed(0),
     )
+
+
+def _is_plain(dataset: Any) -> bool:
+    """Whether its rows are those of dense tensors, with no code of the user's in between."""
+    if type(dataset) is Subset:
+        return _is_plain(dataset.dataset)
+    return type(dataset) is TensorDataset and all(
+        type(part) is torch.Tensor and part.layout == torch.strided for part in dataset.tensors
+    )
+
+
+def _take(dataset: Any, rows: list[Any]) -> list[torch.Tensor]:
+    """What collating these rows gives, by one indexing operation for each tensor."""
+    if isinstance(dataset, Subset):
+        return _take(dataset.dataset, [dataset.indices[row] for row in rows])
+    index = torch.tensor(rows)
+    return [part[index].contiguous() for part in dataset.tensors]

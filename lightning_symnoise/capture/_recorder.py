@@ -146,8 +146,9 @@ class Recorder:
         if self._sweep:
             return trainer.is_last_batch or is_last_step(trainer)
         # Where max_steps ends the run, one rank's share of a stream may be used up and another not.
-        uneven = self._streaming and trainer.world_size > 1 and is_last_step(trainer)
-        return trainer.is_last_batch and not uneven
+        return trainer.is_last_batch and not (
+            self._streaming and trainer.world_size > 1 and is_last_step(trainer)
+        )
 
     def close_restored_epoch(self) -> None:
         """Add the open epoch of a checkpoint that Lightning resumed after, and not inside."""

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ from torch.func import functional_call, vmap
 
 from lightning_symnoise.capture._loop import hooked
 from lightning_symnoise.detectors._base import run
+from lightning_symnoise.ensemble._wide import WideLayers, wide_layers
 
 
 class Stack:
@@ -18,13 +20,15 @@ class Stack:
 
     def __init__(self, networks: Sequence[nn.Module]) -> None:
         self._template = networks[0]
+        self._mode = WideLayers if wide_layers(networks[0], len(networks)) else nullcontext
         self._weights = _by_name([dict(network.named_parameters()) for network in networks])
         self._buffers = _by_name([dict(network.named_buffers()) for network in networks])
 
     def __call__(self, inputs: Any, *, update: bool = True) -> Sequence[Tensor]:
         def one(tensors: dict[str, Tensor]) -> Tensor:
             def network(*args: Any, **kwargs: Any) -> Any:
-                return functional_call(self._template, tensors, args, kwargs)
+                with self._mode():
+                    return functional_call(self._template, tensors, args, kwargs)
 
             return run(network, inputs)
 

@@ -130,5 +130,7 @@ def _folded(values: Tensor) -> Tensor:
     generator = torch.Generator().manual_seed(0)
     order = torch.randperm(width, generator=generator).to(values.device)
     signs = (2 * torch.randint(2, (width,), generator=generator) - 1).to(values)
-    padded = nn.functional.pad(values[:, order] * signs, (0, -width % _WIDTH))
+    padded = nn.functional.pad(
+        values.gather(1, order.expand_as(values)) * signs, (0, -width % _WIDTH)
+    )
     return padded.view(len(values), -1, _WIDTH).sum(1)

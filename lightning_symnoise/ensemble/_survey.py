@@ -40,8 +40,11 @@ def survey(
                     own[key] = value.new_empty(len(rows), *value.shape[1:])
                 own[key][done : done + size] = value
             done += size
+    own = {key: value.cpu() for key, value in own.items()}
+    if trainer.world_size == 1 and len(rows) == len(seen):
+        return own
     columns: Columns = {}
-    for share, part in from_all_ranks(trainer, (rows, {k: v.cpu() for k, v in own.items()})):
+    for share, part in from_all_ranks(trainer, (rows, own)):
         for key, value in part.items():
             if key not in columns:
                 columns[key] = value.new_full(
@@ -76,7 +79,8 @@ def _measure(
 
 
 def _opinion(member: Detector, batch: Batch) -> dict[str, Tensor]:
-    logits = member.predict(batch).float().log_softmax(1)
+    # Along the first dimension, a few classes are worked on many rows at a time.
+    logits = member.predict(batch).float().T.contiguous().log_softmax(0).T
     best, classes = logits.topk(min(LEADING_CLASSES, logits.shape[1]))
     own = logits.gather(1, batch.labels.clamp(0, logits.shape[1] - 1)[:, None])[:, 0]
     with seeded(member.seed, logits.device):

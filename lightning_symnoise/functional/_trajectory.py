@@ -9,7 +9,7 @@ from torch import Tensor
 # Both limits survive the trip to float16, so a margin keeps its sign and stays finite.
 _SMALLEST_MARGIN = 2.0**-14
 _LARGEST = 1e4
-_MANY_CLASSES, _BLOCK, _CELLS_IN_CACHE = 256, 64, 1 << 20
+_FEW_CLASSES, _MANY_CLASSES, _BLOCK, _CELLS_IN_CACHE = 16, 256, 64, 1 << 20
 
 
 def observe(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -29,7 +29,8 @@ def observe(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         total = others.logaddexp(own[:, 0])
     else:
         best, rivals = logits.scatter(1, column, hidden).max(1)
-        total = logits.logsumexp(1)
+        few = logits.is_cpu and logits.shape[1] < _FEW_CLASSES  # too short for vector instructions
+        total = logits.T.contiguous().logsumexp(0) if few else logits.logsumexp(1)
     margins = own[:, 0] - best
     lost = (margins < 0) | ((margins == 0) & (rivals < labels))
     margins = torch.where(lost, margins.clamp(max=-_SMALLEST_MARGIN), margins)

@@ -19,11 +19,18 @@ CASES = {  # network, rows, their shape, batch size, epochs, accelerator
     "small CNN": (cnn, 8_000, (3, 32, 32), 128, 5, "cpu"),
     "ResNet-18 on a GPU": (resnet18, 50_000, (3, 32, 32), 256, 5, "cuda"),
 }
+LONG_RUN = 50
 
 
 def overhead(size: float, repeats: int) -> Iterator[Figure]:
     for name in CASES:
         yield from _case(name, size, repeats)
+    # The report is made once, and curves get rarer, so a longer run pays less.
+    crt = CRTCallback()
+    inside = time_hooks(crt)
+    whole = run(Model(mlp()), loader(60_000 * size, (784,), 256), LONG_RUN, "cpu", crt)
+    what = f"`CRTCallback`, MLP 128-64 for {LONG_RUN} epochs"
+    yield Figure(what, "The same run outside its hooks", whole, whole - sum(inside))
 
 
 def _case(name: str, size: float, repeats: int) -> Iterator[Figure]:

@@ -38,7 +38,10 @@ def trials(arguments: argparse.Namespace, cell: Cell, train: bool = True) -> lis
     """Seeds beyond ``--seeds`` count where they are cached. Without its data, a cell has none."""
     if not source(arguments.data, cell[0]).exists():
         return []
-    task = load(arguments.data, cell, arguments.cache)
+    try:
+        task = load(arguments.data, cell, arguments.cache)
+    except (OSError, ImportError, ValueError) as error:
+        raise SystemExit(f"Cannot read {cell[0]}: {error}") from error
     epochs = arguments.epochs or usual_epochs(task)
     return [
         Trial(task, seed, epochs, arguments.cache, train and seed < arguments.seeds)

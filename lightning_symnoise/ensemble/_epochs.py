@@ -29,6 +29,7 @@ def close_epoch(
     *,
     batched: bool,
     cap: int,
+    guarded: bool,
 ) -> None:
     """Every process calls this together, and ends with the same ``pool``."""
     assert pool.seen is not None
@@ -70,7 +71,7 @@ def close_epoch(
         )
         with seeded(hash((member.seed, pool.epochs)), device), torch.no_grad():
             member.end_epoch(sweep)
-            keep_or_stop(pool, record, member, sweep, capped=pool.epochs >= cap)
+            keep_or_stop(pool, record, member, sweep, capped=pool.epochs >= cap, guarded=guarded)
 
 
 def _named(columns: Columns, owner: int | None) -> dict[str, Tensor]:

@@ -37,9 +37,9 @@ from lightning_symnoise.ensemble._start import meet_data, refuse_strategy, size_
 from lightning_symnoise.history._checkpoints import refuse_damaged
 from lightning_symnoise.history._pool import MAX_ENTROPY, Member, Pool
 from lightning_symnoise.history._trusted import checked_trusted
-from lightning_symnoise.report import NoiseReport
+from lightning_symnoise.report import NoiseReport, Stability
 from lightning_symnoise.report._from_pool import checked_rule, from_pool
-from lightning_symnoise.report._stability import Stability, stability
+from lightning_symnoise.report._stability import stability
 
 
 class HSTEnsemble(LightningModule):
@@ -57,6 +57,8 @@ class HSTEnsemble(LightningModule):
         trusted_classes: Numbers or names of classes whose labels are right wherever they are given.
         features: ``[N, d]`` features for the estimate, or a function of a batch's inputs that
             gives them. By default they come from a member's last hidden layer.
+        stopping: ``"paper"`` stops a member only at the noise rate, and there at once. ``"auto"``
+            lets its method's own stage end first, and also stops one that memorises or has settled.
         max_member_epochs: Stops a member that has not reached the noise rate by then.
         batched: Whether networks of one architecture run as one computation.
         true_labels: For experiments: adds Theorem 5 and scores to the curves, and nothing else.
@@ -77,6 +79,7 @@ class HSTEnsemble(LightningModule):
         *,
         trusted_classes: Sequence[int | str] = (),
         features: Tensor | Callable[[Any], Tensor] | None = None,
+        stopping: Literal["auto", "paper"] = "auto",
         max_member_epochs: int = 100,
         batched: bool = True,
         true_labels: Sequence[int] | Tensor | None = None,
@@ -95,6 +98,8 @@ class HSTEnsemble(LightningModule):
             raise ValueError(f"noise_rate must be a share from 0 to below 1, not {noise_rate}.")
         if not max_entropy >= 0 or max_member_epochs < 1:
             raise ValueError("max_entropy must be 0 or more, and max_member_epochs 1 or more.")
+        if stopping not in ("auto", "paper"):
+            raise ValueError(f'stopping must be "auto" or "paper", not {stopping!r}.')
         refuse_sharing(detectors)
         warn_of_twins(detectors)
         self.members = nn.ModuleList(detectors)
@@ -109,7 +114,7 @@ class HSTEnsemble(LightningModule):
             trusted_classes=checked_trusted(trusted_classes),
         )
         self._estimator = NoiseEstimator(features)
-        self._cap, self._batched = max_member_epochs, batched
+        self._cap, self._guarded, self._batched = max_member_epochs, stopping == "auto", batched
         self._shelf = Shelf(samples, ids)
         self._outputs = Outputs(save_report, log_samples)
         self._recipe: dict[str, Any] | None = None
@@ -137,7 +142,7 @@ class HSTEnsemble(LightningModule):
 
         Args:
             network: Builds a fresh network from its number of outputs.
-            num_classes: K.
+            num_classes: K, the number of classes.
             substrate: A detector class; NLS by default.
             seed: Decides the members' seeds. By default it is drawn from torch's global stream.
             optimizer: Builds a member's optimiser from its parameters; Adam at 0.001 by default.
@@ -402,6 +407,7 @@ class HSTEnsemble(LightningModule):
             self._estimator,
             batched=self._batched,
             cap=self._cap,
+            guarded=self._guarded,
         )
         self._outputs.log_curves(trainer, pool, self.true_labels, epoch or 0)
         self._stop_if_done()

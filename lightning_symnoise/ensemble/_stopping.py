@@ -25,7 +25,7 @@ _FEWEST_STEPS = 250  # before these, the error jumps about too much to show a pa
 
 
 def keep_or_stop(
-    pool: Pool, record: Member, detector: Detector, sweep: Sweep, capped: bool
+    pool: Pool, record: Member, detector: Detector, sweep: Sweep, *, capped: bool, guarded: bool
 ) -> None:
     """Note the detector's latest verdict, and stop it at noisy consistency or at a guard."""
     found, labelled = detector.detect(sweep), sweep.labels >= 0
@@ -37,12 +37,12 @@ def keep_or_stop(
     if not memorising:
         _average(record, Belief(record.classes, record.probabilities))
 
-    if pool.noise_rate is not None and detector.may_stop():
+    if pool.noise_rate is not None and (not guarded or detector.may_stop()):
         if record.errors[-1] <= pool.noise_rate:
             record.stopped = "consistent"
-        elif memorising:
+        elif guarded and memorising:
             record.stopped = "memorising"
-        elif _has_settled(record.errors, pool.noise_rate, sweep.labels, sweep.steps):
+        elif guarded and _has_settled(record.errors, pool.noise_rate, sweep.labels, sweep.steps):
             record.stopped = "settled"
     if capped and record.stopped is None:
         record.stopped = "capped"

@@ -1,6 +1,8 @@
-"""The verdict on a data set's labels, and the forms that it is read and stored in."""
+"""What reports and pools hand back. `NoiseReport` and `Action` are public at the top."""
 
-from lightning_symnoise.report._report import NoiseReport
-from lightning_symnoise.report._types import Action, Cut, ReportWarning
+from lightning_symnoise.report._report import NoiseReport as NoiseReport
+from lightning_symnoise.report._stability import Stability
+from lightning_symnoise.report._types import Action as Action
+from lightning_symnoise.report._types import Cut, ReportWarning
 
-__all__ = ["Action", "Cut", "NoiseReport", "ReportWarning"]
+__all__ = ["Cut", "ReportWarning", "Stability"]

@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from lightning_symnoise import HSTEnsemble
 from lightning_symnoise.detectors import Detector
 from lightning_symnoise.ensemble._stopping import _has_settled
-from tests.ensemble.made import K, blobs, loader, quick
+from tests.ensemble.made import K, blobs, loader, mlp, quick
 from tests.runs import trainer
 
 
@@ -19,7 +19,7 @@ def capped_message(pool):
     return message
 
 
-def memorisers(seeds, max_epochs=30, **fit):
+def memorisers(seeds, max_epochs=30, stopping="auto", **fit):
     """Forty columns of noise let a wide network fit any label."""
     x, labels, _ = blobs(480)
     x = torch.cat([x, 0.7 * torch.randn(480, 40, generator=torch.manual_seed(0))], 1)
@@ -28,10 +28,26 @@ def memorisers(seeds, max_epochs=30, **fit):
         return nn.Sequential(nn.Linear(46, 256), nn.ReLU(), nn.Linear(256, outputs))
 
     adam = partial(torch.optim.Adam, lr=0.004)
-    pool = HSTEnsemble([Detector(wide, K, seed=seed, optimizer=adam) for seed in seeds], 0.02)
+    members = [Detector(wide, K, seed=seed, optimizer=adam) for seed in seeds]
+    pool = HSTEnsemble(members, 0.02, stopping=stopping)
     fitter = trainer(max_epochs=max_epochs)
     fitter.fit(pool, DataLoader(TensorDataset(x, labels), 80), weights_only=True, **fit)
     return pool
+
+
+def test_the_papers_rule_stops_at_the_rate_and_nowhere_else():
+    class Staged(Detector):
+        def may_stop(self):
+            return False
+
+    (member,) = memorisers([0], stopping="paper")._pool.members
+    assert member.stopped == "consistent" and member.errors[-1] <= 0.02 < min(member.errors[:-1])
+    for stopping, stopped in ("paper", "consistent"), ("auto", None):
+        pool = HSTEnsemble([Staged(mlp, K, seed=0, optimizer=quick)], 0.5, stopping=stopping)
+        trainer(max_epochs=2).fit(pool, loader())
+        assert pool._pool.members[0].stopped == stopped
+    with pytest.raises(ValueError, match="stopping must be"):
+        HSTEnsemble([Staged(mlp, K)], stopping="never")
 
 
 def test_a_rate_that_is_too_low_does_not_let_members_memorise(monkeypatch):

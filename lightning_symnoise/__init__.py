@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from lightning_symnoise._audit._audit import audit
     from lightning_symnoise._errors import RecordingError
-    from lightning_symnoise._self_test import self_test
+    from lightning_symnoise._self_test import SelfTest, self_test
     from lightning_symnoise.callbacks import CRTCallback, PersistenceCallback
     from lightning_symnoise.data._relabelled import Relabelled
     from lightning_symnoise.ensemble import HSTEnsemble
@@ -20,6 +20,7 @@ __all__ = [
     "PersistenceCallback",
     "RecordingError",
     "Relabelled",
+    "SelfTest",
     "audit",
     "self_test",
 ]
@@ -33,6 +34,7 @@ _HOMES = {
     "PersistenceCallback": "callbacks",
     "RecordingError": "_errors",
     "Relabelled": "data._relabelled",
+    "SelfTest": "_self_test",
     "audit": "_audit._audit",
     "self_test": "_self_test",
 }

@@ -1,5 +1,5 @@
-"""A pool of detectors, trained together to noisy consistency."""
+"""A pool of detectors, trained together to noisy consistency. It is public at the package's top."""
 
-from lightning_symnoise.ensemble._module import HSTEnsemble
+from lightning_symnoise.ensemble._module import HSTEnsemble as HSTEnsemble
 
-__all__ = ["HSTEnsemble"]
+__all__: list[str] = []

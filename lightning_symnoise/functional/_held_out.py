@@ -39,7 +39,10 @@ class Finding(NamedTuple):
 def judge_held_out(
     views: Sequence[HeldOut], labels: Tensor, num_classes: int, trusted: Sequence[int] = ()
 ) -> Finding:
-    """Judge the rows that have a label and a prediction. The others get score 0."""
+    """Judge the rows that have a label and a prediction. The others get score 0.
+
+    It fits a model, so gradients must be on.
+    """
     mean = mean_belief([view.belief for view in views], num_classes)
     predicted = _predicted(mean, labels, num_classes)
     judged = labels.masked_fill(predicted < 0, -1)
@@ -55,9 +58,8 @@ def judge_held_out(
     if learnt:
         layout = Layout(views, mean, judged, ~(vouched | unlearnt))
         order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))
-        with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
-            sample, _ = layout.sheet(rows[order[: max(_CELLS // (layout.width + 6), 10_000)]])
-            noise = explain(sample, layout.num_classes, len(rows))
+        sample, _ = layout.sheet(rows[order[: max(_CELLS // (layout.width + 6), 10_000)]])
+        noise = explain(sample, layout.num_classes, len(rows))
         for chunk in row_chunks(len(rows), 4 * layout.width):
             part = rows[chunk]
             sheet, classes = layout.sheet(part)

@@ -100,7 +100,7 @@ def zero_loss_fractions(zero_loss: Tensor, labels: Tensor, num_classes: int) -> 
         zero_loss: ``[N]`` booleans. Section 3.2 has two definitions: ``predictions == labels``
             in the test, and ``losses <= tolerance`` in the theorem.
         labels: ``[N]`` given classes. Negative ones are ignored.
-        num_classes: K. A class without samples gets 0.
+        num_classes: K, the number of classes. A class without samples gets 0.
 
     >>> zero_loss_fractions(torch.tensor([True, False, True]), torch.tensor([0, 0, 1]), 3)
     tensor([0.5000, 1.0000, 0.0000])

@@ -67,9 +67,8 @@ def from_probabilities(
         own[chunk] = part.gather(1, given[chunk, None].clamp(min=0))[:, 0]
         belief.probabilities[chunk], best = part.topk(leading)
         belief.classes[chunk] = best.masked_fill(belief.probabilities[chunk] == 0, -1)
-    return from_held_out(
-        belief,
-        own,
+    return from_views(
+        [HeldOut(belief, own)],
         given,
         num_classes=classes,
         ids=row_ids(ids, rows),
@@ -80,11 +79,7 @@ def from_probabilities(
     )
 
 
-def from_held_out(belief: Belief, own: Tensor, labels: Tensor, **about: Any) -> NoiseReport:
-    """`from_views` for a single model."""
-    return from_views([HeldOut(belief, own)], labels, **about)
-
-
+@usual_torch()
 def from_views(
     views: Sequence[HeldOut],
     labels: Tensor,

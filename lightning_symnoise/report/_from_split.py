@@ -2,13 +2,14 @@
 
 from lightning_symnoise._errors import RecordingError
 from lightning_symnoise.functional._hst import Belief
+from lightning_symnoise.functional._sheets import HeldOut
 from lightning_symnoise.functional._verdict import Window
 from lightning_symnoise.history._held_out import SplitRecord
 from lightning_symnoise.history._run import Run
 from lightning_symnoise.history._trusted import class_numbers
 from lightning_symnoise.history._visits import ids_to_array
 from lightning_symnoise.report._from_history import from_run
-from lightning_symnoise.report._from_probabilities import from_held_out
+from lightning_symnoise.report._from_probabilities import from_views
 from lightning_symnoise.report._report import NoiseReport
 
 _NAMES = {"val": "validation", "test": "test"}
@@ -29,9 +30,9 @@ def from_split(run: Run, split: str, number: int, window: Window | None) -> Nois
     names = (run.class_names if same_task else None) or record.class_names
     if names is not None:
         names = names + [str(missing) for missing in range(len(names), record.num_classes)]
-    return from_held_out(
-        Belief(record.belief.classes.long(), record.belief.probabilities.clone()),
-        record.own.clone(),
+    belief = Belief(record.belief.classes.long(), record.belief.probabilities.clone())
+    return from_views(
+        [HeldOut(belief, record.own.clone())],
         record.labels,
         num_classes=record.num_classes,
         ids=record.roster.ids[:]

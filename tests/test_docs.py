@@ -77,7 +77,6 @@ def test_python_blocks_run_in_order(page, monkeypatch):
     fences = blocks(page, "python")
     names = stand_ins.for_python("".join(fence.content for fence in fences))
     for fence in fences:
-        names["trainer"] = L.Trainer(callbacks=[names["crt"]])  # the page's own, if it made one
         padding = "\n" * (fence.map[0] + 1)  # so that a traceback shows the page's own line
         exec(compile(padding + fence.content, page, "exec"), names)
 

@@ -1,6 +1,6 @@
 # Each target first installs what it needs into .venv.
 PYTHON ?= python3
-# What pip installs before the project. Override it for another release or another index.
+# What pip installs before the project. Override it for other releases or another index.
 TORCH ?= torch==2.13.0
 WORKERS ?= 2
 

@@ -20,3 +20,25 @@ jobs:
           cache: pip
       - run: make demo
       - run: .ci/run
+
+  # The two ends of what pyproject.toml allows.
+  versions:
+    name: ${{ matrix.name }} torch and Lightning
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - name: oldest
+            python: "3.10"
+            packages: torch==2.6.0 lightning==2.6.0 pytorch-lightning==2.6.0
+          - name: newest
+            python: "3.11"
+            packages: torch lightning pytorch-lightning
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: ${{ matrix.python }}
+      - run: make test TORCH="${{ matrix.packages }}"

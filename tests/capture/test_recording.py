@@ -119,7 +119,6 @@ def test_loaders(name):
     [
         {"accumulate_grad_batches": 3},
         {"precision": "bf16-mixed"},
-        {"precision": "bf16-true"},
         {"precision": "64-true"},
         {"limit_train_batches": 2},
         {"overfit_batches": 2},
@@ -131,6 +130,15 @@ def test_loaders(name):
 )
 def test_trainer_options(options):
     check(**options)
+
+
+def test_true_bf16_records_the_ties_that_the_loss_saw():
+    def step(self, batch):
+        logits = self.net(batch[0])
+        self.note(batch[0], logits.log_softmax(1))  # eight bits can round two classes to one value
+        return F.cross_entropy(logits, batch[1])
+
+    check(model_with(step), precision="bf16-true")
 
 
 @pytest.mark.parametrize("persistent", [False, True])

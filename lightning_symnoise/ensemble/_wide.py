@@ -59,7 +59,8 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def vmap(info: Any, in_dims: Any, *args: Tensor) -> tuple[Tensor, int]:
         inputs, weight, bias = args
-        if in_dims != (None, 0, 0) or inputs.ndim != 2 or inputs.layout != torch.strided:
+        shared = in_dims == (None, 0, 0) and inputs.ndim == 2 and inputs.layout == torch.strided
+        if not shared or torch.is_anomaly_enabled():  # which cannot read oneDNN's tensors
             return torch.vmap(F.linear, in_dims)(*args), 0
         wide = F.linear(inputs.to_mkldnn(), weight.flatten(0, 1), bias.flatten()).to_dense()
         return wide.unflatten(1, bias.shape), 1

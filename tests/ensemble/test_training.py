@@ -84,6 +84,14 @@ def test_a_wide_first_layer_runs_as_one_product():
     torch.testing.assert_close(list(together), [network(inputs) for network in networks])
 
 
+def test_anomaly_detection_changes_no_wide_member(monkeypatch):
+    monkeypatch.setattr(_wide, "_FEWEST_WEIGHTS", 0)
+    plain, checked = seeds(), seeds()
+    fit(plain, max_epochs=1)
+    fit(checked, max_epochs=1, detect_anomaly=True)
+    torch.testing.assert_close(weights(checked), weights(plain), atol=1e-4, rtol=1e-4)
+
+
 def test_networks_that_only_look_alike_are_not_stacked():
     class Activated(nn.Linear):
         def __init__(self, activation):

@@ -12,7 +12,7 @@ from lightning_symnoise.capture._aside import isolated, side_loader
 from lightning_symnoise.capture._batches import row_sums
 from lightning_symnoise.history._source import Source
 
-_WITNESSES = 32
+WITNESSES = 32
 
 
 class _OneByOne:
@@ -73,7 +73,7 @@ def is_reordered(loader: DataLoader[Any], rows: list[int], sums: Tensor, labels:
 def describe(naming: str, ids: Tensor | None, rows: list[int], sums: Tensor) -> Source:
     """``naming`` says what identifies a row; ``ids`` is None for a stream."""
     digest = hashlib.sha256(naming.encode() + (b"" if ids is None else ids.numpy().tobytes()))
-    return Source(digest.hexdigest(), rows[:_WITNESSES], sums[: min(len(rows), _WITNESSES)].clone())
+    return Source(digest.hexdigest(), rows[:WITNESSES], sums[: min(len(rows), WITNESSES)].clone())
 
 
 def holds_other_inputs(loader: DataLoader[Any], before: Source, now: Source) -> bool:
@@ -81,6 +81,14 @@ def holds_other_inputs(loader: DataLoader[Any], before: Source, now: Source) -> 
     sums = fetch_sums(loader, now.rows + before.rows)
     if sums is None or not sums.shape[1] == now.sums.shape[1] == before.sums.shape[1]:
         return False
-    same = sums.isclose(torch.cat([now.sums, before.sums]), rtol=1e-4, atol=1e-4).all(1)
-    repeatable, unchanged = same.split([len(now.rows), len(before.rows)])
-    return bool(repeatable.all() and unchanged.float().mean() < 0.1)
+    again, earlier = sums.split([len(now.rows), len(before.rows)])
+    return bool(same_sums(again, now.sums).all()) and mostly_differ(earlier, before.sums)
+
+
+def same_sums(one: Tensor, other: Tensor) -> Tensor:
+    """``[rows]`` whether two loadings gave the same."""
+    return one.isclose(other, rtol=1e-4, atol=1e-4).all(1)
+
+
+def mostly_differ(one: Tensor, other: Tensor) -> bool:
+    return bool(same_sums(one, other).float().mean() < 0.1)

@@ -139,6 +139,10 @@ class IndexTap:
         return loader
 
     @property
+    def has_loader(self) -> bool:
+        return self._tapped is not None
+
+    @property
     def loader(self) -> DataLoader[Any]:
         assert self._tapped is not None
         return self._tapped

@@ -14,6 +14,7 @@ from lightning_symnoise.detectors._base import Detector, seeded
 from lightning_symnoise.detectors._types import Sweep
 from lightning_symnoise.ensemble._members import BLANK, Crew
 from lightning_symnoise.ensemble._noise_rate import NoiseEstimator
+from lightning_symnoise.ensemble._same_data import refuse_other_labels
 from lightning_symnoise.ensemble._stopping import keep_or_stop
 from lightning_symnoise.ensemble._survey import Columns, survey, total
 from lightning_symnoise.history._pool import Pool
@@ -28,8 +29,6 @@ def close_epoch(
     estimator: NoiseEstimator,
     *,
     batched: bool,
-    cap: int,
-    guarded: bool,
 ) -> None:
     """Every process calls this together, and ends with the same ``pool``."""
     assert pool.seen is not None
@@ -44,7 +43,7 @@ def close_epoch(
     for number, place in enumerate(active):
         pool.members[place].errors.append(int(columns[number, "missed"].sum()) / labelled)
 
-    epochs_left = _epochs_left(trainer, cap - pool.epochs - 1)
+    epochs_left = _epochs_left(trainer, pool.max_member_epochs - pool.epochs - 1)
     pool.epochs += 1
     max_epochs = pool.epochs + epochs_left
     estimator.update(pool, _named(columns, None), pool.members[active[0]].errors, max_epochs)
@@ -71,7 +70,7 @@ def close_epoch(
         )
         with seeded(hash((member.seed, pool.epochs)), device), torch.no_grad():
             member.end_epoch(sweep)
-            keep_or_stop(pool, record, member, sweep, capped=pool.epochs >= cap, guarded=guarded)
+            keep_or_stop(pool, record, member, sweep)
 
 
 def _named(columns: Columns, owner: int | None) -> dict[str, Tensor]:
@@ -92,9 +91,6 @@ def _learn_labels(pool: Pool, given: Tensor) -> None:
     if ((given >= pool.num_classes) | ((given < 0) & (given != BLANK))).any():
         raise ValueError(f"Labels must be whole numbers below {pool.num_classes}, or negative.")
     labels = given.clamp(min=-1)
-    if pool.labels is not None and (changed := (pool.labels >= 0) & (pool.labels != labels)).any():
-        raise ValueError(
-            f"{int(changed.sum())} labels differ from those that this pool was trained on. Use a "
-            "new HSTEnsemble for other data, and a loader without mixup."
-        )
+    if pool.labels is not None:
+        refuse_other_labels(int(((pool.labels >= 0) & (pool.labels != labels)).sum()))
     pool.labels = labels

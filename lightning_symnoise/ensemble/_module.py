@@ -1,4 +1,4 @@
-"""The Hypothesis-Stability Test as a LightningModule."""
+"""The H-Stability Test as a LightningModule."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal
@@ -33,9 +33,10 @@ from lightning_symnoise.ensemble._noise_rate import NoiseEstimator
 from lightning_symnoise.ensemble._optimizer import Optimizers
 from lightning_symnoise.ensemble._outputs import ExceptionRelay, Outputs
 from lightning_symnoise.ensemble._restoring import restored
+from lightning_symnoise.ensemble._same_data import check_same_data
 from lightning_symnoise.ensemble._start import meet_data, refuse_strategy, size_lazy_layers
 from lightning_symnoise.history._checkpoints import refuse_damaged
-from lightning_symnoise.history._pool import MAX_ENTROPY, Member, Pool
+from lightning_symnoise.history._pool import MAX_ENTROPY, MAX_MEMBER_EPOCHS, Member, Pool
 from lightning_symnoise.history._trusted import checked_trusted
 from lightning_symnoise.report import NoiseReport, Stability
 from lightning_symnoise.report._from_pool import checked_rule, from_pool
@@ -80,7 +81,7 @@ class HSTEnsemble(LightningModule):
         trusted_classes: Sequence[int | str] = (),
         features: Tensor | Callable[[Any], Tensor] | None = None,
         stopping: Literal["auto", "paper"] = "auto",
-        max_member_epochs: int = 100,
+        max_member_epochs: int = MAX_MEMBER_EPOCHS,
         batched: bool = True,
         true_labels: Sequence[int] | Tensor | None = None,
         save_report: bool = True,
@@ -112,9 +113,11 @@ class HSTEnsemble(LightningModule):
             noise_rate=None if noise_rate is None else float(noise_rate),
             estimated=noise_rate is None,
             trusted_classes=checked_trusted(trusted_classes),
+            stopping=stopping,
+            max_member_epochs=max_member_epochs,
         )
         self._estimator = NoiseEstimator(features)
-        self._cap, self._guarded, self._batched = max_member_epochs, stopping == "auto", batched
+        self._batched = batched
         self._shelf = Shelf(samples, ids)
         self._outputs = Outputs(save_report, log_samples)
         self._recipe: dict[str, Any] | None = None
@@ -259,7 +262,9 @@ class HSTEnsemble(LightningModule):
         self._resumed = True
 
     def on_train_start(self) -> None:
+        assert self._tap is not None
         self._resumed = False
+        check_same_data(self.trainer, self._tap, self._pool)
         self._outputs.start(self.trainer)
         self._outputs.step = logging_step(self.trainer)
         if not self._active():
@@ -398,6 +403,7 @@ class HSTEnsemble(LightningModule):
             return
         (optimizers,) = trainer.optimizers
         assert isinstance(optimizers, Optimizers)
+        pool = pool.copy()  # so that an interrupt leaves no epoch half judged
         close_epoch(
             trainer,
             self._tap.loader,
@@ -406,9 +412,8 @@ class HSTEnsemble(LightningModule):
             optimizers.parts,
             self._estimator,
             batched=self._batched,
-            cap=self._cap,
-            guarded=self._guarded,
         )
+        self._pool = pool
         self._outputs.log_curves(trainer, pool, self.true_labels, epoch or 0)
         self._stop_if_done()
 

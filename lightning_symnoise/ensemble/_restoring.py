@@ -3,7 +3,7 @@
 import warnings
 from typing import Any
 
-from lightning_symnoise.history._pool import MAX_ENTROPY, Pool
+from lightning_symnoise.history._pool import MAX_ENTROPY, MAX_MEMBER_EPOCHS, Pool
 
 
 def restored(state: dict[str, Any], present: Pool) -> Pool:
@@ -27,6 +27,10 @@ def restored(state: dict[str, Any], present: Pool) -> Pool:
                 "report() takes another rule or max_entropy; another noise rate needs a new pool.",
                 stacklevel=2,
             )
-    # These play no part in training, so they can change.
+    # These undo no epoch that has been trained, so they can change.
+    if present.stopping != "auto":
+        saved.stopping = present.stopping
+    if present.max_member_epochs != MAX_MEMBER_EPOCHS:
+        saved.max_member_epochs = present.max_member_epochs
     saved.trusted_classes = present.trusted_classes or saved.trusted_classes
     return saved

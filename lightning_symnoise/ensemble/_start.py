@@ -21,6 +21,7 @@ from lightning_symnoise.capture._steps import current_rows, obstacle
 from lightning_symnoise.capture._sweep import _ends_in_sigmoid
 from lightning_symnoise.detectors._base import Detector, output_of, seeded
 from lightning_symnoise.ensemble._members import names, split
+from lightning_symnoise.ensemble._same_data import refuse_other_rows, witnesses
 from lightning_symnoise.history._pool import Pool
 
 
@@ -92,11 +93,8 @@ def meet_data(
         for member in members:
             with seeded(member.seed):
                 member.start(len(ids))
-    elif not pool.ids.equal(ids):
-        raise ValueError(
-            "This pool was trained on other rows. Use a new HSTEnsemble for other data, and seed "
-            "random_split so that a resumed run gets the same part."
-        )
+    refuse_other_rows(pool, ids)
+    pool.witnesses = witnesses(tap.loader, len(ids))
     pool.trusted()  # refuses a class that the data does not have
     for member in members:
         member.state = move_data_to_device(member.state, trainer.strategy.root_device)

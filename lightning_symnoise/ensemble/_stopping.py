@@ -24,9 +24,7 @@ _FEWEST_EPOCHS, _SLOWEST_START, _SLOWEST_RARE_CLASS = 10, 30, 60
 _FEWEST_STEPS = 250  # before these, the error jumps about too much to show a pace
 
 
-def keep_or_stop(
-    pool: Pool, record: Member, detector: Detector, sweep: Sweep, *, capped: bool, guarded: bool
-) -> None:
+def keep_or_stop(pool: Pool, record: Member, detector: Detector, sweep: Sweep) -> None:
     """Note the detector's latest verdict, and stop it at noisy consistency or at a guard."""
     found, labelled = detector.detect(sweep), sweep.labels >= 0
     record.flagged, record.score = (found.flagged & labelled).cpu(), (found.score * labelled).cpu()
@@ -37,6 +35,7 @@ def keep_or_stop(
     if not memorising:
         _average(record, Belief(record.classes, record.probabilities))
 
+    guarded = pool.stopping == "auto"
     if pool.noise_rate is not None and (not guarded or detector.may_stop()):
         if record.errors[-1] <= pool.noise_rate:
             record.stopped = "consistent"
@@ -44,7 +43,7 @@ def keep_or_stop(
             record.stopped = "memorising"
         elif guarded and _has_settled(record.errors, pool.noise_rate, sweep.labels, sweep.steps):
             record.stopped = "settled"
-    if capped and record.stopped is None:
+    if pool.epochs >= pool.max_member_epochs and record.stopped is None:
         record.stopped = "capped"
     if record.stopped is not None:
         record.memory = {}

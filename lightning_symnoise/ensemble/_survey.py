@@ -30,7 +30,7 @@ def survey(
     common: Callable[[Batch], Mapping[str, Tensor]],
 ) -> Columns:
     """Columns of all N rows on the CPU, the same in every process, filled in where ``seen``."""
-    rows = seen.nonzero()[trainer.global_rank :: trainer.world_size, 0]
+    rows = own_rows(trainer, seen)
     own: Columns = {}
     done = 0
     with isolated(loader.dataset, loader.collate_fn), evaluating(trainer):
@@ -54,6 +54,24 @@ def survey(
     return columns
 
 
+def own_rows(trainer: Trainer, wanted: Tensor) -> Tensor:
+    """This process's share of the rows of a mask."""
+    return wanted.nonzero()[trainer.global_rank :: trainer.world_size, 0]
+
+
+def batches_of(
+    trainer: Trainer, loader: DataLoader[Any], rows: Tensor
+) -> Iterator[tuple[Tensor, Any]]:
+    """Some of the rows at a time, with their batch as a step would get it."""
+    if not len(rows):
+        return
+    size = loader.batch_size or getattr(loader.batch_sampler or loader.sampler, "batch_size", 32)
+    chunks = rows.split(size * _BATCHES_AT_ONCE)
+    loaded = side_loader(loader, [chunk.tolist() for chunk in chunks])
+    for index, raw in zip(chunks, loaded, strict=True):
+        yield index, to_device(trainer, raw)
+
+
 def _measure(
     trainer: Trainer,
     loader: DataLoader[Any],
@@ -61,14 +79,8 @@ def _measure(
     crew: Crew,
     common: Callable[[Batch], Mapping[str, Tensor]],
 ) -> Iterator[tuple[int, Columns]]:
-    if not len(rows):
-        return
     device = trainer.strategy.root_device
-    size = loader.batch_size or getattr(loader.batch_sampler or loader.sampler, "batch_size", 32)
-    chunks = rows.split(size * _BATCHES_AT_ONCE)
-    loaded = side_loader(loader, [chunk.tolist() for chunk in chunks])
-    for number, (index, raw) in enumerate(zip(chunks, loaded, strict=True)):
-        raw = to_device(trainer, raw)
+    for number, (index, raw) in enumerate(batches_of(trainer, loader, rows)):
         with trainer.precision_plugin.forward_context(), seeded(0, device):
             batches = crew.batches(raw, index.to(device), (number,))
             values: Columns = {(None, "labels"): batches[0].labels}

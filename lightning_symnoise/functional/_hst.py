@@ -1,4 +1,4 @@
-"""The Hypothesis-Stability Test of Section 3.3: a mean over independent members."""
+"""The H-Stability Test of Section 3.3: a mean over independent members."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -10,8 +10,9 @@ from lightning_symnoise.functional._pool_verdict import Rule
 from lightning_symnoise.history._checkpoints import opened
 from lightning_symnoise.history._trusted import class_numbers
 
-POOL_VERSION = 1
+POOL_VERSION = 2
 MAX_ENTROPY = 0.95
+MAX_MEMBER_EPOCHS = 100
 
 
 @dataclass
@@ -57,6 +58,8 @@ class Pool:
         epochs: How many have been judged.
         open_epoch: The Trainer's number of an epoch that was trained on but not yet judged.
         trusted_classes: By number or name, as the user gave them.
+        witnesses: Checksums of a few rows, where loading them twice gave the same.
+        inputs_changed: Whether a later fit found other checksums there.
     """
 
     members: list[Member]
@@ -74,6 +77,10 @@ class Pool:
     epochs: int = 0
     open_epoch: int | None = None
     trusted_classes: list[int | str] = field(default_factory=list)
+    stopping: str = "auto"
+    max_member_epochs: int = MAX_MEMBER_EPOCHS
+    witnesses: Tensor | None = None
+    inputs_changed: bool = False
 
     def trusted(self) -> tuple[int, ...]:
         return class_numbers(self.trusted_classes, self.num_classes, self.class_names)
@@ -96,8 +103,13 @@ class Pool:
         ]
         return {**vars(self), "members": members, "hst_version": POOL_VERSION}
 
+    def copy(self) -> "Pool":
+        return Pool.from_state(self.state())
+
     @staticmethod
     def from_state(state: dict[str, Any]) -> "Pool":
+        if state.get("hst_version") == 1:  # version 2 only added fields
+            state = {**state, "hst_version": 2}
         state = opened(state, "HSTEnsemble", "hst_version", POOL_VERSION)
         return Pool(members=[Member(**member) for member in state.pop("members")], **state)
 

@@ -11,6 +11,10 @@ from lightning_symnoise.report._diagnosis import _listed, rate_notes
 
 _Warning = tuple[str, str]
 
+OTHER_INPUTS = (
+    "The rows hold other inputs than in the pool's earlier epochs, and those epochs still vote. "
+    "Unless only your transforms changed, use a new HSTEnsemble."
+)
 # A member that settled or began to memorise above the rate was stopped in good time.
 _SHORT_OF_THE_RATE = {
     None: "had not stopped when training ended, and voted as they stood. Give the Trainer more "
@@ -26,6 +30,7 @@ def diagnose_pool(pool: Pool, verdict: Verdict) -> list[_Warning]:
     assert case is not None
     learnt = has_learnt(case, pool.noise_rate, pool.informative)
     return [
+        *([("inputs_changed", OTHER_INPUTS)] if pool.inputs_changed else ()),
         *_of_learning(pool, verdict, case, learnt),
         *(_of_classes(pool, verdict, case) if learnt or verdict.flagged.any() else ()),
         *_of_members(pool, case),

@@ -332,6 +332,18 @@ def test_state_of_version_1_opens_and_resumes():
     assert (pool.report().corrected != truth).float().mean() < 0.08
 
 
+def test_state_of_version_2_opens_and_resumes():
+    """The sample is two seeds of ``tiny`` after 6 epochs, with the paper's rule and a cap of 9."""
+    sample = Path(__file__).parent / "samples" / "pool-v2.ckpt"
+    x, labels, truth = blobs()
+    pool = HSTEnsemble.load_from_checkpoint(sample, network=tiny, optimizer=quick)
+    assert pool.report() == NoiseReport.from_checkpoint(sample)
+    assert (pool.report().top_classes[:, 0] == truth).float().mean() > 0.9
+    other = D.DataLoader(D.TensorDataset(x + 1, labels), 40)
+    with pytest.warns(UserWarning, match="other inputs"):
+        assert fit(pool, data=other, ckpt_path=sample, max_epochs=40).current_epoch == 9
+
+
 def tiny(outputs):
     return nn.Linear(WIDTH, outputs)
 

@@ -1,0 +1,67 @@
+"""Check that a pool which has trained before is given the same data again."""
+
+import warnings
+from typing import Any
+
+import torch
+from lightning.pytorch import Trainer
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from lightning_symnoise.capture._aside import evaluating, isolated
+from lightning_symnoise.capture._datasets import resolve
+from lightning_symnoise.capture._identity import WITNESSES, fetch_sums, mostly_differ, same_sums
+from lightning_symnoise.capture._indices import IndexTap
+from lightning_symnoise.ensemble._members import blanked, split
+from lightning_symnoise.ensemble._survey import batches_of, own_rows, total
+from lightning_symnoise.history._pool import Pool
+from lightning_symnoise.report._pool_diagnosis import OTHER_INPUTS
+
+
+def check_same_data(trainer: Trainer, tap: IndexTap, pool: Pool) -> None:
+    """Every process calls this before a fit's first step, which a finished pool never takes."""
+    if pool.ids is None or not tap.loads:
+        return
+    refuse_other_rows(pool, resolve(tap.loader.dataset)[1] if tap.has_loader else None)
+    if pool.labels is not None:
+        rows, changed = own_rows(trainer, pool.labels >= 0), 0
+        with isolated(tap.loader.dataset, tap.loader.collate_fn), evaluating(trainer):
+            for index, batch in batches_of(trainer, tap.loader, rows):
+                changed += int((blanked(split(batch)[1]).cpu() != pool.labels[index]).sum())
+        refuse_other_labels(int(total(trainer, torch.tensor(changed))))
+    before, now = pool.witnesses, witnesses(tap.loader, len(pool.ids))
+    # Only a warning, as new transforms look the same as new samples.
+    if total(trainer, torch.tensor(_differ(before, now)).int()):
+        pool.inputs_changed = True
+        warnings.warn(f"HSTEnsemble: {OTHER_INPUTS}", stacklevel=2)
+
+
+def refuse_other_rows(pool: Pool, ids: Tensor | None) -> None:
+    if ids is None or pool.ids is None or not pool.ids.equal(ids):
+        raise ValueError(
+            "This pool was trained on other rows. Use a new HSTEnsemble for other data, and seed "
+            "random_split so that a resumed run gets the same part."
+        )
+
+
+def refuse_other_labels(changed: int) -> None:
+    if changed:
+        raise ValueError(
+            f"{changed} labels differ from those that this pool was trained on. Use a new "
+            "HSTEnsemble for other data, and a loader without mixup."
+        )
+
+
+def witnesses(loader: DataLoader[Any], size: int) -> Tensor | None:
+    """Checksums of rows from all over the data, or None if two loadings of them differ."""
+    rows = list(range(0, size, -(-size // WITNESSES)))
+    sums = fetch_sums(loader, rows * 2)
+    if sums is None or not same_sums(*sums.chunk(2)).all():
+        return None
+    return sums[: len(rows)].clone()
+
+
+def _differ(before: Tensor | None, now: Tensor | None) -> bool:
+    if before is None or now is None or before.shape != now.shape:
+        return False
+    return mostly_differ(before, now)

@@ -32,7 +32,8 @@ class Halves(DistributedSampler):
 
 options = dict(strategy="ddp_fork", devices=2, max_epochs=12)
 pool = uneven()
-trainer(**options).fit(pool, loader(batch_size=20, sampler=Halves()))
+for epochs in (2, 10):  # the second fit's processes each check a share of the data
+    trainer(**options | {"max_epochs": epochs}).fit(pool, loader(batch_size=20, sampler=Halves()))
 torch.save(weights(pool), "weights")
 pool.report().save("uneven")
 
@@ -54,7 +55,8 @@ def test_two_processes():
     subprocess.run([sys.executable, "-c", SCRIPT], env=environment, check=True, timeout=240)
 
     alone = uneven()
-    trainer(max_epochs=12).fit(alone, loader())
+    for epochs in (2, 10):
+        trainer(max_epochs=epochs).fit(alone, loader())
     assert len({len(member.errors) for member in alone._pool.members}) == 2
     torch.testing.assert_close(torch.load("weights"), weights(alone), atol=1e-4, rtol=1e-4)
     assert NoiseReport.load("uneven").corrected.equal(alone.report().corrected)

@@ -52,7 +52,7 @@ def by_gudhi(weight: Tensor) -> float:
 
 def by_scipy(weight: Tensor) -> float:
     ends, scaled, vertices = edges(weight)
-    graph = sparse.csr_array((2 - scaled, ends), shape=(vertices, vertices))
+    graph = sparse.csr_array((2 - scaled, ends.astype(np.int32)), shape=(vertices, vertices))
     lives = sparse.csgraph.minimum_spanning_tree(graph, overwrite=True).data - 1
     return float(np.sqrt(((lives**2).sum() + vertices - len(lives)) / (vertices - 1)))
 

@@ -152,8 +152,11 @@ def test_text_beside_numbers(capsys, tmp_path):
     assert NoiseReport.load(SAVED).trusted_classes == (3,)
 
 
-def test_a_folder_of_pictures(capsys, tmp_path):
+def test_a_folder_of_pictures(capsys, tmp_path, monkeypatch):
     pytest.importorskip("transformers")
+    # An epoch of so few rows is one step.
+    monkeypatch.setattr("lightning_symnoise._audit._training._FEWEST_STEPS", 60)
+    monkeypatch.setattr("lightning_symnoise._audit._training._MOST_EPOCHS", 60)
     random = np.random.default_rng(0)
     for row in range(80):
         folder = Path("f", ["red", "blue"][(row + (row == 6)) % 2])

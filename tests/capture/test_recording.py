@@ -368,3 +368,12 @@ def test_gpu_steps_do_not_wait(precision, monkeypatch):
     crt, module = Watched(), Model()
     trainer(crt, accelerator="cuda", devices=1, precision=precision).fit(module, loader())
     assert crt.predictions.equal(module.expected())
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["32-true", "16-mixed", "bf16-mixed"])
+def test_gpu_compiled_module(precision):
+    crt, module = CRTCallback(), Model()
+    fitter = trainer(crt, accelerator="cuda", devices=1, precision=precision)
+    fitter.fit(torch.compile(module), loader(drop_last=True))
+    assert crt.predictions.equal(module.expected())

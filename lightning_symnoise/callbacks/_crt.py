@@ -18,6 +18,7 @@ from lightning_symnoise.capture._recorder import Recorder
 from lightning_symnoise.capture._resuming import check_checkpoints, stop_checking
 from lightning_symnoise.capture._shelf import Shelf
 from lightning_symnoise.functional._trajectory import Trajectory
+from lightning_symnoise.history._features import MAX_FEATURES_MB
 from lightning_symnoise.history._history import Settings
 from lightning_symnoise.history._run import STATE_KEY, Run
 from lightning_symnoise.history._trusted import checked_trusted, class_numbers
@@ -39,6 +40,8 @@ class CRTCallback(Callback):
         zero_loss_tolerance: Count a sample towards z when its loss is at most this, as in
             Theorem 2. By default it counts when it is classified as labelled, as in the test.
         max_history_mb: Past this size, epochs are thinned.
+        max_features_mb: For the input of the classifier head, from which probes give held-out
+            predictions. 0 keeps none, and labels are then judged by the epochs alone.
         class_names: For the report. By default, the data set's ``classes``.
         trusted_classes: Numbers or names of classes whose labels are right wherever they are given.
         true_labels: For experiments: adds error and F1 to the curves, and changes no verdict.
@@ -68,6 +71,7 @@ class CRTCallback(Callback):
         samples: Callable[[Any], Any] | None = None,
         ids: str | Sequence[int] | Sequence[str] | None = None,
         log_samples: bool = False,
+        max_features_mb: float = MAX_FEATURES_MB,
     ) -> None:
         if on_unsupported not in ("raise", "warn"):
             raise ValueError(f'on_unsupported must be "raise" or "warn", not {on_unsupported!r}.')
@@ -77,13 +81,15 @@ class CRTCallback(Callback):
             raise ValueError(f"zero_loss_tolerance must be 0 or more, not {zero_loss_tolerance}.")
         if not 0 < max_history_mb < torch.inf:
             raise ValueError(f"max_history_mb must be a positive number, not {max_history_mb}.")
+        if not 0 <= max_features_mb < torch.inf:
+            raise ValueError(f"max_features_mb must be 0 or more, not {max_features_mb}.")
         self.class_names = class_names
         self.true_labels = true_labels
         self._window = checked_window(window)
         self._sweep, self._strict = sweep, on_unsupported == "raise"
         self._shelf = Shelf(samples, ids)
         self._outputs = Outputs(save_report, log_samples)
-        self._settings = Settings(float(max_history_mb), zero_loss_tolerance)
+        self._settings = Settings(float(max_history_mb), zero_loss_tolerance, max_features_mb)
         self._trusted = checked_trusted(trusted_classes)
         self._run = Run(window=self._window, trusted_classes=self._trusted)
         self._mailbox = Mailbox()

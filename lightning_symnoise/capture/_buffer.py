@@ -33,6 +33,7 @@ class EpochBuffer:
         self._positions = array("q")
         self._columns: list[Tensor] = []
         self._reduced = 0
+        self._features: list[Tensor] | None = []
 
     def __len__(self) -> int:
         return len(self._positions)
@@ -58,6 +59,14 @@ class EpochBuffer:
             self._logits.append(logits.clone())
             self._targets.append(target.clone())
 
+    def append_features(self, features: Tensor | None) -> None:
+        """Those of the latest step. One step without them leaves the whole epoch without."""
+        kept = self._features
+        if kept is None or features is None or (kept and kept[0].shape[1] != features.shape[1]):
+            self._features = None
+        else:
+            kept.append(features)
+
     def visits(self) -> Visits:
         """A copy of everything so far on the CPU. This is the only call that waits."""
         self._reduce()
@@ -67,7 +76,8 @@ class EpochBuffer:
         check_labels(labels, self.num_classes)
         ids = numbers[0] if numbers else self._strings.copy() or None
         positions = torch.from_numpy(np.array(self._positions, dtype=np.int64))
-        return Visits(positions, ids, labels.long(), rivals, margins, losses)
+        features = torch.cat(self._features).cpu() if self._features else None
+        return Visits(positions, ids, labels.long(), rivals, margins, losses, features)
 
     def belief(self) -> Belief:
         """The likeliest classes of each of `visits`."""
@@ -76,7 +86,7 @@ class EpochBuffer:
 
     def clear(self) -> None:
         self._logits, self._targets, self._numbers, self._strings = [], [], [], []
-        self._positions, self._reduced = array("q"), 0
+        self._positions, self._reduced, self._features = array("q"), 0, []
 
     def _copies(self, columns: slice) -> list[Tensor]:
         return [column[: len(self)].to("cpu", copy=True) for column in self._columns[columns]]

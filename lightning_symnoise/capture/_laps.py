@@ -17,7 +17,7 @@ def laps(visits: Visits) -> list[Visits]:
         return [visits]
     by_row, starts = rows.argsort(kind="stable"), counts.cumsum() - counts
     # Converted once: a list of string ids would otherwise be copied for each lap.
-    columns = {name: ids_to_array(column) for name, column in vars(visits).items()}
+    columns = {name: ids_to_array(one) for name, one in vars(visits).items() if one is not None}
     picks = (by_row[starts[counts > lap] + lap] for lap in range(full))
     return [
         Visits(**{name: ids_from_array(column[pick]) for name, column in columns.items()})  # type: ignore[arg-type]

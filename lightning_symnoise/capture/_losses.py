@@ -58,13 +58,14 @@ def calls_behind(loss: Tensor) -> list[LossCall]:
                     met.add(child)
                     stack.append(child)
         # Reading through a hook would rerun a checkpointed forward pass, and its side effects.
-        elif not _is_hooked(node):
+        elif not is_hooked(node, "self"):
             calls.append(read(node))
     return calls
 
 
-def _is_hooked(node: Any) -> bool:
-    saved = node._raw_saved_self
+def is_hooked(node: Any, name: str) -> bool:
+    """Whether a tensor that a node has saved can only be read through someone's hook."""
+    saved = getattr(node, f"_raw_saved_{name}")
     if hasattr(saved, "unpack_hook"):
         return saved.unpack_hook is not None
     # torch 2.6 tells only by refusing a second pair of hooks. Ours leave the tensor as it is.

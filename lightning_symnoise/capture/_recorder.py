@@ -13,6 +13,7 @@ from torch import Tensor
 from lightning_symnoise._errors import RecordingError
 from lightning_symnoise.capture._batches import row_sums
 from lightning_symnoise.capture._datasets import class_names, resolve
+from lightning_symnoise.capture._head import head_input
 from lightning_symnoise.capture._identity import describe, holds_other_inputs
 from lightning_symnoise.capture._indices import IndexTap
 from lightning_symnoise.capture._laps import laps
@@ -24,6 +25,7 @@ from lightning_symnoise.capture._routes import returning
 from lightning_symnoise.capture._sharding import refuse_shards, unreadable
 from lightning_symnoise.capture._steps import OwnPass, SecondPass, current_rows, obstacle
 from lightning_symnoise.capture._sweep import Predict
+from lightning_symnoise.history._features import Sketch, affordable_width
 from lightning_symnoise.history._history import History, LabelsChangedError, Settings
 from lightning_symnoise.history._roster import Roster
 from lightning_symnoise.history._run import Run
@@ -53,6 +55,8 @@ class Recorder:
         self._steps: OwnPass | SecondPass | None = None
         self._load = 0
         self._calls: list[LossCall] | None = None
+        self._head_input: Tensor | None = None
+        self._sketch = Sketch(0)
         self._new_fit = self._stopped = self._unconfirmed = self._refused = False
         self._known_ids: Ids = []
         self._first_global_step = 0
@@ -84,7 +88,7 @@ class Recorder:
             self._fail(error, may_raise=True)
 
     def begin_step(self) -> None:
-        self.epoch, self._calls = self._trainer.current_epoch, None
+        self.epoch, self._calls, self._head_input = self._trainer.current_epoch, None, None
 
     def saw_backward(self, loss: Tensor) -> None:
         planning = self._steps is None
@@ -94,6 +98,9 @@ class Recorder:
         # predicts. A pass with other targets is another head, which the first step must refuse.
         if self._calls and not planning:
             return
+        if self._head_input is None and not self._sweep and self._may_want_features:
+            with suppress(Exception):  # the trajectory alone will do
+                self._head_input = head_input(loss)
         try:
             earlier = self._calls or []
             self._calls = earlier + [
@@ -117,7 +124,7 @@ class Recorder:
                 return  # the step skipped this batch
             if self._steps is None or self._load != self._tap.loads:
                 self._steps = self._plan(calls or [], given, batch)
-            self._steps.record(calls or [], given, batch)
+            self._record_features(self._steps.record(calls or [], given, batch))
         except Exception as error:
             self._fail(error, may_raise=first)
 
@@ -194,6 +201,22 @@ class Recorder:
     def _endless(self) -> bool:
         return self._streaming and self._trainer.num_training_batches == float("inf")
 
+    @property
+    def _may_want_features(self) -> bool:
+        """A step that plans may find other data, and start a new history."""
+        history, planning = self._run.history, self._steps is None or self._load != self._tap.loads
+        return planning or history is None or history.wants_features
+
+    def _record_features(self, samples: int) -> None:
+        (found, self._head_input), history = (self._head_input, None), self._run.history
+        assert self._steps is not None and history is not None
+        buffer, budget = self._steps.buffer, self._settings.features_mb
+        if found is None or len(found) != samples or not history.wants_features:
+            return buffer.append_features(None)
+        # A sampler that repeats rows, or a long stream, can make an epoch larger than the dataset.
+        fits = 0 < 2 * self._sketch.width * len(buffer) <= 2 * budget * 2**20
+        buffer.append_features(self._sketch.compact(found) if fits else None)
+
     def _step_calls(self, first: bool) -> list[LossCall] | None:
         if self._listener is None:
             return self._calls
@@ -257,6 +280,8 @@ class Recorder:
                 stacklevel=2,
             )
         run.source, run.class_names = source, names
+        rows_in_all = 0 if obstacle(self._tap) is not None else len(self._tap.loader.dataset)
+        self._sketch = Sketch(affordable_width(rows_in_all, self._settings.features_mb))
 
     def _add(self, epoch: int, visits: Visits, endless: bool) -> None:
         run = self._run

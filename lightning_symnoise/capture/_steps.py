@@ -69,7 +69,8 @@ class OwnPass:
             raise untraceable(reason, "training_step")
         self._traced = reason is None
 
-    def record(self, calls: list[LossCall], given: Mapping[str, Any], batch: Any) -> None:
+    def record(self, calls: list[LossCall], given: Mapping[str, Any], batch: Any) -> int:
+        """Returns the number of samples in the step."""
         logits, target = self._reader.read(calls, given, batch)
         rows = current_rows(self._tap) if self._traced else []
         ids = None if self.first_ids is None else own_ids(given["ids"])
@@ -77,6 +78,7 @@ class OwnPass:
         if samples != len(logits):
             raise miscounted(samples, len(logits))
         self.buffer.append(logits, target, rows if len(rows) == samples else [-1] * samples, ids)
+        return samples
 
     def so_far(self) -> Visits | None:
         return self.buffer.visits() if len(self.buffer) else None
@@ -147,8 +149,9 @@ class SecondPass:
                 f"function that gets them as training_step does:{SWEEP_FUNCTION.rstrip()}"
             )
 
-    def record(self, calls: list[LossCall], given: Mapping[str, Any], batch: Any) -> None:
-        self._drawn.extend(current_rows(self._tap))
+    def record(self, calls: list[LossCall], given: Mapping[str, Any], batch: Any) -> int:
+        self._drawn.extend(rows := current_rows(self._tap))
+        return len(rows)
 
     def so_far(self) -> Visits | None:
         return None

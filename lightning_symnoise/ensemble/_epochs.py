@@ -11,7 +11,8 @@ from torch.optim import Optimizer
 from torch.utils.data import DataLoader
 
 from lightning_symnoise.detectors._base import Detector, seeded
-from lightning_symnoise.detectors._types import Sweep
+from lightning_symnoise.detectors._types import Batch, Sweep
+from lightning_symnoise.ensemble._features import keep_features, measure_features, sketch_for
 from lightning_symnoise.ensemble._members import BLANK, Crew
 from lightning_symnoise.ensemble._noise_rate import NoiseEstimator
 from lightning_symnoise.ensemble._same_data import refuse_other_labels
@@ -35,10 +36,15 @@ def close_epoch(
     active, device = pool.active(), trainer.strategy.root_device
     crew = Crew([members[place] for place in active], batched, training=False)
     pool.seen = total(trainer, pool.seen.int()) > 0
-    common = partial(estimator.measure, pool, crew.members[0])
+    scout, sketch = crew.members[0], sketch_for(pool)
+
+    def common(batch: Batch) -> dict[str, Tensor]:
+        return {**estimator.measure(pool, scout, batch), **measure_features(scout, batch, sketch)}
+
     columns = survey(trainer, loader, pool.seen, crew, common)
     labels = columns[None, "labels"]
     _learn_labels(pool, labels)
+    keep_features(pool, _named(columns, None))
     labelled = max(1, int((labels >= 0).sum()))
     for number, place in enumerate(active):
         pool.members[place].errors.append(int(columns[number, "missed"].sum()) / labelled)

@@ -7,10 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lightning_symnoise.detectors._base import Detector, run
+from lightning_symnoise.detectors._base import Detector
 from lightning_symnoise.detectors._types import Batch
+from lightning_symnoise.ensemble._features import head_inputs
 from lightning_symnoise.functional._hoc import agreement, estimate, is_informative, neighbour_labels
 from lightning_symnoise.functional._pool_verdict import guessing_error, is_ahead
+from lightning_symnoise.history._features import Sketch
 from lightning_symnoise.history._pool import Pool
 
 _WIDTH = 128  # wider features are folded to this, as every row's are held at once
@@ -41,7 +43,7 @@ class NoiseEstimator:
         if self._function is not None:
             values["features"] = _folded(_checked(self._function(batch.inputs), len(logits)))
         if derive:
-            values["features"] = _folded(_hidden(scout, batch))
+            values["features"] = _folded([batch.logits[0], *head_inputs(scout, batch)][-1])
         return values
 
     def update(
@@ -104,33 +106,6 @@ def _checked(features: Any, rows: int | None = None) -> Tensor:
     return table.flatten(1)
 
 
-def _hidden(scout: Detector, batch: Batch) -> Tensor:
-    """What enters the last linear layer, or the logits of a network without one."""
-    network, last = scout.networks[0], [batch.logits[0]]
-
-    def note(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        if inputs and inputs[0].ndim == 2 and len(inputs[0]) == len(batch.labels):
-            last[0] = inputs[0]
-
-    layers = [layer for layer in network.modules() if isinstance(layer, nn.Linear)]
-    hooks = [layer.register_forward_pre_hook(note) for layer in layers]
-    try:
-        run(network, batch.inputs)
-    finally:
-        for hook in hooks:
-            hook.remove()
-    return last[0]
-
-
 def _folded(values: Tensor) -> Tensor:
-    """A count sketch: columns are added up in random groups and signs, which keeps distances."""
-    values = values.reshape(len(values), -1).float()
-    if (width := values.shape[1]) <= _WIDTH:
-        return nn.functional.pad(values, (0, _WIDTH - width))  # batches may differ in length
-    generator = torch.Generator().manual_seed(0)
-    order = torch.randperm(width, generator=generator).to(values.device)
-    signs = (2 * torch.randint(2, (width,), generator=generator) - 1).to(values)
-    padded = nn.functional.pad(
-        values.gather(1, order.expand_as(values)) * signs, (0, -width % _WIDTH)
-    )
-    return padded.view(len(values), -1, _WIDTH).sum(1)
+    folded = Sketch(_WIDTH)(values)
+    return nn.functional.pad(folded, (0, _WIDTH - folded.shape[1]))  # batches may differ in length

@@ -11,12 +11,14 @@ from lightning_symnoise._errors import RecordingError
 from lightning_symnoise.functional._trajectory import Trajectory, predicted
 from lightning_symnoise.functional._verdict import Verdict
 from lightning_symnoise.functional._vote import Tally, zero_loss_fractions
+from lightning_symnoise.history._features import MAX_FEATURES_MB, Features
 from lightning_symnoise.history._roster import Roster
 from lightning_symnoise.history._thinned import add_votes, empty_tally, is_crowded, widened
 from lightning_symnoise.history._visits import Visits
 
 FEWEST_EPOCHS, MOST_EPOCHS = 16, 2000
 _FEWEST_PLACES = 4
+_FEATURE_EPOCHS = 2  # later, a row's own label has had time to shape its features
 _AMPLE_EPOCHS = 64  # spaced in log time, these are enough to find the steady state of any run
 _ROW_BYTES = 25  # an id, a position, a label, and whether the row was seen
 _COLUMNS = {"rivals": -1, "margins": 0, "losses": 0}  # and what each holds for an unseen row
@@ -32,6 +34,7 @@ class Settings:
 
     budget_mb: float
     tolerance: float | None
+    features_mb: float = MAX_FEATURES_MB
 
 
 class History:
@@ -41,6 +44,8 @@ class History:
     tally is part of the budget: it gains places as rows need them, and epochs make room.
 
     Attributes:
+        features: The classifier head's input, where there is one and it fits its own budget.
+        wants_features: True in the first epochs, and for as long as each meets new rows.
         verdict: One that the curves have reached, with its window and trusted classes. The next
             report takes it away instead of judging again.
     """
@@ -54,6 +59,8 @@ class History:
         self.epochs: list[int] = []
         self.thinned: Tally | None = None
         self.not_finite = 0
+        self.features: Features | None = None
+        self.wants_features = True
         self.verdict: tuple[Any, Verdict] | None = None
         self._dtype = next(
             dtype
@@ -109,6 +116,8 @@ class History:
             zero_loss = write(losses.float() <= tolerance, visits.losses <= tolerance)
         labels = self.labels if rivals.min() >= 0 else self.labels.masked_fill(rivals < 0, -1)
         self._fractions[slot] = zero_loss_fractions(zero_loss, labels, self.num_classes)
+        if self.wants_features:
+            self._add_features(rows, visits.features)
 
     def state(self) -> dict[str, Any]:
         kept, thinned = self.trajectory(), self.thinned
@@ -122,6 +131,8 @@ class History:
             **{name: getattr(kept, name).clone() for name in _COLUMNS},
             "thinned": None if thinned is None else _copied(thinned)._asdict(),
             "not_finite": self.not_finite,
+            "features": self.features and self.features.state(),
+            "wants_features": self.wants_features,
             "budget_mb": self.settings.budget_mb,
             "tolerance": self.settings.tolerance,
         }
@@ -137,6 +148,10 @@ class History:
         history.labels, history.seen = state["labels"], state["seen"].clone()
         history.epochs, history.not_finite = state["epochs"].tolist(), state["not_finite"]
         history.thinned = state["thinned"] and _copied(Tally(**state["thinned"]))
+        if features := state.get("features"):
+            history.features = Features(**features)
+        # A run from before features were kept has missed its first epochs.
+        history.wants_features = state.get("wants_features", not history.epochs)
         history._allocate()
         history._fill(fractions, state)
         return history
@@ -191,6 +206,19 @@ class History:
         if not complete:
             self.seen.numpy()[rows.numpy()] = True
 
+    def _add_features(self, rows: Tensor, values: Tensor | None) -> None:
+        early, kept = len(self.epochs) <= _FEATURE_EPOCHS, self.features
+        self.wants_features = len(self.epochs) < _FEATURE_EPOCHS
+        if values is None:
+            return
+        if kept is None or kept.values.shape[1] != values.shape[1]:  # layers were unfrozen
+            if not early:
+                return
+            kept = Features.empty(len(self.roster), values.shape[1])
+        new = kept.counts[rows] == 0
+        self.features = kept.with_rows(*((rows, values) if early else (rows[new], values[new])))
+        self.wants_features |= bool(new.any() and (self.features.counts == 0).any())
+
     def _open(self, epoch: int) -> None:
         while len(self.epochs) >= self._capacity():
             self._drop_one(epoch)
@@ -227,6 +255,8 @@ class History:
 
         kept = self.trajectory()
         self.labels, self.seen = spread(self.labels, -1), spread(self.seen, False)
+        if self.features is not None:
+            self.features = Features(*(spread(one, 0) for one in self.features.state().values()))
         if self.thinned is not None:
             self.thinned = Tally(*map(spread, self.thinned, (-1, 0, 0)))
         self._allocate()

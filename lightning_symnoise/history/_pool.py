@@ -8,9 +8,10 @@ from torch import Tensor
 from lightning_symnoise.functional._hst import Belief
 from lightning_symnoise.functional._pool_verdict import Rule
 from lightning_symnoise.history._checkpoints import opened
+from lightning_symnoise.history._features import Features
 from lightning_symnoise.history._trusted import class_numbers
 
-POOL_VERSION = 2
+POOL_VERSION = 3
 MAX_ENTROPY = 0.95
 MAX_MEMBER_EPOCHS = 100
 
@@ -60,6 +61,7 @@ class Pool:
         trusted_classes: By number or name, as the user gave them.
         witnesses: Checksums of a few rows, where loading them twice gave the same.
         inputs_changed: Whether a later fit found other checksums there.
+        features: The input of the first member's classifier head, after one visit to each row.
     """
 
     members: list[Member]
@@ -81,6 +83,7 @@ class Pool:
     max_member_epochs: int = MAX_MEMBER_EPOCHS
     witnesses: Tensor | None = None
     inputs_changed: bool = False
+    features: Features | None = None
 
     def trusted(self) -> tuple[int, ...]:
         return class_numbers(self.trusted_classes, self.num_classes, self.class_names)
@@ -101,16 +104,19 @@ class Pool:
             {**vars(member), "errors": list(member.errors), "memory": dict(member.memory)}
             for member in self.members
         ]
-        return {**vars(self), "members": members, "hst_version": POOL_VERSION}
+        features = self.features and self.features.state()
+        return {**vars(self), "members": members, "features": features, "hst_version": POOL_VERSION}
 
     def copy(self) -> "Pool":
         return Pool.from_state(self.state())
 
     @staticmethod
     def from_state(state: dict[str, Any]) -> "Pool":
-        if state.get("hst_version") == 1:  # version 2 only added fields
-            state = {**state, "hst_version": 2}
+        if state.get("hst_version") in (1, 2):  # later versions only added fields
+            state = {**state, "hst_version": POOL_VERSION}
         state = opened(state, "HSTEnsemble", "hst_version", POOL_VERSION)
+        if features := state.get("features"):
+            state["features"] = Features(**features)
         return Pool(members=[Member(**member) for member in state.pop("members")], **state)
 
 

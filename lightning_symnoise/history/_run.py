@@ -12,7 +12,7 @@ from lightning_symnoise.history._source import Source
 from lightning_symnoise.history._visits import Visits
 
 STATE_KEY = "CRTCallback"
-STATE_VERSION = 2
+STATE_VERSION = 3
 
 
 @dataclass
@@ -80,8 +80,8 @@ class Run:
 
     @staticmethod
     def from_state(state: dict[str, Any]) -> "Run":
-        if state.get("version") == 1:  # version 2 only added fields
-            state = {**state, "version": 2, "held_out": []}
+        if state.get("version") in (1, 2):  # later versions only added fields
+            state = {"held_out": [], **state, "version": STATE_VERSION}
         state = opened(state, "CRTCallback", "version", STATE_VERSION)
         history, source, unfinished = map(state.pop, ("history", "source", "unfinished"))
         held_out = {

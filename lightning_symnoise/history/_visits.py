@@ -30,6 +30,7 @@ class Visits:
         ids: The user's own ids, if the step returned them.
         labels: The given classes, -1 for a blank.
         rivals, margins, losses: See `observe`.
+        features: ``[V, d]`` the classifier head's input, in the epochs that record it.
     """
 
     positions: Tensor
@@ -38,6 +39,7 @@ class Visits:
     rivals: Tensor
     margins: Tensor
     losses: Tensor
+    features: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -56,6 +58,8 @@ class Visits:
         joined: dict[str, Any] = {"ids": None}
         for field in fields(Visits):
             columns = [getattr(part, field.name) for part in parts]
+            if field.name == "features" and len({c is None or c.shape[1] for c in columns}) > 1:
+                continue
             if columns[0] is not None:
                 column = np.concatenate([ids_to_array(column) for column in columns])
                 joined[field.name] = ids_from_array(column[order])

@@ -1,0 +1,57 @@
+"""Keep the input of a member's classifier head, from which probes give held-out predictions."""
+
+from collections.abc import Mapping
+
+from torch import Tensor, nn
+
+from lightning_symnoise.detectors._base import Detector, run
+from lightning_symnoise.detectors._types import Batch
+from lightning_symnoise.history._features import MAX_FEATURES_MB, Features, Sketch, affordable_width
+from lightning_symnoise.history._pool import Pool
+
+
+def sketch_for(pool: Pool) -> Sketch | None:
+    """None unless this is the first epoch, or one that met new rows."""
+    assert pool.seen is not None
+    if pool.epochs and (pool.features is None or pool.features.counts[pool.seen].all()):
+        return None
+    width = affordable_width(len(pool.seen), MAX_FEATURES_MB)
+    return Sketch(width) if width else None
+
+
+def measure_features(scout: Detector, batch: Batch, sketch: Sketch | None) -> dict[str, Tensor]:
+    if sketch is None or not (inputs := head_inputs(scout, batch)):
+        return {}
+    return {"head_input": sketch.compact(inputs[0])}
+
+
+def keep_features(pool: Pool, measured: Mapping[str, Tensor]) -> None:
+    if (values := measured.get("head_input")) is not None:
+        assert pool.seen is not None
+        kept = pool.features or Features.empty(*values.shape)
+        if kept.values.shape == values.shape:  # or another member has become the first
+            rows = (pool.seen & (kept.counts == 0)).nonzero()[:, 0]
+            pool.features = kept.with_rows(rows, values[rows])
+
+
+def head_inputs(scout: Detector, batch: Batch) -> list[Tensor]:
+    """What enters each of the linear layers that end the network, from the first to the last."""
+    network, inputs, width = scout.networks[0], [], 0
+
+    def note(layer: nn.Module, given: tuple[Tensor, ...]) -> None:
+        nonlocal width
+        if given and given[0].ndim == 2 and len(given[0]) == len(batch.labels):
+            if given[0].shape[1] != width:
+                inputs.clear()
+            inputs.append(given[0].to_dense())
+            width = vars(layer)["out_features"]
+
+    layers = [layer for layer in network.modules() if isinstance(layer, nn.Linear)]
+    hooks = [layer.register_forward_pre_hook(note) for layer in layers]
+    try:
+        if layers:
+            run(network, batch.inputs)
+    finally:
+        for hook in hooks:
+            hook.remove()
+    return inputs

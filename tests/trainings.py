@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from sklearn.datasets import load_digits
 from torch import nn
 
+from lightning_symnoise._scoring.probes import probe
 from lightning_symnoise.functional import asymmetric_noise, symmetric_noise, zero_loss_fractions
 from lightning_symnoise.functional._trajectory import Trajectory, observe
 
@@ -54,6 +55,12 @@ def digits(noise, epochs=100, **settings):
         "asymmetric": asymmetric_noise(truth, 0.4, "mnist"),
     }[noise]
     return train(torch.from_numpy(pixels).float() / 16, labels, epochs, **settings), truth
+
+
+@cache
+def digit_probes(noise):
+    """What the probes make of the pixels, which are the input of that network's head."""
+    return probe(torch.from_numpy(load_digits().data), digits(noise)[0].labels, 10)
 
 
 def blobs(truth, width=16, distance=1.5):

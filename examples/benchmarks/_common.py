@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -98,6 +99,12 @@ def train(model: L.LightningModule, task: Task, epochs: int, callbacks: list[L.C
 def f1(flagged: Tensor, wrong: Tensor) -> float:
     """Detection F1, in points."""
     return 200 * int((flagged & wrong).sum()) / max(1, int(flagged.sum() + wrong.sum()))
+
+
+def table(titles: list[str], rows: Iterable[list[str]]) -> None:
+    print(f"\n| {' | '.join(titles)} |\n|{'---|' * len(titles)}")
+    for row in rows:
+        print(f"| {' | '.join(row)} |", flush=True)
 
 
 def set_up() -> None:

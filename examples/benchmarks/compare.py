@@ -8,26 +8,25 @@ runs on one thread, and seconds are CPU time.
 
 import argparse
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import _trainings as trainings
 import numpy as np
 import torch
-from _common import Task, f1, set_up
+from _common import Task, f1, set_up, table
+from _random_routes import audit_report, predictions
 from _trainings import Lab
 from sklearn.metrics import average_precision_score
 from torch import Tensor
 
 from lightning_symnoise import NoiseReport
-from lightning_symnoise.functional._hst import Belief
-from lightning_symnoise.functional._sheets import HeldOut
+from lightning_symnoise._scoring.evidence import Evidence
 from lightning_symnoise.history._pool import Pool
 from lightning_symnoise.history._run import Run
 from lightning_symnoise.report._from_history import from_run
 from lightning_symnoise.report._from_pool import from_pool
-from lightning_symnoise.report._from_probabilities import from_views
 
 NOISES = {
     "digits": "clean sym20 sym40 asym40 instance20",
@@ -68,17 +67,7 @@ def ours(training: Callable, judge: Callable[..., NoiseReport]) -> Callable[...,
 
 
 def audited(state: list[tuple[Tensor, ...]], task: Task) -> NoiseReport:
-    rows = torch.arange(len(task.labels))
-    return from_views(
-        [HeldOut(Belief(classes, chances), own) for classes, chances, own in state],
-        task.labels,
-        num_classes=task.num_classes,
-        ids=rows,
-        seen=rows >= 0,
-        class_names=None,
-        trusted_classes=(),
-        source="audit",
-    )
+    return audit_report(Evidence(task.labels, task.num_classes, predictions(state)))
 
 
 def cleanlab(lab: Lab, name: str, noise: str, task: Task) -> list[Result]:
@@ -111,6 +100,9 @@ def aum(lab: Lab, name: str, noise: str, task: Task) -> list[Result]:
 
 ROUTES = {
     "callback": ours(trainings.callback, lambda state, _: from_run(Run.from_state(state))),
+    "paper's vote": ours(
+        trainings.callback, lambda state, _: from_run(Run.from_state(state), "all")
+    ),
     "ensemble": ours(trainings.ensemble, lambda state, _: from_pool(Pool.from_state(state))),
     "probabilities": ours(
         trainings.five_folds, lambda p, task: NoiseReport.from_probabilities(p, task.labels)
@@ -174,12 +166,6 @@ def spot_check(report: NoiseReport, task: Task) -> list[str]:
         after = percent(new.corrected != task.truth)
         draws.append([f1(new.flagged, wrong), after, *errors, DRAWS * (low <= rate <= high)])
     return [f"{x:.{n}f}" for x, n in zip(np.mean(draws, 0), (1, 2, 3, 3, 0), strict=True)]
-
-
-def table(titles: list[str], rows: Iterable[list[str]]) -> None:
-    print(f"\n| {' | '.join(titles)} |\n|{'---|' * len(titles)}")
-    for row in rows:
-        print(f"| {' | '.join(row)} |", flush=True)
 
 
 def compare(lab: Lab, sets: list[str], routes: list[str]) -> None:

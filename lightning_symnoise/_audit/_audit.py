@@ -9,18 +9,20 @@ import torch
 from torch import Tensor
 
 from lightning_symnoise._audit._training import held_out
+from lightning_symnoise._scoring.evidence import Evidence, Predictions
+from lightning_symnoise._scoring.probes import probe
 from lightning_symnoise.data._features import Matrix, as_matrix, scaled
-from lightning_symnoise.data._folds import conflicts, duplicate_sets, units
+from lightning_symnoise.data._folds import conflicts, deal, duplicate_sets, units
 from lightning_symnoise.data._inputs import note_inputs
 from lightning_symnoise.detectors._base import seeded
-from lightning_symnoise.functional._hst import Belief
-from lightning_symnoise.functional._sheets import HeldOut
+from lightning_symnoise.functional._precision import usual_torch
 from lightning_symnoise.report import NoiseReport
-from lightning_symnoise.report._from_probabilities import from_views, row_ids, usual_torch
+from lightning_symnoise.report._from_probabilities import from_held_out, row_ids
 from lightning_symnoise.report._labels import encode
 from lightning_symnoise.report._samples import lookup, viewable
 
 _SETS_SHOWN = 5
+_PROBE_FOLDS = 10
 
 
 @usual_torch()
@@ -55,16 +57,13 @@ def audit(
     trusted = encoded.trusted(trusted_classes, classes)
     named = row_ids(ids, len(given))
     duplicates = duplicate_sets(matrix.values)
-    views = predict(matrix.values, given, units(duplicates, groups), seed, progress)
+    models = predict(matrix.values, given, units(duplicates, groups), seed, progress)
     conflict = conflicts(duplicates, given)
-    report = from_views(
-        views,
-        given,
-        num_classes=classes,
+    report = from_held_out(
+        Evidence(given, classes, models, trusted=trusted),
         ids=named,
         seen=torch.ones_like(given, dtype=torch.bool),
         class_names=encoded.names,
-        trusted_classes=trusted,
         source="audit",
         notes=_notes(conflict, matrix),
     )
@@ -75,7 +74,7 @@ def audit(
 
 def predict(
     values: Tensor, labels: Tensor, unit: Tensor, seed: int, progress: bool
-) -> list[HeldOut]:
+) -> list[Predictions]:
     """Held-out predictions for every row, which leave torch's random stream as it was."""
     if len(unit[labels >= 0].unique()) < 2:
         raise ValueError(
@@ -85,8 +84,11 @@ def predict(
     present = labels[labels >= 0].unique()
     compact = torch.searchsorted(present, labels).masked_fill(labels < 0, -1)
     with seeded(seed):
-        views = held_out(scaled(values), compact, unit, len(present), progress)
-    return [HeldOut(Belief(present[one.classes], one.probabilities), own) for one, own in views]
+        features = scaled(values)
+        models = held_out(features, compact, unit, len(present), progress)
+        models += probe(features, compact, len(present), deal(unit, compact, _PROBE_FOLDS))
+    numbers = torch.cat([present, torch.tensor([-1])])
+    return [Predictions(top._replace(classes=numbers[top.classes]), own) for top, own in models]
 
 
 def _samples(report: NoiseReport, features: Any) -> Callable[[int], Any] | None:

@@ -16,12 +16,12 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 from tqdm.auto import tqdm
 
+from lightning_symnoise._scoring.evidence import Predictions
 from lightning_symnoise.data._features import MOST_COLUMNS
 from lightning_symnoise.data._folds import deal
 from lightning_symnoise.detectors._base import draw_seed
 from lightning_symnoise.detectors._cross_fitted import FOLDS, CrossFitted
 from lightning_symnoise.ensemble import HSTEnsemble
-from lightning_symnoise.functional._sheets import HeldOut
 
 # Hidden widths and jitter. The first draws fine boundaries, and the second resists heavy noise.
 MEMBERS = (((192, 96), 0.65), ((256,), 1.0))
@@ -68,7 +68,7 @@ def jitter_for(level: float, rows: int, columns: int) -> float:
 
 def held_out(
     features: Tensor, labels: Tensor, unit: Tensor, num_classes: int, progress: bool
-) -> list[HeldOut]:
+) -> list[Predictions]:
     """Each member's predictions. Draws from torch's global stream."""
     rows, width = features.shape
     size, epochs = schedule(rows)
@@ -102,7 +102,7 @@ def held_out(
             enable_model_summary=False,
         ).fit(pool, loader)
     beliefs = zip(pool._pool.beliefs(), members, strict=True)
-    return [HeldOut(belief, member.state["own"].cpu()) for belief, member in beliefs]
+    return [Predictions(belief, member.state["own"].cpu()) for belief, member in beliefs]
 
 
 @contextmanager

@@ -1,15 +1,16 @@
 """Each epoch's curve values, at a cost that does not grow with the data or the run."""
 
-from collections.abc import Sequence
+from functools import partial
 
-import torch
 from torch import Tensor
 
-from lightning_symnoise.functional._evidence import class_sizes
-from lightning_symnoise.functional._verdict import Verdict, Window, judge
-from lightning_symnoise.functional._vote import Tally
+from lightning_symnoise._scoring.verdict import Verdict, judge_run
+from lightning_symnoise.functional._classes import class_sizes
+from lightning_symnoise.functional._vote import Tally, sample_of
+from lightning_symnoise.history._features import ProbeCache
 from lightning_symnoise.history._history import History
-from lightning_symnoise.report._from_history import covers
+from lightning_symnoise.history._run import SORTED, Run
+from lightning_symnoise.report._from_history import covers, run_verdict, trusted_numbers
 from lightning_symnoise.tracking import crt_curves
 
 _SAMPLE_ROWS = 4096
@@ -32,32 +33,35 @@ class Curves:
         self._rows: Tensor | slice = slice(None)
         self._size = 0
         self._verdict: Verdict | None = None
+        self._probes = ProbeCache()
         self._due = 0.0
         self._epoch: int | None = None
         self.exact = True
 
-    def values(
-        self,
-        history: History,
-        window: Window,
-        true_labels: Tensor | None,
-        exact: bool,
-        trusted: Sequence[int] = (),
-    ) -> dict[str, float]:
+    def values(self, run: Run, true_labels: Tensor | None, exact: bool) -> dict[str, float]:
+        history, trusted = run.usable_history(), trusted_numbers(run)
         epoch, size = history.epochs[-1], len(history.labels)
         exact = exact and (size <= _MOST_ROWS_IN_AN_EPOCH or epoch == self._epoch)
         if history is not self._history or size != self._size:
             self._history, self._size, self._verdict = history, size, None
-            self._rows = _sample(size)
+            self._rows, self._probes = sample_of(size, _SAMPLE_ROWS), ProbeCache()
         rows, trajectory = slice(None) if exact else self._rows, history.trajectory()
-        window = window if covers(window, history) else "all"
+        window = run.window if covers(run.window, history) else "all"
         verdict, self._epoch, self.exact = self._verdict, epoch, exact
+        probes = partial(self._probes, history.features, history.labels, history.num_classes, rows)
         if exact:
-            verdict = judge(trajectory, window, history.thinned, trusted)
-            history.verdict, self._verdict = ((window, tuple(trusted)), verdict), None
+            verdict = run_verdict(run, window, probes() if size <= _SAMPLE_ROWS else None)
+            history.verdict, self._verdict = ((window, trusted), verdict), None
         elif verdict is None or epoch >= self._due:
-            thinned = history.thinned and Tally(*(part[rows] for part in history.thinned))
-            verdict = judge(trajectory.rows(rows), window, thinned, trusted, brief=True)
+            verdict = judge_run(
+                trajectory.rows(rows),
+                probes(),
+                window,
+                thinned=history.thinned and Tally(*(part[rows] for part in history.thinned)),
+                trusted=trusted,
+                suspect_order=SORTED in run.notes,
+                brief=True,
+            )
             self._verdict, self.exact = verdict, isinstance(rows, slice)
             self._due = epoch + (epoch - history.epochs[0]) * _EPOCHS_BETWEEN_VERDICTS
         latest = trajectory.between(history.epochs[-2:][0], epoch + 1).rows(rows).predictions()
@@ -75,10 +79,3 @@ class Curves:
             churn if len(latest) == 2 and both.any() else None,
             None if true_labels is None else true_labels[rows],
         )
-
-
-def _sample(size: int) -> Tensor | slice:
-    if size <= _SAMPLE_ROWS:
-        return slice(None)
-    order = torch.randperm(size, generator=torch.Generator().manual_seed(0))
-    return order[:_SAMPLE_ROWS].sort().values

@@ -12,7 +12,6 @@ from lightning_symnoise.callbacks._curves import Curves
 from lightning_symnoise.capture._shelf import Shelf
 from lightning_symnoise.history._run import Run
 from lightning_symnoise.history._truth import aligned
-from lightning_symnoise.report._from_history import trusted_numbers
 from lightning_symnoise.tracking import Publisher, log_dir, log_zero_loss, publish_curves
 
 
@@ -58,7 +57,7 @@ class Outputs:
             with only_warn("CRTCallback could not score the curves"):
                 truth = aligned(true_labels, history.roster.ids)
         with only_warn("CRTCallback could not log its curves"):
-            values = self._curves.values(history, run.window, truth, exact, trusted_numbers(run))
+            values = self._curves.values(run, truth, exact)
             publish_curves(trainer, values, epoch, self.step)
 
     def save(self, trainer: Trainer, run: Run, shelf: Shelf, hurried: bool) -> None:

@@ -13,7 +13,11 @@ from torch import Tensor
 from lightning_symnoise.capture._losses import is_hooked
 
 # The name under which each kind of linear node saves its input, and that input's place.
-_LINEAR = {"AddmmBackward0": ("mat1", 1), "MmBackward0": ("self", 0), "LinearBackward0": ("input", 0)}  # fmt: skip
+_LINEAR = {
+    "AddmmBackward0": ("mat1", 1),
+    "MmBackward0": ("self", 0),
+    "LinearBackward0": ("input", 0),
+}
 _BETWEEN_LAYERS = re.compile(
     r"\w*([rR]e|[gG]e|E|Si|Ce)lu|Tanh|Sigmoid|Hard|Mish|Softplus|\w*(Norm|Dropout)|Mul|ToCopy|Clone"
 )

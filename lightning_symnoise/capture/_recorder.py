@@ -19,6 +19,7 @@ from lightning_symnoise.capture._indices import IndexTap
 from lightning_symnoise.capture._laps import laps
 from lightning_symnoise.capture._loop import is_last_step
 from lightning_symnoise.capture._losses import LossCall, LossListener, calls_behind, is_compiled
+from lightning_symnoise.capture._order import order_notes
 from lightning_symnoise.capture._processes import from_all_ranks
 from lightning_symnoise.capture._reader import alters_labels, handed_over
 from lightning_symnoise.capture._routes import returning
@@ -56,6 +57,7 @@ class Recorder:
         self._load = 0
         self._calls: list[LossCall] | None = None
         self._head_input: Tensor | None = None
+        self._batch_rows = 0
         self._sketch = Sketch(0)
         self._new_fit = self._stopped = self._unconfirmed = self._refused = False
         self._known_ids: Ids = []
@@ -124,7 +126,11 @@ class Recorder:
                 return  # the step skipped this batch
             if self._steps is None or self._load != self._tap.loads:
                 self._steps = self._plan(calls or [], given, batch)
-            self._record_features(self._steps.record(calls or [], given, batch))
+            samples = self._steps.record(calls or [], given, batch)
+            self._batch_rows = max(self._batch_rows, samples)
+            found, self._head_input = self._head_input, None
+            if not self._sweep:
+                self._record_features(found, samples)
         except Exception as error:
             self._fail(error, may_raise=first)
 
@@ -177,7 +183,9 @@ class Recorder:
             return
         try:
             if not self._stopped and self._steps is not None and run.history is not None:
-                visits = self._steps.finish_epoch(run.history.seen)
+                wanted = run.history.wants_features and self._sketch.width > 0
+                keep = self._record_features if wanted else None
+                visits = self._steps.finish_epoch(run.history.seen, keep)
             elif not self._trainer.lightning_module.automatic_optimization:
                 raise RecordingError(_NO_LOSS_SEEN)  # an optimiser that Lightning does not see
         except Exception as error:
@@ -207,8 +215,8 @@ class Recorder:
         history, planning = self._run.history, self._steps is None or self._load != self._tap.loads
         return planning or history is None or history.wants_features
 
-    def _record_features(self, samples: int) -> None:
-        (found, self._head_input), history = (self._head_input, None), self._run.history
+    def _record_features(self, found: Tensor | None, samples: int) -> None:
+        history = self._run.history
         assert self._steps is not None and history is not None
         buffer, budget = self._steps.buffer, self._settings.features_mb
         if found is None or len(found) != samples or not history.wants_features:
@@ -308,6 +316,9 @@ class Recorder:
     def _write(self, epoch: int, visits: Visits, endless: bool) -> None:
         run, parts = self._run, laps(visits) if endless else [visits]
         assert run.history is not None
+        if not run.history.epochs and not self._sweep:
+            lag = self._batch_rows * self._trainer.world_size
+            run.notes.update(order_notes(visits.labels, lag))
         for number, part in enumerate(parts):
             run.history.add(epoch + number, part)
         run.offset += len(parts) - 1

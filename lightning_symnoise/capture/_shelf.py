@@ -14,10 +14,10 @@ from PIL import Image
 from torch import Tensor
 
 from lightning_symnoise._errors import RecordingError, only_warn
+from lightning_symnoise._scoring.verdict import Window
 from lightning_symnoise.capture._aside import isolated
 from lightning_symnoise.capture._browsing import Browser
 from lightning_symnoise.capture._processes import Mailbox, is_spawned
-from lightning_symnoise.functional._verdict import Window
 from lightning_symnoise.history._held_out import SplitRecord
 from lightning_symnoise.history._run import Run
 from lightning_symnoise.history._visits import Ids, ids_to_array

@@ -1,6 +1,6 @@
 """Turn training steps into visits: from their own forward pass, or by a sweep after them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from numbers import Integral
 from typing import Any
 
@@ -24,6 +24,8 @@ from lightning_symnoise.capture._routes import (
 from lightning_symnoise.capture._shapes import NOT_A_CLASS, check_labels, class_labels
 from lightning_symnoise.capture._sweep import Predict, Sweep
 from lightning_symnoise.history._visits import Ids, Visits
+
+KeepFeatures = Callable[[Tensor | None, int], None]  # a batch's, and its number of samples
 
 
 def obstacle(tap: IndexTap) -> str | None:
@@ -83,7 +85,7 @@ class OwnPass:
     def so_far(self) -> Visits | None:
         return self.buffer.visits() if len(self.buffer) else None
 
-    def finish_epoch(self, seen: Tensor) -> Visits | None:
+    def finish_epoch(self, seen: Tensor, keep_features: KeepFeatures | None) -> Visits | None:
         visits = self.so_far()
         self.buffer.clear()
         return visits
@@ -156,7 +158,7 @@ class SecondPass:
     def so_far(self) -> Visits | None:
         return None
 
-    def finish_epoch(self, seen: Tensor) -> Visits | None:
+    def finish_epoch(self, seen: Tensor, keep_features: KeepFeatures | None) -> Visits | None:
         """Sweep this rank's share of the known rows, and the new ones that it met itself."""
         wanted = torch.zeros_like(seen)
         wanted[torch.tensor(self._drawn, dtype=torch.long)] = True
@@ -164,13 +166,19 @@ class SecondPass:
         wanted[seen.nonzero()[self._trainer.global_rank :: self._trainer.world_size, 0]] = True
         self._drawn = []
         self.buffer.clear()
-        self._sweep.run(wanted.nonzero()[:, 0].tolist(), self._append)
-        return self.buffer.visits() if len(self.buffer) else None
 
-    def _append(self, logits: Tensor, target: Tensor, rows: list[int]) -> None:
-        if len(logits) != len(rows):
-            raise RecordingError(f"The sweep got {len(logits)} predictions for {len(rows)} rows.")
-        self.buffer.append(logits, target, rows)
+        def append(logits: Tensor, target: Tensor, rows: list[int], found: Tensor | None) -> None:
+            if len(logits) != len(rows):
+                raise RecordingError(
+                    f"The sweep got {len(logits)} predictions for {len(rows)} rows."
+                )
+            self.buffer.append(logits, target, rows)
+            if keep_features is not None:
+                keep_features(found, len(rows))
+
+        features = keep_features is not None and self._sweep.has_features
+        self._sweep.run(wanted.nonzero()[:, 0].tolist(), append, features)
+        return self.buffer.visits() if len(self.buffer) else None
 
 
 def _fits(call: LossCall, logits: Tensor, labels: Tensor) -> bool:

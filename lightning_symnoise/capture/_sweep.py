@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
@@ -13,12 +13,14 @@ from torch.utils.data import DataLoader
 from lightning_symnoise._errors import RecordingError
 from lightning_symnoise.capture._aside import evaluating, isolated, side_loader, to_device
 from lightning_symnoise.capture._batches import follow, label_paths, tensors
+from lightning_symnoise.capture._head import head_input
 from lightning_symnoise.capture._mixing import without_mixing
 from lightning_symnoise.capture._routes import SWEEP_FUNCTION
 from lightning_symnoise.capture._shapes import per_sample
 
 Predict = Callable[[LightningModule, Any], tuple[Tensor, Tensor]]
 
+_COMPILED = ("_compiled_call_impl", "_compiler_ctx", "dynamo_ctx")
 _RESHAPING = ("View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Select", "Slice", "ToCopy")
 
 
@@ -109,6 +111,7 @@ class Sweep:
 
     Attributes:
         trial: The ``[B, outputs]`` logits and ``[B]`` targets of that batch.
+        has_features: Whether the input of the classifier head was found there.
     """
 
     def __init__(
@@ -123,7 +126,7 @@ class Sweep:
         self._predict = predict or predict_by_convention
         self._batched = isinstance(first, list)
         self._batch_size = len(first) if self._batched else 1
-        self._one_hot = False
+        self._one_hot = self.has_features = False
         self._to_logits: Callable[[Tensor], Tensor] | None = None
         try:
             with self._aside():
@@ -137,8 +140,16 @@ class Sweep:
                 f"function that does:{SWEEP_FUNCTION.rstrip()}"
             ) from error
 
-    def run(self, rows: list[int], record: Callable[[Tensor, Tensor, list[int]], None]) -> None:
-        """Call ``record`` with the logits, targets and rows of each batch."""
+    def run(
+        self,
+        rows: list[int],
+        record: Callable[[Tensor, Tensor, list[int], Tensor | None], None],
+        features: bool = False,
+    ) -> None:
+        """Call ``record`` with the logits, targets, rows and head's input of each batch.
+
+        That input is read from the autograd graph, which is built only while ``features`` finds it.
+        """
         size = max(self._batch_size, self._loader.batch_size or 1)
         batches = [rows[start : start + size] for start in range(0, len(rows), size)]
         if not batches:
@@ -146,12 +157,21 @@ class Sweep:
         with self._aside():
             loader = side_loader(self._loader, batches if self._batched else rows, self._collate)
             for indices, batch in zip(batches, loader, strict=True):
-                record(*self._per_sample(*self._outputs(batch)), indices)
+                with torch.set_grad_enabled(features):
+                    outputs, target = self._outputs(batch)
+                found = head_input(outputs) if features else None
+                outputs, features = outputs.detach(), found is not None
+                record(*self._per_sample(outputs, target), indices, found)
 
     def _try(self, first: Any, binary: bool, conventional: bool) -> tuple[Tensor, Tensor]:
         """Learn in which form outputs and targets come."""
         (batch,) = side_loader(self._loader, [first], self._collate)
         found = self._outputs(batch)
+        with suppress(Exception), torch.enable_grad():  # a model may call numpy() in eval mode
+            (batch,) = side_loader(self._loader, [first], self._collate)
+            self.has_features = (
+                not self._compiled() and head_input(self._outputs(batch)[0]) is not None
+            )
         self._one_hot = not binary and _is_one_hot(*found)
         outputs = self._per_sample(*found)[0].float()
         if ((outputs >= 0) & (outputs <= 1)).all():
@@ -163,6 +183,11 @@ class Sweep:
                     if _ends_in_sigmoid(self._outputs(batch)[0]):
                         self._to_logits = lambda shares: shares.float().logit(1e-7)
         return self._per_sample(*found)
+
+    def _compiled(self) -> bool:
+        """Its graph hides the head, and building one would compile the model once more."""
+        parts = self._trainer.lightning_module.modules()
+        return any(vars(part).get(mark) for part in parts for mark in _COMPILED)
 
     def _outputs(self, batch: Any) -> tuple[Tensor, Tensor]:
         batch = to_device(self._trainer, batch)

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from lightning_symnoise._files import PathLike
+from lightning_symnoise.functional._classes import class_sizes
 from lightning_symnoise.report import Action, NoiseReport
 from lightning_symnoise.report._fixes import Fixes, read_fixes
 from lightning_symnoise.report._marks import marks
 from lightning_symnoise.report._rows import settled
 
 Policy = Literal["clean", "actions", "relabel", "drop", "weight", "decided"]
-_DOUBT = 0.2
 
 
 @dataclass(frozen=True)
@@ -86,13 +86,23 @@ def _wishes(report: NoiseReport, policy: Policy) -> tuple[Tensor, Tensor]:
     sure, hopeless = report.action == Action.RELABEL, report.action == Action.DROP
     rival = flagged & (report.suggested >= 0) & (report.suggested != report.labels)
     relabel, drop = {
-        "clean": (sure, flagged | hopeless | (report.score >= _DOUBT)),
+        "clean": (sure, hopeless | flagged & ~_mostly_flagged(report)),
         "actions": (sure, hopeless),
         "relabel": (rival, flagged),
         "drop": (none, flagged),
         "decided": (none, none),
     }[policy]
     return relabel, (relabel | ~drop).float()
+
+
+def _mostly_flagged(report: NoiseReport) -> Tensor:
+    """The rows of each class in which more are left for review than are kept."""
+    unsure = (report.action == Action.KEEP) | (report.action == Action.REVIEW)
+    kept, flagged = (
+        class_sizes(report.labels[unsure & part], report.num_classes)
+        for part in (~report.flagged, report.flagged)
+    )
+    return (kept < flagged)[report.labels]
 
 
 def _of_fixes(fixes: Fixes) -> Plan:

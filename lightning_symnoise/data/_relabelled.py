@@ -32,7 +32,8 @@ class Relabelled(Selection):
             only its decisions apply.
         policy: What happens to the rows that no person has settled.
             ``"clean"`` relabels those whose action is relabel, and drops the others that are
-            flagged or score 0.2 or more. ``"actions"`` leaves rows for review as they are.
+            flagged, unless they are most of what is left of their class.
+            ``"actions"`` leaves rows for review as they are.
             ``"relabel"`` gives every flagged row our suggestion, and ``"drop"`` drops them all.
             ``"weight"`` adds 1 - score to each sample: last, or under ``"weight"`` in a dict.
             ``"decided"`` does nothing.

@@ -9,7 +9,7 @@ from lightning_symnoise.detectors._base import NetworkFactory, OptimizerFactory
 from lightning_symnoise.detectors._rows import blend, mean_where, row_losses
 from lightning_symnoise.detectors._stages import Staged
 from lightning_symnoise.detectors._types import Batch, Detection, Sweep
-from lightning_symnoise.functional._evidence import rank_within
+from lightning_symnoise.functional._classes import rank_within
 
 
 class ConfidentLearning(Staged):

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from lightning_symnoise.detectors._anchors import Anchors, even_odds
 from lightning_symnoise.detectors._base import Detector, seeded
 from lightning_symnoise.detectors._types import Batch, Detection, Sweep
-from lightning_symnoise.functional._noise_model import Anchors, even_odds
 
 FOLDS = 4
 DECAY, _WARM_STEPS = 0.1, 20

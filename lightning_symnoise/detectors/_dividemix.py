@@ -12,7 +12,7 @@ from lightning_symnoise.detectors._mixture import low_posterior
 from lightning_symnoise.detectors._rows import mean_where, row_losses
 from lightning_symnoise.detectors._stages import Staged
 from lightning_symnoise.detectors._types import Batch, Detection, Sweep
-from lightning_symnoise.functional._evidence import rank_within
+from lightning_symnoise.functional._classes import rank_within
 
 _LISTED = 10
 

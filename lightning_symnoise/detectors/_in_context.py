@@ -7,7 +7,7 @@ from lightning_symnoise.detectors._base import NetworkFactory, OptimizerFactory
 from lightning_symnoise.detectors._rows import mean_where, row_losses
 from lightning_symnoise.detectors._stages import Staged
 from lightning_symnoise.detectors._types import Batch, Detection, Sweep
-from lightning_symnoise.functional._evidence import rank_within
+from lightning_symnoise.functional._classes import rank_within
 
 _LEAST_DEVIATION = 0.01  # answers that all but agree would make any difference look large
 _SHARE = 0.5

@@ -23,7 +23,7 @@ from lightning_symnoise.detectors._rows import row_losses
 from lightning_symnoise.detectors._separation import separation
 from lightning_symnoise.detectors._stages import Staged
 from lightning_symnoise.detectors._types import Batch, Detection, Sweep
-from lightning_symnoise.functional._evidence import rank_within
+from lightning_symnoise.functional._classes import rank_within
 
 _SURE, _PROJECTION, _TEMPERATURE = 0.95, 128, 0.2  # the authors'
 

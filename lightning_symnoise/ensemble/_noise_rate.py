@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from lightning_symnoise.detectors._base import Detector
 from lightning_symnoise.detectors._types import Batch
 from lightning_symnoise.ensemble._features import head_inputs
+from lightning_symnoise.functional._classes import guessing_error, is_ahead
 from lightning_symnoise.functional._hoc import agreement, estimate, is_informative, neighbour_labels
-from lightning_symnoise.functional._pool_verdict import guessing_error, is_ahead
 from lightning_symnoise.history._features import Sketch
 from lightning_symnoise.history._pool import Pool
 

@@ -6,6 +6,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from lightning_symnoise._errors import only_warn
+from lightning_symnoise.history._features import ProbeCache
 from lightning_symnoise.history._pool import Pool
 from lightning_symnoise.report import NoiseReport
 from lightning_symnoise.tracking import Publisher, hst_curves, log_dir, publish_curves
@@ -22,6 +23,7 @@ class Outputs:
     def __init__(self, save_report: bool, log_samples: bool) -> None:
         self._publisher = Publisher("HSTEnsemble", "hst", save_report, log_samples)
         self._log_dir: str | None = None  # set while a report is still owed
+        self._probes = ProbeCache()
         self.step = 0
         self.report_dir: str | None = None
 
@@ -33,7 +35,9 @@ class Outputs:
         self, trainer: Trainer, pool: Pool, true_labels: Sequence[int] | Tensor | None, epoch: int
     ) -> None:
         with only_warn("HSTEnsemble could not log its curves"):
-            publish_curves(trainer, hst_curves(pool, true_labels), epoch, self.step)
+            assert pool.labels is not None
+            probes = self._probes(pool.features, pool.labels, pool.num_classes)
+            publish_curves(trainer, hst_curves(pool, probes, true_labels), epoch, self.step)
 
     def save(
         self, trainer: Trainer, pool: Pool, report: Callable[[], NoiseReport], hurried: bool

@@ -13,9 +13,8 @@ from lightning_symnoise.detectors._base import Detector
 from lightning_symnoise.detectors._rows import blend
 from lightning_symnoise.detectors._types import Sweep
 from lightning_symnoise.ensemble._noise_rate import has_levelled
-from lightning_symnoise.functional._evidence import class_sizes, surest
+from lightning_symnoise.functional._classes import class_sizes, guessing_error, is_ahead, surest
 from lightning_symnoise.functional._hst import Belief
-from lightning_symnoise.functional._pool_verdict import guessing_error, is_ahead
 from lightning_symnoise.history._pool import Member, Pool
 
 _PLAIN_ODDS = 4  # against the label, for an error to count as plain

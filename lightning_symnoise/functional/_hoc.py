@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from lightning_symnoise.functional._evidence import surest
+from lightning_symnoise.functional._classes import surest
 from lightning_symnoise.functional._vote import row_chunks
 
 MOST_CLASSES = 100  # for a table of K^3 frequencies

@@ -1,12 +1,14 @@
 """The H-Stability Test of Section 3.3: a mean over independent members."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
 from lightning_symnoise.functional._vote import leading, row_chunks
+
+Rule = Literal["auto", "mean", "unanimous"]
 
 
 class Belief(NamedTuple):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -25,6 +26,13 @@ def row_chunks(rows: int, width: int) -> Iterator[slice]:
     """Slices of rows small enough that ``width`` numbers for each take a few megabytes."""
     step = max(1, _CELLS_AT_ONCE // max(1, width))
     return (slice(start, start + step) for start in range(0, rows, step))
+
+
+def sample_of(rows: int, most: int) -> Tensor | slice:
+    """At most so many rows, rising, and always the same ones."""
+    if rows <= most:
+        return slice(None)
+    return torch.from_numpy(np.sort(np.random.default_rng(0).choice(rows, most, replace=False)))
 
 
 def leading(classes: Tensor, weights: Tensor, num_classes: int, keep: int) -> Tally:

@@ -6,6 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_symnoise._scoring.evidence import Predictions
+from lightning_symnoise._scoring.probes import probe
+
 MAX_FEATURES_MB = 32.0
 _WIDEST, _NARROWEST = 512, 32
 _STREAM_ROWS = 1 << 17  # assumed of a stream, whose length is unknown
@@ -66,3 +69,30 @@ class Features:
 
     def state(self) -> dict[str, Tensor]:
         return {"values": self.values, "counts": self.counts}
+
+
+def probed(features: Features | None, labels: Tensor, num_classes: int) -> list[Predictions]:
+    """Held-out predictions for the rows that have features, if there are any."""
+    if features is None:
+        return []
+    return probe(features.values, labels.masked_fill(features.counts == 0, -1), num_classes)
+
+
+class ProbeCache:
+    """`probed`, which is run again only once the features have changed."""
+
+    def __init__(self) -> None:
+        self._features: Features | None = None
+        self._found: list[Predictions] = []
+
+    def __call__(
+        self,
+        features: Features | None,
+        labels: Tensor,
+        num_classes: int,
+        rows: Tensor | slice = slice(None),
+    ) -> list[Predictions]:
+        if features is not self._features:
+            part = features and Features(features.values[rows], features.counts[rows])
+            self._features, self._found = features, probed(part, labels[rows], num_classes)
+        return self._found

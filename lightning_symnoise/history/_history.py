@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from lightning_symnoise._errors import RecordingError
+from lightning_symnoise._scoring.verdict import Verdict
 from lightning_symnoise.functional._trajectory import Trajectory, predicted
-from lightning_symnoise.functional._verdict import Verdict
 from lightning_symnoise.functional._vote import Tally, zero_loss_fractions
 from lightning_symnoise.history._features import MAX_FEATURES_MB, Features
 from lightning_symnoise.history._roster import Roster

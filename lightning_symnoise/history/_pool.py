@@ -5,8 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from lightning_symnoise.functional._hst import Belief
-from lightning_symnoise.functional._pool_verdict import Rule
+from lightning_symnoise.functional._hst import Belief, Rule
 from lightning_symnoise.history._checkpoints import opened
 from lightning_symnoise.history._features import Features
 from lightning_symnoise.history._trusted import class_numbers

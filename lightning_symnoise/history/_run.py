@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lightning_symnoise._errors import RecordingError
-from lightning_symnoise.functional._verdict import Window
+from lightning_symnoise._scoring.verdict import Window
 from lightning_symnoise.history._checkpoints import opened
 from lightning_symnoise.history._held_out import SplitRecord
 from lightning_symnoise.history._history import History
@@ -13,6 +13,7 @@ from lightning_symnoise.history._visits import Visits
 
 STATE_KEY = "CRTCallback"
 STATE_VERSION = 3
+SORTED = "sorted_by_class"  # a note that the verdict heeds too
 
 
 @dataclass

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 
-import torch
 from torch import Tensor
 
-from lightning_symnoise.functional._verdict import Verdict
+from lightning_symnoise._scoring.verdict import Verdict
 from lightning_symnoise.report._report import NoiseReport
-from lightning_symnoise.report._types import Action, ReportWarning
+from lightning_symnoise.report._types import ReportWarning, Scored, action_codes
 
 
 def assemble(
@@ -23,25 +22,25 @@ def assemble(
     trusted_classes: Sequence[int] = (),
 ) -> NoiseReport:
     """The rows are copied, so that a report stays as it is while its run goes on."""
-    action = torch.where(verdict.flagged, Action.REVIEW, Action.KEEP)
-    if verdict.drop is not None:
-        action = action.masked_fill(verdict.drop, Action.DROP)
+    scores, actions = verdict.scores, verdict.actions
     return NoiseReport(
         ids=ids.clone() if isinstance(ids, Tensor) else list(ids),
         labels=labels.clone(),
-        suggested=verdict.suggested,
-        flagged=verdict.flagged,
-        score=verdict.score,
-        action=action.masked_fill(verdict.relabel, Action.RELABEL),
+        suggested=actions.suggested,
+        flagged=actions.flagged,
+        score=scores.chance,
+        action=action_codes(actions),
         seen=seen.clone(),
         mass=verdict.mass,
-        top_classes=verdict.classes,
-        top_weights=verdict.weights,
-        noise_rate=verdict.noise_rate,
+        top_classes=verdict.top.classes,
+        top_weights=verdict.top.probabilities,
+        noise_rate=scores.rate,
+        noise_rate_range=scores.rate_range,
         num_classes=num_classes,
         source=source,
         class_names=None if class_names is None else tuple(class_names),
-        window=verdict.window if source == "crt" else None,
+        window=verdict.window,
         warnings=tuple(ReportWarning(*note) for note in notes),
         trusted_classes=tuple(trusted_classes),
+        _scored=Scored.of(scores),
     )

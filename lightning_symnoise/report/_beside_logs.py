@@ -9,6 +9,7 @@ import fsspec
 
 from lightning_symnoise._errors import only_warn
 from lightning_symnoise.report._report import NoiseReport
+from lightning_symnoise.report._summary import headline
 
 PAGE_ROWS = 500
 
@@ -35,8 +36,7 @@ def save_beside(reports: Mapping[str, NoiseReport], log_dir: str, pages: bool) -
 
 def announcement(author: str, report: NoiseReport, folder: str) -> str:
     lines = [
-        f"{author}: {int(report.flagged.sum()):,} suspects among {len(report):,} rows. "
-        f"The report is in {folder}",
+        f"{author}: {headline(report)}. The report is in {folder}",
         *(f"{author} warns: {warning.message}" for warning in report.warnings),
     ]
     return "\n".join(lines)

@@ -7,12 +7,19 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from lightning_symnoise.functional._remedies import best_threshold, remedies, rivals
-from lightning_symnoise.functional._spot_check import calibrate_scores, draw_rows, unexplored
+from lightning_symnoise._scoring import spot_check as fitting
+from lightning_symnoise._scoring.policy import decide
 from lightning_symnoise.report._answers import read_answers
 from lightning_symnoise.report._decisions import overrule
-from lightning_symnoise.report._rows import in_doubt, judged, newest, settled
-from lightning_symnoise.report._types import Action, ReportWarning, Uncalibrated
+from lightning_symnoise.report._rows import in_doubt, newest, settled
+from lightning_symnoise.report._scores import scores_of
+from lightning_symnoise.report._types import (
+    Action,
+    ReportWarning,
+    Scored,
+    Uncalibrated,
+    action_codes,
+)
 
 if TYPE_CHECKING:
     from lightning_symnoise.report._report import NoiseReport
@@ -25,7 +32,7 @@ def spot_check(report: "NoiseReport", n: int, seed: int) -> Tensor:
     if not isinstance(n, Integral) or n < 0:
         raise ValueError(f"n must be a number of rows, but is {n!r}.")
     rows = in_doubt(report).index_fill(0, settled(report)[0], False).nonzero()[:, 0]
-    return rows[draw_rows(report.score[rows], int(n), seed)]
+    return rows[fitting.draw_rows(report.score[rows], int(n), seed)]
 
 
 def calibrate(report: "NoiseReport", rows: Any, true_labels: Any) -> "NoiseReport":
@@ -51,44 +58,42 @@ def _fitted(report: "NoiseReport", checked: Tensor, answers: Tensor) -> "NoiseRe
     wrong = truth != labels[asked]
 
     places, raw = doubted.cumsum(0)[asked] - 1, before.score[doubted]
-    fit = calibrate_scores(raw, labels[doubted], places, wrong)
-    score = torch.zeros(len(report)).masked_scatter(doubted, fit.chance)
-    flagged = score >= best_threshold(fit.chance)
-
-    listed = flagged.nonzero()[:, 0]
-    rival, share = rivals(
-        labels[listed],
-        before.suggested[listed],
-        report.top_classes[listed],
-        report.top_weights[listed],
+    own = scores_of(report, before)
+    in_doubt_share = len(raw) / int(own.judged.sum())
+    low, high = (min(end / in_doubt_share, 1.0) for end in own.rate_range)
+    fit = fitting.calibrate_scores(raw, labels[doubted], places, wrong, (low, high))
+    # "No class fits" counts against the suggestion, unless the person never names a class at all.
+    told = wrong & (own.best_other[asked] >= 0) & (truth[wrong] >= 0).any()
+    right = own.best_other[asked[told]] == truth[told]
+    share = fitting.calibrate_shares(own.share, asked[told], right)
+    scores = replace(
+        own,
+        chance=torch.zeros(len(report)).masked_scatter(doubted, fit.chance),
+        others=own.others._replace(probabilities=share[:, None]),
+        rate_range=(fit.interval[0] * in_doubt_share, fit.interval[1] * in_doubt_share),
+        learnt=own.learnt or len(asked) >= fitting.ENOUGH_ANSWERS,
     )
-    relabel, drop = remedies(
-        labels, listed, score[listed], before.score[listed], rival, share, asked, truth
-    )
-    suggested = torch.where(doubted, labels, before.suggested).index_put((listed,), rival)
-    suggested[asked] = truth
-    action = torch.where(flagged, Action.REVIEW, Action.KEEP)
-    action[listed[relabel]] = Action.RELABEL
-    action[listed[drop]] = Action.DROP
-    action[asked[wrong]] = torch.where(truth[wrong] < 0, Action.DROP, Action.RELABEL)
-
-    count = int(judged(report).sum())
-    rate = float(score.sum(dtype=torch.float64)) / count
-    low, high = (end * len(raw) / count for end in fit.interval)
-    warnings = [one for one in report.warnings if one.code not in _SETTLED]
+    actions = decide(scores, labels, report.num_classes)
+    suggested = torch.where(doubted, actions.suggested, before.suggested).index_put((asked,), truth)
+    action = action_codes(actions)
+    action[asked[wrong]] = torch.where(truth[wrong] < 0, Action.DROP, Action.RELABEL).to(torch.int8)
+    enough = len(asked) >= min(fitting.ENOUGH_ANSWERS, len(raw))
+    settled_codes = _SETTLED if enough else ("spot_check_uneven",)
+    warnings = [one for one in report.warnings if one.code not in settled_codes]
     return replace(
         report,
-        score=score,
-        flagged=flagged,
+        score=scores.chance,
+        flagged=action != Action.KEEP,
         suggested=suggested,
         mass=_mass(report, before, suggested),
         action=action,
-        noise_rate=rate,
-        noise_rate_interval=(min(low, rate), max(high, rate)),
+        noise_rate=scores.rate,
+        noise_rate_interval=scores.rate_range,
         warnings=(*warnings, *_doubts(raw, places)),
         checked=checked,
         answers=answers,
         _uncalibrated=before,
+        _scored=Scored.of(own),
     )
 
 
@@ -99,7 +104,7 @@ def _mass(report: "NoiseReport", before: Uncalibrated, suggested: Tensor) -> Ten
 
 
 def _doubts(score: Tensor, checked: Tensor) -> list[ReportWarning]:
-    if (gap := unexplored(score, checked)) <= _MOST_UNEXPLORED:
+    if (gap := fitting.unexplored(score, checked)) <= _MOST_UNEXPLORED:
         return []
     message = (
         f"No answer comes from a stretch of the list that holds {gap:.0%} of the rows, so their "

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from lightning_symnoise.report._answers import read_answers
 from lightning_symnoise.report._rows import judged, newest, settled
-from lightning_symnoise.report._types import Action, Uncalibrated
+from lightning_symnoise.report._scores import scores_of
+from lightning_symnoise.report._types import Action, Scored, Uncalibrated
 
 if TYPE_CHECKING:
     from lightning_symnoise.report._report import NoiseReport
@@ -37,7 +38,8 @@ def overrule(report: "NoiseReport", rows: Tensor, classes: Tensor) -> "NoiseRepo
     def moved(rate: float) -> float:
         return min(max(rate + change, 0.0), 1.0)
 
-    interval = report.noise_rate_interval
+    before = report._uncalibrated or Uncalibrated(report.score, report.suggested, report.mass)
+    low, high = map(moved, report.noise_rate_range)
     return replace(
         report,
         score=report.score.index_put((rows,), wrong.float()),
@@ -46,11 +48,12 @@ def overrule(report: "NoiseReport", rows: Tensor, classes: Tensor) -> "NoiseRepo
         mass=report.mass.index_put((rows,), mass),
         action=report.action.index_put((rows,), action),
         noise_rate=moved(report.noise_rate),
-        noise_rate_interval=interval and (moved(interval[0]), moved(interval[1])),
+        noise_rate_range=(low, high),
+        noise_rate_interval=report.noise_rate_interval and (low, high),
         decided=decided,
         decisions=decisions,
-        _uncalibrated=report._uncalibrated
-        or Uncalibrated(report.score, report.suggested, report.mass),
+        _uncalibrated=before,
+        _scored=Scored.of(scores_of(report, before)),
     )
 
 

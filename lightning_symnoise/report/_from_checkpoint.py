@@ -1,7 +1,7 @@
 """The report of whichever of our classes left its state in a Lightning checkpoint."""
 
 from lightning_symnoise._files import PathLike
-from lightning_symnoise.functional._verdict import Window
+from lightning_symnoise._scoring.verdict import Window
 from lightning_symnoise.history._checkpoints import read_checkpoint
 from lightning_symnoise.history._pool import Pool, saved_ensemble
 from lightning_symnoise.history._run import STATE_KEY, Run

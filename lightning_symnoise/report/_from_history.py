@@ -1,19 +1,22 @@
 """The report of a recorded run."""
 
+from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
 import torch
 
-from lightning_symnoise.functional._verdict import Verdict, Window, judge
+from lightning_symnoise._scoring.evidence import Predictions
+from lightning_symnoise._scoring.verdict import Verdict, Window, judge_run
+from lightning_symnoise.history._features import probed
 from lightning_symnoise.history._history import History
-from lightning_symnoise.history._run import Run
+from lightning_symnoise.history._run import SORTED, Run
 from lightning_symnoise.history._thinned import lost_votes
 from lightning_symnoise.history._trusted import class_numbers
 from lightning_symnoise.report._assemble import assemble
-from lightning_symnoise.report._diagnosis import diagnose
 from lightning_symnoise.report._marks import with_source
 from lightning_symnoise.report._report import NoiseReport
+from lightning_symnoise.report._run_diagnosis import diagnose_run
 from lightning_symnoise.report._trails import with_epochs
 
 _SIGNS = torch.tensor([-1, 1])
@@ -39,7 +42,24 @@ def trusted_numbers(run: Run) -> tuple[int, ...]:
     return class_numbers(run.trusted_classes, run.usable_history().num_classes, run.class_names)
 
 
-def from_run(run: Run, window: Window | None = None) -> NoiseReport:
+def run_verdict(run: Run, window: Window, probes: Sequence[Predictions] | None = None) -> Verdict:
+    history = run.usable_history()
+    if probes is None:
+        probes = probed(history.features, history.labels, history.num_classes)
+    return judge_run(
+        history.trajectory(),
+        probes,
+        window,
+        thinned=history.thinned,
+        trusted=trusted_numbers(run),
+        suspect_order=SORTED in run.notes,
+    )
+
+
+def from_run(
+    run: Run, window: Window | None = None, probes: Sequence[Predictions] | None = None
+) -> NoiseReport:
+    """``probes`` are those of the run's features, where the caller has them already."""
     window = run.window if window is None else checked_window(window)
     history = run.usable_history()
     if not covers(window, history):
@@ -53,13 +73,13 @@ def from_run(run: Run, window: Window | None = None) -> NoiseReport:
     if left is not None and left[0] == (window, trusted):
         verdict = left[1]
     else:
-        verdict = judge(trajectory, window, history.thinned, trusted)
+        verdict = run_verdict(run, window, probes)
     names = run.class_names
     if names is not None:
         names = names + [str(number) for number in range(len(names), history.num_classes)]
     notes = [
-        *diagnose(trajectory, verdict, window, names),
         *run.notes.items(),
+        *diagnose_run(trajectory, verdict, window, names, explained=SORTED in run.notes),
         *_recording_notes(history, window, verdict).items(),
     ]
     report = assemble(
@@ -100,7 +120,7 @@ def _recording_notes(history: History, window: Window, verdict: Verdict) -> dict
             )
     if thinned is not None and window == "all" and (lost := lost_votes(thinned)).any():
         # The lost votes are among those that no listed class got.
-        weights = verdict.weights[lost]
+        weights = verdict.top.probabilities[lost]
         close = weights[:, 0] - weights[:, 1] <= 1 + 1e-5 - weights.sum(1)
         notes["history_thinned"] = (
             f"{len(weights):,} rows were predicted as more than {thinned.weights.shape[1]} "

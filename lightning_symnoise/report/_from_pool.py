@@ -1,21 +1,24 @@
 """The report of an ensemble, live or in a checkpoint."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from lightning_symnoise._errors import RecordingError
-from lightning_symnoise.functional._hst import Belief, mean_belief
-from lightning_symnoise.functional._pool_verdict import (
+from lightning_symnoise._scoring.evidence import Evidence, Predictions
+from lightning_symnoise._scoring.policy import decide
+from lightning_symnoise._scoring.scorer import score
+from lightning_symnoise._scoring.verdict import Verdict, by_rule
+from lightning_symnoise.functional._classes import class_sizes, is_trusted
+from lightning_symnoise.functional._hst import (
+    Belief,
     Rule,
-    has_learnt,
-    is_underfit,
-    paper_test,
-    read_belief,
-    rivals_of,
-    verdict,
+    low_entropy_test,
+    mean_belief,
+    unanimous_test,
 )
-from lightning_symnoise.functional._verdict import Verdict
-from lightning_symnoise.functional._weighing import decide, examine, is_trusted
+from lightning_symnoise.functional._precision import usual_torch
+from lightning_symnoise.history._features import probed
 from lightning_symnoise.history._pool import Pool
 from lightning_symnoise.report._assemble import assemble
 from lightning_symnoise.report._pool_diagnosis import diagnose_pool
@@ -29,8 +32,7 @@ def checked_rule(rule: Any) -> Rule:
     return rule
 
 
-def pool_verdict(pool: Pool, rule: Rule, max_entropy: float) -> Verdict:
-    """Every rule has the default one's scores."""
+def pool_evidence(pool: Pool, probes: Sequence[Predictions] | None = None) -> Evidence:
     voters, labels, classes = pool.voters(), pool.labels, pool.num_classes
     if labels is None or not voters:
         raise RecordingError(
@@ -38,35 +40,51 @@ def pool_verdict(pool: Pool, rule: Rule, max_entropy: float) -> Verdict:
             if pool.epochs
             else "The pool has not finished an epoch yet. Pass it to Trainer.fit first."
         )
-    beliefs = pool.beliefs()
-    mean = mean_belief(_averaged(pool), classes)
-    readings, trusted = read_belief(mean, labels, classes), pool.trusted()
-    # A rate that the user guessed stops the members, but is no evidence.
-    estimate = pool.noise_rate if pool.estimated else None
-    case = examine(readings, classes, trusted, late=True, known_rate=estimate)
-    if is_underfit(case, pool.noise_rate):
-        case = replace(case, weak=True, firm=False)
-    learnt = has_learnt(case, pool.noise_rate, pool.informative)
-    score, flagged, relabel, drop = decide(case, 1.0 if learnt else 0.0)
-    if rule == "auto":
-        if len(voters) == 1:  # a detector alone speaks for itself
-            assert voters[0].flagged is not None
-            flagged = voters[0].flagged & ~is_trusted(labels, trusted) & learnt
-        found = verdict(mean, labels, readings.rivals, score, flagged, relabel, drop)
-    else:
-        last = mean_belief(beliefs, classes)
-        rivals, _ = rivals_of(last, labels, classes)
-        flagged = paper_test(beliefs, last, labels, classes, rule, max_entropy)
-        flagged &= ~is_trusted(labels, trusted)
-        found = verdict(last, labels, rivals, score, flagged, rivals == last.classes[:, 0])
-    return replace(found, case=case)
+    if probes is None:
+        probes = probed(pool.features, labels, classes)
+    mean = Predictions.listed(mean_belief(_averaged(pool), classes), labels, classes)
+    return Evidence(labels, classes, probes, mean, pool.trusted())
+
+
+@usual_torch()
+def pool_verdict(
+    pool: Pool, rule: Rule, max_entropy: float, probes: Sequence[Predictions] | None = None
+) -> Verdict:
+    """Every rule has the default one's scores."""
+    evidence = pool_evidence(pool, probes)
+    labels, classes, scores = evidence.labels, evidence.num_classes, score(evidence)
+    if not evidence.held_out and not pool.informative:  # the members may only have memorised
+        scores = replace(scores.unbounded(), learnt=False)
+    actions, top = decide(scores, labels, classes), evidence.models[0].top
+    open_to_doubt = scores.judged & ~is_trusted(labels, evidence.trusted)
+    if rule != "auto":
+        top = mean_belief(pool.beliefs(), classes)
+        if rule == "unanimous":
+            flagged = unanimous_test(pool.beliefs(), labels)
+        else:
+            flagged = low_entropy_test(top, labels, classes, max_entropy)
+        present = class_sizes(labels, classes) > 0
+        other, _ = Belief(top.classes, top.probabilities * present[top.classes]).best_but(labels)
+        actions = by_rule(
+            actions, labels, flagged & open_to_doubt, other, other == top.classes[:, 0]
+        )
+    elif len(voters := pool.voters()) == 1:  # a detector alone speaks for itself
+        assert voters[0].flagged is not None
+        flagged = voters[0].flagged & open_to_doubt & scores.learnt
+        actions = by_rule(actions, labels, flagged, scores.best_other.long(), actions.relabel)
+    return Verdict.listing(top, scores, actions)
 
 
 def from_pool(
-    pool: Pool, rule: Rule | None = None, max_entropy: float | None = None
+    pool: Pool,
+    rule: Rule | None = None,
+    max_entropy: float | None = None,
+    probes: Sequence[Predictions] | None = None,
 ) -> NoiseReport:
+    """``probes`` are those of the pool's features, where the caller has them already."""
     rule = pool.rule if rule is None else checked_rule(rule)
-    found = pool_verdict(pool, rule, pool.max_entropy if max_entropy is None else max_entropy)
+    max_entropy = pool.max_entropy if max_entropy is None else max_entropy
+    found = pool_verdict(pool, rule, max_entropy, probes)
     assert pool.ids is not None and pool.labels is not None and pool.seen is not None
     report = assemble(
         found,

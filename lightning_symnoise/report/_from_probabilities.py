@@ -1,36 +1,26 @@
 """The report of predictions for rows that a model never saw."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_symnoise.functional._held_out import Finding, judge_held_out
-from lightning_symnoise.functional._hst import Belief
-from lightning_symnoise.functional._sheets import HeldOut
+from lightning_symnoise._scoring.evidence import Evidence, Predictions
+from lightning_symnoise._scoring.verdict import judge
+from lightning_symnoise.functional._precision import usual_torch
 from lightning_symnoise.functional._vote import row_chunks
 from lightning_symnoise.report._assemble import assemble
-from lightning_symnoise.report._diagnosis import _listed
+from lightning_symnoise.report._diagnosis import Advice, diagnose
 from lightning_symnoise.report._labels import encode
 from lightning_symnoise.report._report import NoiseReport
-from lightning_symnoise.report._trails import with_views
+from lightning_symnoise.report._trails import with_models
 
-_KEPT_CLASSES = 10
-
-
-@contextmanager
-def usual_torch() -> Iterator[None]:
-    """Single precision with gradients, whatever the caller's own model needs."""
-    dtype = torch.get_default_dtype()
-    torch.set_default_dtype(torch.float32)
-    try:
-        with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
-            yield
-    finally:
-        torch.set_default_dtype(dtype)
+_ADVICE = Advice(
+    to_learn="Check that rows and labels are in the same order, or use better features.",
+    to_narrow="Better features or a better model would narrow it.",
+)
 
 
 @usual_torch()
@@ -59,52 +49,44 @@ def from_probabilities(
             "Column k must belong to class k, counting from 0, unless class_names gives each "
             "column's class."
         )
-    leading = min(classes, _KEPT_CLASSES)
-    belief = Belief(torch.empty(rows, leading, dtype=torch.long), torch.empty(rows, leading))
-    own = torch.empty(rows)
-    for chunk in row_chunks(rows, classes):
-        part = _checked(table[chunk].float().cpu(), chunk.start)
-        own[chunk] = part.gather(1, given[chunk, None].clamp(min=0))[:, 0]
-        belief.probabilities[chunk], best = part.topk(leading)
-        belief.classes[chunk] = best.masked_fill(belief.probabilities[chunk] == 0, -1)
-    return from_views(
-        [HeldOut(belief, own)],
-        given,
-        num_classes=classes,
+    parts = [
+        Predictions.of(_checked(table[chunk].float().cpu(), chunk.start), given[chunk])
+        for chunk in row_chunks(rows, classes)
+    ]
+    predictions, trusted = Predictions.join(parts), encoded.trusted(trusted_classes, classes)
+    del parts
+    return from_held_out(
+        Evidence(given, classes, [predictions], trusted=trusted),
         ids=row_ids(ids, rows),
-        seen=belief.classes[:, 0] >= 0,
+        seen=predictions.known,
         class_names=names,
-        trusted_classes=encoded.trusted(trusted_classes, classes),
         source="probabilities",
     )
 
 
 @usual_torch()
-def from_views(
-    views: Sequence[HeldOut],
-    labels: Tensor,
+def from_held_out(
+    evidence: Evidence,
     *,
-    num_classes: int,
     ids: Tensor | list[str],
     seen: Tensor,
     class_names: Sequence[str] | None,
-    trusted_classes: Sequence[int],
     source: str,
     notes: Iterable[tuple[str, str]] = (),
 ) -> NoiseReport:
-    found = judge_held_out(views, labels, num_classes, trusted_classes)
+    verdict = judge(evidence)
     report = assemble(
-        found.verdict,
-        [*_diagnose(found, class_names), *notes],
+        verdict,
+        [*diagnose(verdict, evidence.labels, class_names, _ADVICE), *notes],
         ids=ids,
-        labels=labels,
+        labels=evidence.labels,
         seen=seen,
-        num_classes=num_classes,
+        num_classes=evidence.num_classes,
         class_names=class_names,
         source=source,
-        trusted_classes=trusted_classes,
+        trusted_classes=evidence.trusted,
     )
-    return with_views(report, views)
+    return with_models(report, evidence.held_out)
 
 
 def row_ids(ids: Any, rows: int) -> Tensor | list[str]:
@@ -161,37 +143,3 @@ def _checked(part: Tensor, start: int) -> Tensor:
             f"{float(sums[row]):.3g}. Of logits, pass their softmax or sigmoid."
         )
     return part / sums.nan_to_num(1.0)
-
-
-def _diagnose(found: Finding, names: Sequence[str] | None) -> Iterator[tuple[str, str]]:
-    noise, rate = found.noise, found.verdict.noise_rate
-    if noise is None:
-        yield (
-            "nothing_learnt",
-            "The predictions fit the labels no better than by chance, so no label can be judged. "
-            "Check that rows and labels are in the same order, or use better features or more "
-            "rows.",
-        )
-        return
-    settle = "The ranking stands. To settle the rate, do a spot check."
-    unchanged = "" if noise.firm else " Until then no label is changed."
-    if noise.disputed - noise.plain_rate > 0.2 and not noise.firm:
-        yield (
-            "weak_model",
-            f"The predictions differ from {noise.disputed:.0%} of the labels, and cannot tell how "
-            f"many of those are their own errors. Better features would help. {settle}{unchanged}",
-        )
-    elif (noise.human or not noise.firm) and rate > 0.01:
-        yield (
-            "rate_may_be_low",
-            "Many suspects are close calls. People's errors on hard samples pass for difficulty, "
-            f"and the other way round, so the noise rate of {rate:.1%} may be too low, or too "
-            f"high. {settle}{unchanged}",
-        )
-    if found.unlearnt.any():
-        yield (
-            "class_never_predicted",
-            f"No row of {_listed(found.unlearnt, names)} is predicted as labelled, so those "
-            "labels were not judged. Such a class may be too rare to learn, lie within one group, "
-            "or be the same as another. Check its rows by eye.",
-        )

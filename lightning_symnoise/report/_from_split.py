@@ -1,15 +1,14 @@
 """The report of a run's training, validation or test set."""
 
 from lightning_symnoise._errors import RecordingError
-from lightning_symnoise.functional._hst import Belief
-from lightning_symnoise.functional._sheets import HeldOut
-from lightning_symnoise.functional._verdict import Window
+from lightning_symnoise._scoring.evidence import Evidence, Predictions
+from lightning_symnoise._scoring.verdict import Window
 from lightning_symnoise.history._held_out import SplitRecord
 from lightning_symnoise.history._run import Run
 from lightning_symnoise.history._trusted import class_numbers
 from lightning_symnoise.history._visits import ids_to_array
 from lightning_symnoise.report._from_history import from_run
-from lightning_symnoise.report._from_probabilities import from_views
+from lightning_symnoise.report._from_probabilities import from_held_out
 from lightning_symnoise.report._report import NoiseReport
 
 _NAMES = {"val": "validation", "test": "test"}
@@ -30,17 +29,15 @@ def from_split(run: Run, split: str, number: int, window: Window | None) -> Nois
     names = (run.class_names if same_task else None) or record.class_names
     if names is not None:
         names = names + [str(missing) for missing in range(len(names), record.num_classes)]
-    belief = Belief(record.belief.classes.long(), record.belief.probabilities.clone())
-    return from_views(
-        [HeldOut(belief, record.own.clone())],
-        record.labels,
-        num_classes=record.num_classes,
+    predictions = Predictions(record.belief, record.own)
+    trusted = class_numbers(run.trusted_classes, record.num_classes, names)
+    return from_held_out(
+        Evidence(record.labels, record.num_classes, [predictions], trusted=trusted),
         ids=record.roster.ids[:]
         if isinstance(record.roster.ids, list)
         else record.roster.ids.clone(),
         seen=record.seen,
         class_names=names,
-        trusted_classes=class_numbers(run.trusted_classes, record.num_classes, names),
         source=_NAMES[split],
         notes=_notes(run, record).items(),
     )

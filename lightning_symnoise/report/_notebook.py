@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from lightning_symnoise.functional._evidence import class_sizes
+from lightning_symnoise.functional._classes import class_sizes
 from lightning_symnoise.report._rows import class_name
 from lightning_symnoise.report._types import Action
 

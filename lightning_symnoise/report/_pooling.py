@@ -9,18 +9,20 @@ import torch
 from torch import Tensor
 
 from lightning_symnoise._files import PathLike
-from lightning_symnoise.functional._chances import dealt
+from lightning_symnoise._scoring.policy import decide
+from lightning_symnoise._scoring.scorer import Scores
+from lightning_symnoise._scoring.verdict import Verdict
+from lightning_symnoise.functional._classes import is_trusted
 from lightning_symnoise.functional._hst import Belief, mean_belief
-from lightning_symnoise.functional._pool_verdict import verdict
-from lightning_symnoise.functional._vote import leading, row_chunks
-from lightning_symnoise.functional._weighing import is_trusted
+from lightning_symnoise.functional._precision import usual_torch
 from lightning_symnoise.report._assemble import assemble
 from lightning_symnoise.report._decisions import inherit
 from lightning_symnoise.report._report import NoiseReport
+from lightning_symnoise.report._scores import scores_of
 from lightning_symnoise.report._trails import with_beliefs
-from lightning_symnoise.report._types import Action
 
 
+@usual_torch()
 def pool_reports(runs: Iterable[NoiseReport | PathLike]) -> NoiseReport:
     if isinstance(runs, str) or not isinstance(runs, Iterable):
         raise TypeError("NoiseReport.pool takes a list of reports or paths, not a single one.")
@@ -32,38 +34,15 @@ def pool_reports(runs: Iterable[NoiseReport | PathLike]) -> NoiseReport:
         return reports[0]
     classes = max(report.num_classes for report in reports)
     beliefs = [Belief(one.top_classes, one.top_weights) for one in reports]
-    mean = mean_belief(beliefs, classes)
-
-    def across(name: str) -> Tensor:
-        return torch.stack([getattr(report, name) for report in reports], 1)
-
-    seen, scores, flags = across("seen"), across("score"), across("flagged")
-    voters = seen.sum(1)
     trusted = sorted({number for report in reports for number in report.trusted_classes})
-    open_to_doubt = (voters > 0) & (labels >= 0) & ~is_trusted(labels, trusted)
-    score = (scores * seen).sum(1) / voters.clamp(min=1) * open_to_doubt
-    # Each run chose its own cut with care, so the runs vote, and their scores only break a tie.
-    lead = 2 * flags.sum(1) - voters
-    flagged = ((lead > 0) | ((lead == 0) & (score > 0.5))) & open_to_doubt
-    if all(map(_flags_its_top, reports)):
-        # The flagged rows take the highest scores here too, which moves only rows near the cut.
-        ranked = open_to_doubt & (flagged | (score > 0))
-        score[ranked] = dealt(score[ranked], flagged[ranked], score[ranked])
-    suggested, actions = across("suggested"), across("action")
-    rivals = torch.empty_like(labels)
-    for chunk in row_chunks(len(labels), 4 * len(reports)):
-        votes = (scores[chunk] + 1e-6) * flags[chunk]
-        rivals[chunk] = leading(suggested[chunk], votes, classes, keep=1).classes[:, 0]
-    changed = actions == Action.RELABEL
-    relabel = 2 * (changed & (suggested == rivals[:, None])).sum(1) >= voters
-    # Runs that would each change a label, but not to one class, leave its class unclear.
-    given_up = 2 * (changed | (actions == Action.DROP)).sum(1) > voters
+    scores = _mean_scores(list(map(scores_of, reports)), is_trusted(labels, trusted), classes)
+    actions = decide(scores, labels, classes)
     pooled = assemble(
-        verdict(mean, labels, rivals, score, flagged, relabel, given_up & ~relabel),
+        Verdict.listing(mean_belief(beliefs, classes), scores, actions),
         _notes(reports),
         ids=reports[0].ids,
         labels=labels,
-        seen=voters > 0,
+        seen=torch.stack([report.seen for report in reports]).any(0),
         num_classes=classes,
         class_names=next((one.class_names for one in reports if one.class_names), None),
         source="pool",
@@ -72,10 +51,20 @@ def pool_reports(runs: Iterable[NoiseReport | PathLike]) -> NoiseReport:
     return inherit(with_beliefs(pooled, beliefs, range(len(reports))), reports)
 
 
-def _flags_its_top(report: NoiseReport) -> bool:
-    """The default rules do. The paper's vote and a single detector need not."""
-    others = report.score.masked_fill(report.flagged, 0)
-    return bool((report.score[report.flagged] > others.max()).all())
+def _mean_scores(runs: Sequence[Scores], trusted: Tensor, num_classes: int) -> Scores:
+    """Runs on one dataset share most of their errors, so their mean range is not narrowed."""
+    runs = [one for one in runs if one.learnt] or runs
+    voters = torch.stack([one.judged for one in runs]).sum(0)
+    chance = torch.stack([one.chance for one in runs]).sum(0) / voters.clamp(min=1)
+    others = [Belief(one.best_other[:, None], one.share[:, None]) for one in runs]
+    low, high = torch.tensor([one.rate_range for one in runs], dtype=torch.float64).mean(0).tolist()
+    return Scores(
+        chance.masked_fill(trusted, 0),
+        voters > 0,
+        mean_belief(others, num_classes),
+        (low, high),
+        runs[0].learnt,
+    )
 
 
 def _opened(run: NoiseReport | PathLike) -> NoiseReport:

@@ -9,19 +9,20 @@ import torch
 from torch import Tensor
 
 from lightning_symnoise._files import PathLike
-from lightning_symnoise.functional._verdict import Window
+from lightning_symnoise._scoring.verdict import Window
 from lightning_symnoise.report import _calibration, _confusion, _cuts, _decisions, _fixing
 from lightning_symnoise.report._csv import write_csv
 from lightning_symnoise.report._fixes import read_fixes, write_fixes
 from lightning_symnoise.report._notebook import summary_html, to_pandas
 from lightning_symnoise.report._rows import fingerprint
 from lightning_symnoise.report._storage import read_fields, write_report
-from lightning_symnoise.report._summary import summarise
+from lightning_symnoise.report._summary import rate_range, summarise
 from lightning_symnoise.report._types import (
     COLUMNS,
     Action,
     Cut,
     ReportWarning,
+    Scored,
     Trail,
     Uncalibrated,
 )
@@ -49,13 +50,15 @@ class NoiseReport:
         top_classes: ``[N, M]`` the likeliest classes, -1 for an empty place.
         top_weights: ``[N, M]`` their weights, heaviest first, adding up to at most 1.
         noise_rate: The estimated share of wrong labels among the seen and labelled rows.
+        noise_rate_range: A 90% range for that share, which holds ``noise_rate``. ``(0, 1)`` where
+            nothing bounds it.
         num_classes: K, the number of classes that the model chooses from.
         source: The route that made the report, such as ``"crt"``.
         class_names: Names by class number. Classes past its end go by their number.
         window: The epochs that voted, from the first up to but not including the second.
         warnings: Reasons to doubt the verdict.
         trusted_classes: Classes whose labels were taken to be right wherever they are given.
-        noise_rate_interval: A 90% interval for ``noise_rate``; ``None`` before `calibrate`.
+        noise_rate_interval: ``noise_rate_range`` once `calibrate` has set it; ``None`` before.
         checked: ``[C]`` the positions of the rows that a person has judged, rising.
         answers: ``[C]`` the true classes that they gave; -1 for "wrong, and no class to give".
         decided: ``[D]`` the positions of the rows that a person settled outside a spot check.
@@ -82,12 +85,14 @@ class NoiseReport:
     warnings: tuple[ReportWarning, ...] = ()
     trusted_classes: tuple[int, ...] = ()
     noise_rate_interval: tuple[float, float] | None = None
+    noise_rate_range: tuple[float, float] = (0.0, 1.0)
     checked: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.int64))
     answers: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.int64))
     decided: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.int64))
     decisions: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.int64))
     conflicts: Tensor | None = None
     _uncalibrated: Uncalibrated | None = None
+    _scored: Scored | None = None
     _trail: Trail | None = None
     # What else is known of the data, in JSON's types. It is saved, and travels in fixes files.
     _data: dict[str, Any] = field(default_factory=dict)
@@ -113,8 +118,10 @@ class NoiseReport:
             decisions=_column("decisions", self.decisions, torch.int64),
             _data=json.loads(json.dumps(self._data)),
         )
+        ends = [*map(float, self.noise_rate_interval or self.noise_rate_range), self.noise_rate]
+        settled["noise_rate_range"] = float(min(ends)), float(max(ends))
         if self.noise_rate_interval is not None:
-            settled["noise_rate_interval"] = tuple(map(float, self.noise_rate_interval))
+            settled["noise_rate_interval"] = settled["noise_rate_range"]
         if self.conflicts is not None:
             settled["conflicts"] = _column("conflicts", self.conflicts, torch.int64)
         if self._uncalibrated is not None:
@@ -318,7 +325,7 @@ class NoiseReport:
     def __repr__(self) -> str:
         return (
             f"<NoiseReport: {int(self.flagged.sum()):,} of {len(self):,} rows flagged, "
-            f"noise rate {self.noise_rate:.1%}, warnings {[w.code for w in self.warnings]}>"
+            f"noise rate {rate_range(self)}, warnings {[w.code for w in self.warnings]}>"
         )
 
     def _check_shapes(self) -> None:
@@ -377,7 +384,7 @@ def _ids(ids: Tensor | list[str]) -> Tensor | list[str]:
 def _same(ours: object, theirs: object) -> bool:
     if isinstance(ours, Tensor) and isinstance(theirs, Tensor):
         return torch.equal(ours, theirs)
-    if isinstance(ours, Uncalibrated | Trail) and isinstance(theirs, Uncalibrated | Trail):
+    if isinstance(ours, Uncalibrated | Scored | Trail) and isinstance(theirs, type(ours)):
         # A trail may hold NaN where there was no prediction.
         return all(
             torch.equal(one.nan_to_num(-1), other.nan_to_num(-1))

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from lightning_symnoise._files import PathLike, atomic_write
-from lightning_symnoise.report._types import COLUMNS, ReportWarning, Trail, Uncalibrated
+from lightning_symnoise.report._types import COLUMNS, ReportWarning, Scored, Trail, Uncalibrated
 
 if TYPE_CHECKING:
     from lightning_symnoise.report._report import NoiseReport
@@ -23,6 +23,7 @@ FORMAT = "lightning-symnoise/report"
 VERSION = 1
 _PLAIN_FIELDS = ("noise_rate", "num_classes", "source", "class_names", "window")
 _OPTIONAL = ("checked", "answers", "decided", "decisions", "conflicts")
+_PARTS: dict[str, Any] = {"uncalibrated": Uncalibrated, "scored": Scored, "trail": Trail}
 
 
 def write_report(report: "NoiseReport", path: PathLike) -> None:
@@ -44,14 +45,12 @@ def write_report(report: "NoiseReport", path: PathLike) -> None:
         fields["data"] = report._data
     if report.conflicts is not None:
         tensors["conflicts"] = report.conflicts.clone()
-    if report._uncalibrated is not None:
-        for name, column in report._uncalibrated._asdict().items():
-            tensors[f"uncalibrated_{name}"] = column.clone()
-    if report._trail is not None:
-        tensors.update(
-            {f"trail_{k}": v.contiguous().clone() for k, v in report._trail._asdict().items()}
-        )
+    for part in _PARTS:
+        if (columns := getattr(report, f"_{part}")) is not None:
+            for name, column in columns._asdict().items():
+                tensors[f"{part}_{name}"] = column.contiguous().clone()
     fields["noise_rate_interval"] = report.noise_rate_interval
+    fields["noise_rate_range"] = report.noise_rate_range
     fields["warnings"] = [asdict(warning) for warning in report.warnings]
     metadata = {"format": FORMAT, "version": str(VERSION), "fields": json.dumps(fields)}
     metadata["sha256"] = checksum(metadata["fields"], tensors)
@@ -82,8 +81,11 @@ def read_fields(path: PathLike) -> dict[str, Any]:
     if metadata.get("sha256") != checksum(metadata.get("fields", ""), tensors):
         raise ValueError(f"{path} is damaged: its contents don't match its checksum.")
     fields = json.loads(metadata["fields"])
-    before = [tensors.get(f"uncalibrated_{name}") for name in Uncalibrated._fields]
-    trail = [tensors[f"trail_{name}"] for name in Trail._fields if "trail_rows" in tensors]
+    parts = {
+        f"_{part}": kind(*(tensors[f"{part}_{name}"] for name in kind._fields))
+        for part, kind in _PARTS.items()
+        if f"{part}_{kind._fields[0]}" in tensors
+    }
     return {
         "ids": tensors["ids"] if "ids" in tensors else json.loads(_bytes(tensors["ids_json"])),
         **{name: tensors[name] for name in COLUMNS},
@@ -92,8 +94,8 @@ def read_fields(path: PathLike) -> dict[str, Any]:
         **{name: tensors[name] for name in _OPTIONAL if name in tensors},
         "_data": fields.get("data", {}),
         "noise_rate_interval": fields.get("noise_rate_interval"),
-        "_trail": Trail(*trail) if trail else None,
-        "_uncalibrated": None if before[0] is None else before,
+        "noise_rate_range": fields.get("noise_rate_range", (0.0, 1.0)),
+        **parts,
         "warnings": [ReportWarning(one["code"], one["message"]) for one in fields["warnings"]],
     }
 

@@ -14,12 +14,13 @@ from lightning_symnoise.report._types import Action, Cut
 if TYPE_CHECKING:
     from lightning_symnoise.report._report import NoiseReport
 
+CLEAN = 0.01
 _LISTED = 3
 _SUSPECTS = 5
 _WISH = 0.9
 _ADVICE = (
-    "A suspect is not a proven error, and people's errors can pass for hard samples. To settle "
-    "the rate and the cut, do the spot check on the review page"
+    "A suspect is not a proven error, and people's errors can pass for hard samples. To narrow "
+    "the range and settle the cut, do the spot check on the review page"
 )
 _IN_PYTHON = (
     ", or judge rows = report.spot_check() and pass your answers to "
@@ -40,16 +41,27 @@ def summarise(report: "NoiseReport", *, python: bool = True) -> str:
     return "\n\n".join(filter(None, blocks))
 
 
+def rate_range(report: "NoiseReport") -> str:
+    return "{:.1%} to {:.1%}".format(*report.noise_rate_range)
+
+
+def looks_clean(report: "NoiseReport") -> bool:
+    return report.noise_rate_range[1] < CLEAN and not report.warnings
+
+
+def headline(report: "NoiseReport") -> str:
+    rows, flags = int(judged(report).sum()), int(report.flagged.sum())
+    return f"{rate_range(report)} of {rows:,} labels are wrong; {flags:,} worth reviewing"
+
+
 def _estimates(report: "NoiseReport", flags: Cut) -> list[str]:
-    rows, wrong = int(judged(report).sum()), report.expected_wrong
-    rate = f"{report.noise_rate:.1%}"
-    if report.noise_rate_interval is not None:
-        rate += " (90% interval {:.1%} to {:.1%})".format(*report.noise_rate_interval)
+    wrong = report.expected_wrong
     lines = [
-        f"NoiseReport: {len(flags):,} of {rows:,} labels flagged as suspect "
-        f"({len(flags) / max(rows, 1):.1%})",
-        f"  Estimated noise rate: {rate}, about {wrong:,.0f} wrong",
+        f"NoiseReport: {headline(report)}",
+        f"  Best estimate within that 90% range: {report.noise_rate:.1%}, about {wrong:,.0f} wrong",
     ]
+    if looks_clean(report):
+        lines.append(f"  The labels look clean: the whole range is under {CLEAN:.0%}")
     if len(flags) and wrong:
         lines.append(
             f"  Expected of the flags: precision {flags.precision:.0%}, recall {flags.recall:.0%}"

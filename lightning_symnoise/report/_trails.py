@@ -6,8 +6,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from lightning_symnoise._scoring.evidence import Predictions
 from lightning_symnoise.functional._hst import Belief
-from lightning_symnoise.functional._sheets import HeldOut
 from lightning_symnoise.functional._trajectory import Trajectory, predicted
 from lightning_symnoise.report._report import NoiseReport
 from lightning_symnoise.report._rows import by_score
@@ -40,11 +40,11 @@ def with_beliefs(
     return _with_trail(report, numbers, read)
 
 
-def with_views(report: NoiseReport, views: Sequence[HeldOut]) -> NoiseReport:
+def with_models(report: NoiseReport, models: Sequence[Predictions]) -> NoiseReport:
     def read(place: int, rows: Tensor) -> tuple[Tensor, Tensor]:
-        return views[place].belief.classes[rows, 0], views[place].own[rows]
+        return models[place].top.classes[rows, 0].long(), models[place].own[rows]
 
-    return _with_trail(report, range(len(views)), read)
+    return _with_trail(report, range(len(models)), read)
 
 
 def _with_trail(report: NoiseReport, steps: Sequence[int], read: _Reader) -> NoiseReport:

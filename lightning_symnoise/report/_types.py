@@ -7,6 +7,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from lightning_symnoise._scoring.policy import Actions
+from lightning_symnoise._scoring.scorer import Scores
+
 
 class Action(IntEnum):
     """What we propose to do with a row. The numbers are stored in files, so they never change."""
@@ -15,6 +18,11 @@ class Action(IntEnum):
     RELABEL = 1
     DROP = 2
     REVIEW = 3
+
+
+def action_codes(actions: Actions) -> Tensor:
+    codes = actions.flagged.to(torch.int8) * Action.REVIEW
+    return codes.masked_fill(actions.drop, Action.DROP).masked_fill(actions.relabel, Action.RELABEL)
 
 
 @dataclass(frozen=True)
@@ -81,6 +89,25 @@ class Uncalibrated(NamedTuple):
     score: Tensor
     suggested: Tensor
     mass: Tensor
+
+
+class Scored(NamedTuple):
+    """What the scorer found besides the scores, which calibrating and pooling start from.
+
+    Attributes:
+        best_other: ``[N]`` the likeliest true class if the label is wrong, or -1.
+        share: ``[N]`` its probability in that case.
+        rate_range: ``[2]`` before any person's answers.
+    """
+
+    best_other: Tensor
+    share: Tensor
+    rate_range: Tensor
+
+    @staticmethod
+    def of(scores: Scores) -> "Scored":
+        ends = torch.tensor(scores.rate_range, dtype=torch.float64)
+        return Scored(scores.best_other.contiguous(), scores.share.contiguous(), ends)
 
 
 # The tensors with one entry a row. ``ids`` is not among them, because it may hold strings.

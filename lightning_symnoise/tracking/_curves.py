@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
-from lightning_symnoise.functional._verdict import Verdict
+from lightning_symnoise._scoring.verdict import Verdict
 from lightning_symnoise.metrics import (
     DetectionF1,
     DetectionPrecision,
@@ -35,11 +35,8 @@ def crt_curves(
         true_labels: ``[N]``, -1 where unknown. They score the verdict and nothing else.
     """
     judged = seen & (labels >= 0)
-    values = {
-        "flagged_fraction": int(verdict.flagged.sum()) / max(int(judged.sum()), 1),
-        "noise_rate": verdict.noise_rate,
-        "steady_state_epoch": verdict.window[1] - 1,
-    }
+    assert verdict.window is not None
+    values = {**estimates(verdict, judged), "steady_state_epoch": verdict.window[1] - 1}
     if churn is not None:
         values["label_churn"] = churn
     if z := list(fractions.values()):
@@ -52,18 +49,28 @@ def crt_curves(
     return {f"crt/{name}": float(value) for name, value in values.items()}
 
 
+def estimates(verdict: Verdict, judged: Tensor) -> dict[str, float]:
+    low, high = verdict.scores.rate_range
+    return {
+        "noise_rate_low": low,
+        "noise_rate_high": high,
+        "noise_rate": verdict.scores.rate,
+        "flagged_fraction": int(verdict.actions.flagged.sum()) / max(int(judged.sum()), 1),
+    }
+
+
 def scores(verdict: Verdict, labels: Tensor, true_labels: Tensor) -> dict[str, float]:
     if not (true_labels >= 0).any():
         return {}
     # The verdict is merged already, and may exist in one process alone: a sync would hang.
     error = RectificationError(sync_on_compute=False)
-    error.update(verdict.suggested.where(verdict.relabel, labels), true_labels)
+    error.update(verdict.actions.suggested.where(verdict.actions.relabel, labels), true_labels)
     values = {"error": float(error.compute())}
     for name, metric in (
         ("precision", DetectionPrecision(sync_on_compute=False)),
         ("recall", DetectionRecall(sync_on_compute=False)),
         ("f1", DetectionF1(sync_on_compute=False)),
     ):
-        metric.update(verdict.flagged, labels, true_labels)
+        metric.update(verdict.actions.flagged, labels, true_labels)
         values[name] = float(metric.compute())
     return values

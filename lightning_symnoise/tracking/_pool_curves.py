@@ -1,27 +1,28 @@
 """The numbers that an ensemble logs at the end of each epoch."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from lightning_symnoise._scoring.evidence import Predictions
 from lightning_symnoise.history._pool import Pool
 from lightning_symnoise.history._truth import aligned
 from lightning_symnoise.report._from_pool import pool_verdict
 from lightning_symnoise.report._stability import stability
-from lightning_symnoise.tracking._curves import scores
+from lightning_symnoise.tracking._curves import estimates, scores
 
 _SAMPLE_ROWS = 4096
 
 
-def hst_curves(pool: Pool, true_labels: Any) -> dict[str, float]:
+def hst_curves(pool: Pool, probes: Sequence[Predictions], true_labels: Any) -> dict[str, float]:
     """One epoch's point on each curve. A value that isn't known yet is left out."""
-    verdict = pool_verdict(pool, pool.rule, pool.max_entropy)
+    verdict = pool_verdict(pool, pool.rule, pool.max_entropy, probes)
     assert pool.ids is not None and pool.labels is not None
     steady = stability(pool, true_labels, _SAMPLE_ROWS)
     judged = pool.labels >= 0
     values = {
         "active_members": len(pool.active()),
         "stopping_rate": pool.noise_rate,
-        "noise_rate": verdict.noise_rate,
-        "flagged_fraction": int(verdict.flagged.sum()) / max(1, int(judged.sum())),
+        **estimates(verdict, judged),
         "agreement": steady.agreement,
         "residual_correlation": steady.residual_correlation,
         "bound": steady.bound,

@@ -75,6 +75,7 @@ def _log_files(run: Any, prefix: str, reports: Mapping[str, NoiseReport]) -> Non
             "rows": len(report),
             "flagged": int(report.flagged.sum()),
             "noise_rate": report.noise_rate,
+            "noise_rate_range": list(report.noise_rate_range),
         },
     )
     # Written afresh, because the page beside the logs shows samples that may not be sent.
@@ -100,6 +101,7 @@ def _suspects(report: NoiseReport, prefix: str) -> dict[str, Any]:
         )
     data = [list(row) for row in zip(*table.values(), strict=True)]
     return {
+        f"{prefix}/worth_reviewing": len(rows),
         f"{prefix}/suspects": wandb.Table(columns=list(table), data=data),
         f"{prefix}/suspects_not_shown": len(rows) - len(shown),
     }

@@ -344,6 +344,16 @@ def test_state_of_version_2_opens_and_resumes():
         assert fit(pool, data=other, ckpt_path=sample, max_epochs=40).current_epoch == 9
 
 
+def test_state_of_version_3_opens_with_its_features():
+    """The sample is two seeds of ``tiny`` after 3 epochs."""
+    sample = Path(__file__).parent / "samples" / "pool-v3.ckpt"
+    x, labels, truth = blobs()
+    pool = HSTEnsemble.load_from_checkpoint(sample, network=tiny, optimizer=quick)
+    assert pool.get_extra_state()["pool"]["features"]["values"].equal(x.half())
+    assert pool.report() == NoiseReport.from_checkpoint(sample)
+    assert (pool.report().flagged == (labels != truth)).float().mean() > 0.95
+
+
 def tiny(outputs):
     return nn.Linear(WIDTH, outputs)
 

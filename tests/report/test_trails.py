@@ -4,13 +4,13 @@ import pytest
 import torch
 
 from lightning_symnoise import CRTCallback, NoiseReport
+from lightning_symnoise._scoring.evidence import Evidence, Predictions
 from lightning_symnoise.functional._hst import Belief
-from lightning_symnoise.functional._sheets import HeldOut
 from lightning_symnoise.functional._trajectory import Trajectory, observe
 from lightning_symnoise.history._pool import Member, Pool
 from lightning_symnoise.report import _trails
 from lightning_symnoise.report._from_pool import from_pool
-from lightning_symnoise.report._from_probabilities import from_views
+from lightning_symnoise.report._from_probabilities import from_held_out
 from tests.report.made import posterior_report, random_report, symmetric
 from tests.runs import N, Scripted, loader, rows, trainer
 
@@ -83,12 +83,9 @@ def test_pooled_runs_are_the_steps():
 
 def test_several_models_leave_a_trail_and_one_does_not():
     labels, probabilities = opinions(3)
-    views = [
-        HeldOut(Belief(*reversed(one.topk(2))), one[torch.arange(400), labels])
-        for one in probabilities
-    ]
-    about = {"num_classes": 4, "class_names": None, "trusted_classes": (), "source": "audit"}
-    report = from_views(views, labels, ids=torch.arange(400), seen=labels >= 0, **about)
+    evidence = Evidence(labels, 4, [Predictions.of(one, labels) for one in probabilities])
+    about = {"class_names": None, "source": "audit"}
+    report = from_held_out(evidence, ids=torch.arange(400), seen=labels >= 0, **about)
     assert_follows(report, probabilities)
     assert NoiseReport.from_probabilities(probabilities[0], labels)._trail is None
 

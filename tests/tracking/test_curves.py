@@ -1,7 +1,10 @@
 import pytest
 import torch
 
-from lightning_symnoise.functional._verdict import Verdict
+from lightning_symnoise._scoring.policy import Actions
+from lightning_symnoise._scoring.scorer import Scores
+from lightning_symnoise._scoring.verdict import Verdict
+from lightning_symnoise.functional._hst import Belief
 from lightning_symnoise.tracking import crt_curves
 
 # Rows: right and kept, wrong and relabelled, wrong and only flagged, right but relabelled,
@@ -10,15 +13,13 @@ LABELS = torch.tensor([0, 0, 1, 1, 2, 2, 0, -1, 1])
 TRUE = torch.tensor([0, 1, 0, 1, 0, 1, -1, 2, 2])
 SEEN = torch.arange(9) < 8
 FLAGGED = torch.tensor([0, 1, 1, 1, 0, 0, 1, 0, 0]).bool()
+SUGGESTED = torch.tensor([0, 1, 0, 2, 2, 2, 1, -1, 1])
+TOP, NONE = Belief(SUGGESTED[:, None], torch.ones(9, 1)), torch.zeros(9).bool()
 VERDICT = Verdict(
-    suggested=torch.tensor([0, 1, 0, 2, 2, 2, 1, -1, 1]),
-    flagged=FLAGGED,
-    relabel=FLAGGED & (torch.arange(9) != 2),
-    score=FLAGGED.float(),
+    Scores(torch.full((9,), 0.3), ~NONE, TOP, (0.2, 0.5), learnt=True),
+    Actions(SUGGESTED, FLAGGED, FLAGGED & (torch.arange(9) != 2), NONE, NONE[:3]),
+    TOP,
     mass=torch.ones(9),
-    classes=torch.zeros(9, 1).long(),
-    weights=torch.ones(9, 1),
-    noise_rate=0.3,
     window=(2, 7),
 )
 SCORES = {"crt/error": 4 / 6, "crt/precision": 2 / 3, "crt/recall": 2 / 4, "crt/f1": 4 / 7}
@@ -31,6 +32,8 @@ def test_every_curve_equals_a_count_by_hand():
         {
             "crt/flagged_fraction": 4 / 7,
             "crt/noise_rate": 0.3,
+            "crt/noise_rate_low": 0.2,
+            "crt/noise_rate_high": 0.5,
             "crt/label_churn": 0.25,
             "crt/steady_state_epoch": 6,
             "crt/zero_loss/min": 0.3,
@@ -49,6 +52,8 @@ def test_what_is_unknown_is_left_out(true):
     assert crt_curves(VERDICT, LABELS, SEEN, {}, None, true).keys() == {
         "crt/flagged_fraction",
         "crt/noise_rate",
+        "crt/noise_rate_low",
+        "crt/noise_rate_high",
         "crt/steady_state_epoch",
     }
 

@@ -12,8 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_symnoise.functional._logistic import Posterior, logit, posterior, sigmoid
+from lightning_symnoise._scoring.logistic import Posterior, logit, mode, posterior, sigmoid
 
+ENOUGH_ANSWERS = 40  # from here on, the answers' own fit stands alone
 _NODES = 120
 _MOST_GROUPS = 20
 _LEAST_ANSWERS = 4
@@ -75,10 +76,13 @@ def draw_rows(score: Tensor, n: int, seed: int) -> Tensor:
     return torch.from_numpy(generator.permutation(candidates[places]))
 
 
-def calibrate_scores(score: Tensor, labels: Tensor, checked: Tensor, wrong: Tensor) -> Calibration:
+def calibrate_scores(
+    score: Tensor, labels: Tensor, checked: Tensor, wrong: Tensor, rate_range: tuple[float, float]
+) -> Calibration:
     """Learn from the distinct positions ``checked``, of which those marked ``wrong`` are.
 
-    Checked rows get 0 or 1. The others keep their order among the rows with the same label.
+    Checked rows get 0 or 1. The others keep their order among the rows with the same label, and
+    move from ``score`` and ``rate_range`` towards the fit in proportion to the answers.
     """
     values, rows, found = score.numpy(), checked.numpy(), wrong.numpy()
     nodes, ranks = _nodes(np.sort(values))
@@ -91,7 +95,7 @@ def calibrate_scores(score: Tensor, labels: Tensor, checked: Tensor, wrong: Tens
     )
 
     generator = np.random.default_rng(0)
-    close, free = _models(nodes, ranks)
+    close, free = _models(nodes, ranks, rate_range)
     near, far = close.fit(hits, asked, generator), free.fit(hits, asked, generator)
     trust = sigmoid(near.evidence - far.evidence)
     # At the mean coefficients: the mean of the chances would inflate the many rows near 0.
@@ -99,24 +103,41 @@ def calibrate_scores(score: Tensor, labels: Tensor, checked: Tensor, wrong: Tens
     # A group may have no row at a node.
     weights = every + 1e-3 * every.sum(0)
     rising = np.concatenate([_rising(*pair) for pair in zip(curves, weights, strict=True)])
-    chance = np.interp(places, np.arange(len(rising)), rising)
+    weight = min(len(rows) / ENOUGH_ANSWERS, 1)
+    chance = (1 - weight) * values + weight * np.interp(places, np.arange(len(rising)), rising)
     chance[rows] = found
 
-    # The interval rests on the free model: a few answers can't prove that the scores are right.
     left = len(values) - len(rows)
     wrong_left = [
-        np.tensordot(free.chances(part), every - asked) for part in np.array_split(far.draws, 20)
+        np.tensordot(model.chances(part), every - asked)
+        for model, fit in ((close, near), (free, far))
+        for part in np.array_split(fit.draws, 20)
     ]
     shares = (np.concatenate(wrong_left) / max(left, 1)).clip(0, 1)
     totals = found.sum() + generator.binomial(left, shares)
     order = np.argsort(totals, kind="stable")
-    low, high = totals[order][np.searchsorted(np.cumsum(far.weights[order]), [_TAIL, 1 - _TAIL])]
+    mass = np.concatenate([trust * near.weights, (1 - trust) * far.weights])[order]
+    low, high = totals[order][np.searchsorted(np.cumsum(mass), [_TAIL, 1 - _TAIL])]
     # No curve reaches 0 or 1, but labels can all be right.
     low = low if found.any() else 0
     high = len(values) if found.all() else high
+    # Before the fit, the answers alone move the range: by what they add to the scores' sum.
+    before = np.array(rate_range) * len(values) + found.sum() - values[rows].sum()
+    before = before.clip(found.sum(), found.sum() + left)
+    low, high = (1 - weight) * before + weight * np.array([low, high])
     low, high = min(low, chance.sum()), max(high, chance.sum())
     interval = float(low / len(values)), float(high / len(values))
     return Calibration(torch.from_numpy(chance).float(), interval)
+
+
+def calibrate_shares(share: Tensor, told: Tensor, right: Tensor) -> Tensor:
+    """The chance that the best other class is true, once it proved ``right`` or not in ``told``."""
+    odds = share.double().logit(eps=0.02)
+    features = torch.stack([torch.ones_like(odds), odds / 3], 1)
+    fit, _ = mode(
+        odds[told].numpy(), features[told].numpy(), right.double().numpy(), np.ones(len(told))
+    )
+    return (odds + features @ torch.from_numpy(fit)).sigmoid().float()
 
 
 def unexplored(score: Tensor, checked: Tensor) -> float:
@@ -179,7 +200,9 @@ def _spread(places: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
     return (np.bincount(below, minlength=size) - above + np.append(0, above[:-1])).reshape(shape)
 
 
-def _models(nodes: np.ndarray, ranks: np.ndarray) -> tuple[_Model, _Model]:
+def _models(
+    nodes: np.ndarray, ranks: np.ndarray, rate_range: tuple[float, float]
+) -> tuple[_Model, _Model]:
     """One model has the scores about right; the other trusts only their order and rough size."""
     odds = logit(nodes.clip(1e-7, 1 - 1e-7))
     # Far out, scores differ by orders of magnitude that say little.
@@ -190,7 +213,9 @@ def _models(nodes: np.ndarray, ranks: np.ndarray) -> tuple[_Model, _Model]:
     bumps = np.exp(-(((along[:, None] - centres) / (centres[1] - centres[0])) ** 2) / 2)
     bumps /= np.linalg.norm(bumps, axis=1, keepdims=True)
     one = np.ones_like(odds)
-    close = np.column_stack([0.4 * one, 0.15 * odds, 0.2 * bumps])
+    # A 90% range spans 3.3 standard deviations.
+    doubt = np.clip(np.ptp(logit(np.clip(rate_range, 0.005, 0.995))) / 3.3, 0.4, 1)
+    close = np.column_stack([doubt * one, 0.15 * odds, 0.2 * bumps])
     rise = height - 1
     free = np.column_stack([2 * one, 0.3 * tamed, 1.5 * rise, 0.5 * bumps])
     return _Model(odds, close, 0.2), _Model(0.3 * tamed + 1.5 * rise, free, 0.8)

@@ -3,9 +3,9 @@ import pytest
 import torch
 from sklearn.isotonic import isotonic_regression
 
-from lightning_symnoise.functional._logistic import posterior, sigmoid
-from lightning_symnoise.functional._remedies import best_threshold
-from lightning_symnoise.functional._spot_check import _rising, calibrate_scores, draw_rows
+from lightning_symnoise._scoring.logistic import posterior, sigmoid
+from lightning_symnoise._scoring.policy import best_threshold
+from lightning_symnoise._scoring.spot_check import _rising, calibrate_scores, draw_rows
 
 CURVES = {
     "exact": lambda odds: odds.sigmoid(),
@@ -27,7 +27,7 @@ def test_the_interval_holds_and_the_scores_are_calibrated(curve):
         wrong = torch.rand(3_000, generator=generator) < true
         rows = draw_rows(score, 200, seed)
         labels = torch.arange(3_000) % 3
-        chance, (low, high) = calibrate_scores(score, labels, rows, wrong[rows])
+        chance, (low, high) = calibrate_scores(score, labels, rows, wrong[rows], (0, 1))
         held += low <= int(wrong.sum()) / 3_000 <= high
         others = torch.ones_like(wrong).index_fill(0, rows, False)
         misses.append((chance - true)[others].abs().mean())
@@ -44,7 +44,7 @@ def test_labels_that_are_wrong_more_often_get_higher_scores():
     true = (odds + 1.5 * (labels - 1)).sigmoid()
     wrong = torch.rand(9_000, generator=generator) < true
     rows = draw_rows(odds.sigmoid(), 300, 0)
-    chance, _ = calibrate_scores(odds.sigmoid(), labels, rows, wrong[rows])
+    chance, _ = calibrate_scores(odds.sigmoid(), labels, rows, wrong[rows], (0, 1))
     assert chance.view(-1, 3).mean(0) == pytest.approx(true.view(-1, 3).mean(0), abs=0.05)
 
 
@@ -57,7 +57,9 @@ def test_any_scores_give_distinct_rows_and_a_sound_fit(seed):
     rows = draw_rows(score, n, seed)
     assert len(rows.unique()) == len(rows) == min(n, size)
     wrong = torch.rand(len(rows), generator=generator) < seed / 29
-    chance, (low, high) = calibrate_scores(score, torch.arange(size) % (seed + 1), rows, wrong)
+    chance, (low, high) = calibrate_scores(
+        score, torch.arange(size) % (seed + 1), rows, wrong, (0, 1)
+    )
     assert torch.equal(chance[rows], wrong.float())
     assert 0 <= chance.min() <= chance.max() <= 1
     assert 0 <= low - 1e-6 * (low > 0) <= chance.mean() <= high + 1e-6 <= 1 + 1e-6

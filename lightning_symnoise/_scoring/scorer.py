@@ -1,0 +1,136 @@
+"""From evidence to each label's chance of being wrong, and a range for the noise rate."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache
+from importlib import resources
+
+import torch
+from torch import Tensor
+
+from lightning_symnoise._scoring.candidates import Candidates
+from lightning_symnoise._scoring.evidence import Evidence
+from lightning_symnoise._scoring.noise_model import MOST_ROWS, NoiseFit, fit_noise
+from lightning_symnoise._scoring.resemblance import ByResemblance
+from lightning_symnoise._scoring.terms import (
+    HELD_OUT,
+    IN_SAMPLE,
+    Agreement,
+    range_terms,
+    score_terms,
+)
+from lightning_symnoise.functional._classes import class_sizes, is_trusted
+from lightning_symnoise.functional._hst import Belief, mean_belief
+from lightning_symnoise.functional._vote import sample_of
+
+LEAST_SKILL = 3.0  # a log likelihood ratio: the predictions explain the labels 20 times as well
+_USUAL_RATE = 0.1  # stands in for the estimate where nothing was learnt
+
+
+@dataclass(frozen=True)
+class Scores:
+    """What the evidence says of each of N labels.
+
+    Attributes:
+        chance: ``[N]`` that the label is wrong; 0 for a row that is not judged, or is trusted.
+        judged: ``[N]`` whether a row has a label and a prediction.
+        others: The likeliest true classes, and their probabilities, if the label is wrong.
+        rate_range: A 90% range for the share of wrong labels among the judged rows.
+        learnt: Whether the predictions fit the labels better than chance.
+        never_predicted: The classes that some rows have, and no model predicts.
+    """
+
+    chance: Tensor
+    judged: Tensor
+    others: Belief
+    rate_range: tuple[float, float]
+    learnt: bool
+    never_predicted: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.long))
+
+    @property
+    def rate(self) -> float:
+        return float(self.chance.sum(dtype=torch.float64)) / max(int(self.judged.sum()), 1)
+
+    @property
+    def best_other(self) -> Tensor:
+        return self.others.classes[:, 0]
+
+    @property
+    def share(self) -> Tensor:
+        """The probability of `best_other`, if the label is wrong."""
+        return self.others.probabilities[:, 0]
+
+    def unbounded(self) -> "Scores":
+        """For evidence of a kind that the regressions were not fitted to."""
+        return replace(self, rate_range=(0.0, 1.0))
+
+
+@cache
+def coefficients() -> dict[str, dict[str, dict[str, float]]]:
+    """By the kinds of evidence, by regression and by term. `fit_scorer.py` writes them."""
+    return json.loads(resources.files(__package__).joinpath("coefficients.json").read_text("utf-8"))
+
+
+def score(evidence: Evidence) -> Scores:
+    judged, size = evidence.judged, len(evidence.labels)
+    part = evidence if judged.all() else evidence.rows(judged)
+    labels, trusted = part.labels, is_trusted(part.labels, part.trusted)
+    if not (fits := fit_kinds(part)):
+        none = Belief(torch.full((size, 1), -1, dtype=torch.int32), torch.zeros(size, 1))
+        return Scores(torch.zeros(size), judged, none, (0.0, 1.0), learnt=False)
+    first, weights = next(iter(fits.values())), coefficients()["+".join(fits)]
+    if learnt := first.model.skill > LEAST_SKILL:
+        chance = _sum(weights["score"], score_terms(fits, labels)).sigmoid_()
+    else:  # the order of the rows may still mean something
+        chance = _USUAL_RATE * (1 - torch.tanh(first.margin / 8) / 2)
+    chance.masked_fill_(trusted, 0)
+    rate, terms = float(chance.mean()), range_terms(chance, Agreement.of(first, labels)).items()
+    below, above = (max(float(_sum(weights[end], terms)), 0) for end in ("below", "above"))
+
+    alternatives = [fit.others for fit in fits.values()]
+    others = alternatives[0] if len(fits) == 1 else mean_belief(alternatives, part.num_classes)
+    predicted = sum(class_sizes(fit.predicted, part.num_classes) for fit in fits.values())
+    return Scores(
+        _spread(chance, judged, 0),
+        judged,
+        Belief(_spread(others.classes.int(), judged, -1), _spread(others.probabilities, judged, 0)),
+        (max(rate - below, 0.0), min(rate + above, 1.0)) if learnt else (0.0, 1.0),
+        learnt,
+        ((class_sizes(labels, part.num_classes) > 0) & (predicted == 0)).nonzero()[:, 0],
+    )
+
+
+def fit_kinds(evidence: Evidence) -> dict[str, NoiseFit]:
+    """Of judged rows alone. Held-out evidence comes first, and one class gives no fit."""
+    labels, classes, fits = evidence.labels, evidence.num_classes, {}
+    if (class_sizes(labels, classes) > 0).sum() < 2:
+        return {}
+    trusted = is_trusted(labels, evidence.trusted)
+    if evidence.held_out:
+        fits[HELD_OUT] = fit_noise(evidence.held_out, labels, classes, trusted)
+    if evidence.in_sample is not None:
+        fits[IN_SAMPLE] = fit_noise([evidence.in_sample], labels, classes, trusted, evidence.early)
+    return fits
+
+
+def has_skill(evidence: Evidence) -> bool:
+    """Whether held-out predictions fit the labels better than chance."""
+    rows = evidence.judged.nonzero()[:, 0]
+    part = evidence.rows(rows[sample_of(len(rows), MOST_ROWS)])
+    shares = class_sizes(part.labels, part.num_classes) / max(len(part.labels), 1)
+    if (shares > 0).sum() < 2:
+        return False
+    return ByResemblance.fit(Candidates.of(part.held_out, part.labels, shares)).skill > LEAST_SKILL
+
+
+def _sum(weights: Mapping[str, float], terms: Iterable[tuple[str, Tensor | float]]) -> Tensor:
+    return torch.as_tensor(sum(weights[name] * value for name, value in terms))
+
+
+def _spread(values: Tensor, judged: Tensor, empty: int) -> Tensor:
+    if len(values) == len(judged):
+        return values
+    result = values.new_full((len(judged), *values.shape[1:]), empty)
+    result[judged] = values
+    return result

@@ -1,0 +1,63 @@
+"""The probes beside scikit-learn, refitted without each row."""
+
+import pytest
+import torch
+from sklearn.linear_model import Ridge
+from sklearn.neighbors import NearestNeighbors
+
+from lightning_symnoise._scoring import probes
+from tests.trainings import blobs
+
+LABELS = torch.arange(60) % 3
+FEATURES = blobs(LABELS, width=5, distance=0.7)
+
+
+def dense(found, classes=3):
+    return torch.zeros(len(found.own), classes).scatter(
+        1, found.top.classes.long(), found.top.probabilities
+    )
+
+
+def test_ridge_equals_a_refit_without_each_row(monkeypatch):
+    monkeypatch.setattr(probes, "_PENALTIES", torch.tensor([0.1]))
+    x = FEATURES - FEATURES.mean(0)
+    model, targets = Ridge(0.1 * float(x.square().sum()) / 5), torch.eye(3)[LABELS]
+    others = ~torch.eye(60, dtype=torch.bool)
+    shares = [model.fit(x[kept], targets[kept]).predict(x[~kept])[0] for kept in others]
+    expected = (8 * torch.stack(list(map(torch.from_numpy, shares)))).softmax(1).float()
+    torch.testing.assert_close(
+        dense(probes.probe(FEATURES, LABELS, 3)[0]), expected, atol=1e-4, rtol=0
+    )
+
+
+def test_neighbours_vote_by_rank():
+    nearest = NearestNeighbors(n_neighbors=20).fit(FEATURES).kneighbors(return_distance=False)
+    weights = 1 / (torch.arange(20) + 3)
+    votes = (torch.eye(3)[LABELS[nearest]] * weights[:, None]).sum(1) / weights.sum()
+    torch.testing.assert_close(dense(probes.probe(FEATURES, LABELS, 3)[2]), (8 * votes).softmax(1))
+
+
+@pytest.mark.parametrize("most", [20_000, 30])
+def test_no_row_sees_its_own_label(monkeypatch, most):
+    monkeypatch.setattr(probes, "_PENALTIES", torch.tensor([0.1]))
+    monkeypatch.setattr(probes, "_MOST_TRAINING_ROWS", most)
+    before = probes.probe(FEATURES, LABELS, 3)
+    for row in range(0, 60, 7):
+        changed = LABELS.index_fill(0, torch.tensor([row]), (row + 1) % 3)
+        for one, other in zip(before, probes.probe(FEATURES, changed, 3), strict=True):
+            torch.testing.assert_close(dense(one)[row], dense(other)[row], atol=1e-3, rtol=0)
+
+
+def test_a_copy_in_the_same_fold_does_not_vouch_for_a_row():
+    generator = torch.Generator().manual_seed(0)
+    features = torch.randn(150, 200, generator=generator).repeat(2, 1)
+    labels = torch.randint(3, (150,), generator=generator).repeat(2)
+    for found in probes.probe(features, labels, 3, torch.arange(300) % 10):
+        assert (found.top.classes[:, 0] == labels).float().mean() < 0.45
+    assert (probes.probe(features, labels, 3)[0].top.classes[:, 0] == labels).float().mean() > 0.9
+
+
+def test_blank_rows_and_constant_features():
+    for found in probes.probe(torch.ones(60, 4), LABELS.index_fill(0, torch.arange(5), -1), 3):
+        assert found.known.tolist() == [False] * 5 + [True] * 55
+        assert found.own.isfinite().all()

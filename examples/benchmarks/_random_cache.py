@@ -10,7 +10,7 @@ from typing import Any
 import _random_training as training
 import torch
 from _common import set_up
-from _random_runs import Run, draw_run
+from _random_runs import RUNS, Run, draw_run
 from joblib import Parallel, delayed
 from tqdm.auto import tqdm
 
@@ -55,7 +55,7 @@ def arguments(description: str) -> argparse.ArgumentParser:
     parser.add_argument("data", type=Path, help="the folder of datasets")
     parser.add_argument("--cache", type=Path, default=Path("runs/random"))
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--runs", type=int, default=720, help="how many to draw")
+    parser.add_argument("--runs", type=int, default=RUNS, help="how many to draw")
     parser.add_argument("--workers", type=int, default=os.cpu_count())
     return parser
 

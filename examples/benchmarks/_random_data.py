@@ -27,6 +27,7 @@ SET_ASIDE = frozenset(
     {"cifar100", "cifar100n", "cifar10_jpeg", "hausa"}
     | {"annthyroid", "Pima", "vowels", "InternetAds", "skin"}
 )
+_BLOBS = {"blobs": (1, 6), "far_blobs": (5, 16)}  # how far the centres lie from 0
 _CIFAR10N = ("aggregate", "random1", "worst")
 
 
@@ -132,11 +133,11 @@ def _from_cifar10(folder: Path, name: str) -> Source:
     return Source(x, whole.y[rows], float(scale), [labels[rows] for labels in whole.people])
 
 
-def _blobs(rng: np.random.Generator, rows: int) -> Source:
-    """Normal clusters, from overlapping to far apart, one or two to a class."""
+def _blobs(rng: np.random.Generator, rows: int, distances: tuple[float, float]) -> Source:
+    """Normal clusters, one or two to a class."""
     classes = int(rng.choice([2, 2, 3, 4, 6, 10, 30]))
     width, clusters = int(rng.choice([4, 16, 64])), classes * int(rng.integers(1, 3))
-    centres = rng.normal(size=(clusters, width)) * rng.uniform(1, 6) / width**0.5
+    centres = rng.normal(size=(clusters, width)) * rng.uniform(*distances) / width**0.5
     cluster = rng.integers(clusters, size=10 * rows)
     return _table(centres[cluster] + rng.normal(size=(len(cluster), width)), cluster % classes)
 
@@ -144,7 +145,7 @@ def _blobs(rng: np.random.Generator, rows: int) -> Source:
 def draw_rows(folder: Path, name: str, size: int, noise: str, rate: float, seed: int) -> Rows:
     """At most ``size`` rows: sometimes of fewer classes, and sometimes with a long tail."""
     rng = np.random.default_rng(seed)
-    data = _blobs(rng, size) if name == "blobs" else source(folder, name)
+    data = _blobs(rng, size, _BLOBS[name]) if name in _BLOBS else source(folder, name)
     truth = data.y.astype(np.int64)
     given = data.people[rng.integers(len(data.people))] if noise == "people" else truth
     classes = rng.permutation(np.unique(truth))

@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 from _random_data import SET_ASIDE, WEIGHTS, Rows, draw_rows
 
+RUNS = 800
+_EASY_RUNS = 80  # on classes that never overlap, which no real dataset here has
 _IMAGES = ("mnist", "digits", "cifar10_pixels", "cifar10_jpeg")
 _TEXTS = ("news", "hausa", "yoruba")
 _PEOPLE = (*_TEXTS, "music", "cifar100n", "cifar10", "cifar10_sharp", *_IMAGES[2:])
@@ -65,7 +67,7 @@ def draw_run(seed: int, number: int) -> Run:
     def between(low: float, high: float) -> float:
         return float(np.exp(rng.uniform(np.log(low), np.log(high))))
 
-    dataset = pick(WEIGHTS)
+    dataset = pick(WEIGHTS) if number % RUNS < RUNS - _EASY_RUNS else "far_blobs"
     kinds = {"clean": 12, "symmetric": 30, "one-way": 22, "instance": 20}
     noise = pick({**kinds, "people": 55 * (dataset in _PEOPLE)})
     deep = {"cnn": 7 * (dataset in _IMAGES), "encoder": 2 * (dataset in _TEXTS)}

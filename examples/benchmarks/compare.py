@@ -1,4 +1,4 @@
-"""Every route beside cleanlab and aum, on every data set. Prints the tables of docs/benchmark.md.
+"""Every route beside cleanlab and aum, on whole datasets. Prints the tables of docs/datasets.md.
 
     python examples/benchmarks/compare.py DATA --cache runs/compare
 
@@ -29,14 +29,10 @@ from lightning_symnoise.report._from_history import from_run
 from lightning_symnoise.report._from_pool import from_pool
 
 NOISES = {
-    "digits": "clean sym20 sym40 asym40 instance20",
+    "digits": "clean sym20 asym40",
     "mnist": "clean sym10 sym20 sym40 asym40",
-    "cifar10": "clean sym20 asym40 instance20 aggregate random1 worst",
-    "cifar10-tail": "clean sym20",
-    "cifar100": "clean sym20",
-    "news": "clean sym20 human",
-    "annthyroid": "clean hidden30",
-    "shuttle": "clean hidden30",
+    "cifar10": "aggregate random1 worst",
+    "news": "human",
 }
 SETS = [f"{name}:{noise}" for name, noises in NOISES.items() for noise in noises.split()]
 HUMAN = ("aggregate", "random1", "worst", "human")
@@ -150,6 +146,11 @@ CELLS: dict[str, Callable[[Result, Task], str]] = {
         "" if one.corrected is None else f"{percent(one.corrected != task.truth):.2f}"
     ),
     "Calibration error / noise rate, %": _calibration,
+    "Range of the noise rate, %": lambda one, _: (
+        "{:.1f} to {:.1f}".format(*(100 * end for end in one.report.noise_rate_range))
+        if one.report
+        else ""
+    ),
     "Seconds": lambda one, _: f"{one.seconds:.0f}",
     "Warnings": lambda one, _: " ".join(w.code for w in one.report.warnings) if one.report else "",
 }

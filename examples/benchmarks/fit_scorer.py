@@ -33,6 +33,7 @@ class Example:
     dataset: str
     names: list[str]
     terms: np.ndarray
+    bounds: np.ndarray
     wrong: np.ndarray
     agreement: Agreement
 
@@ -52,7 +53,8 @@ def examples(run: Run, record: dict[str, Any]) -> list[Example]:
             names, values = zip(*score_terms(some, labels), strict=True)
             terms = np.column_stack([np.broadcast_to(np.float32(v), len(labels)) for v in values])
             wrong, agreement = (labels != truth).numpy(), Agreement.of(first, labels)
-            found.append(Example("+".join(some), dataset, list(names), terms, wrong, agreement))
+            kinds, bounds = "+".join(some), torch.stack(scorer.bounds(some)).numpy()
+            found.append(Example(kinds, dataset, list(names), terms, bounds, wrong, agreement))
     return found
 
 
@@ -85,7 +87,9 @@ def fit(runs: list[Example]) -> dict[str, dict[str, float]]:
     for kept, out in folds:
         weights = fit_scores([runs[place] for place in kept])
         for place in out:
-            chance = torch.from_numpy(runs[place].terms @ weights).sigmoid()
+            chance = torch.from_numpy(
+                (runs[place].terms @ weights).clip(*runs[place].bounds)
+            ).sigmoid()
             spreads[place] = range_terms(chance, runs[place].agreement)
             misses[place] = runs[place].wrong.mean() - float(chance.mean())
     terms, needed = np.array([list(one.values()) for one in spreads]), np.empty(len(runs))

@@ -88,6 +88,7 @@ def held_out(
         for column, (hidden, level) in enumerate(MEMBERS)
     ]
     pool = HSTEnsemble(members, noise_rate=0.0, batched=False, save_report=False)
+    pool._outputs.wants_curves = False
     bar = tqdm(total=steps, desc="audit", leave=False, disable=not progress)
     with bar, _quiet(), _interruptible():
         Trainer(

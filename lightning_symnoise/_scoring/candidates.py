@@ -53,12 +53,15 @@ class Candidates(NamedTuple):
 def _lookup(model: Predictions, classes: Tensor, size: int) -> Tensor:
     """A class that is not listed gets an even share of what is left."""
     listed, values = model.top.classes.long(), model.top.probabilities.float()
-    least = values.masked_fill(listed < 0, 1).amin(1, keepdim=True)
+    places = values.masked_fill(listed < 0, 1)
+    least = 1e-3 * places.amin(1, keepdim=True)  # stands in for a probability of 0
+    # A trajectory lists the label however unlikely it is, so that entry bounds no other class.
+    most = places.masked_fill_(listed == classes[:, :1], 1).amin(1, keepdim=True)
     unlisted = (size - (listed >= 0).sum(1, keepdim=True)).clamp(min=1)
-    rest = ((1 - values.sum(1, keepdim=True)) / unlisted).clamp(1e-3 * least, least)
+    rest = ((1 - values.sum(1, keepdim=True)) / unlisted).clamp(least, most)
     ordered, order = listed.sort(1)
     places = torch.searchsorted(ordered, classes).clamp_(max=listed.shape[1] - 1)
     found = (ordered.gather(1, places) == classes) & (classes >= 0)
     result = torch.where(found, values.gather(1, order.gather(1, places)), rest)
-    result[:, 0] = model.own
+    result[:, 0] = torch.where(model.own > 0, model.own, least[:, 0])
     return result.masked_fill_(~model.known[:, None], 1 / size)

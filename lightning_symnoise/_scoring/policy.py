@@ -1,4 +1,4 @@
-"""From scores to actions: flag for the best F1, and change only what is safe at the lowest rate."""
+"""From scores to actions: flag as if at the top of the range, and change as if at its bottom."""
 
 from typing import NamedTuple
 
@@ -11,9 +11,10 @@ from lightning_symnoise.functional._classes import class_sizes
 
 # On clean labels the best F1 is near 0, and would be had by flagging rows that are all but right.
 LEAST_FLAGGED = 0.15
-# A power of 1 is Bayes' rule. But where the rate is lower than estimated, it is the surest suspects
-# that were hard samples. This is the least power at which no run of the benchmark lost 2 points.
-_CAUTION = 4
+# Hard rows alone can put the bottom of a range at a few percent, and then it is the surest suspects
+# that are right. Below this bottom, changes need more than Bayes' rule asks. It is the least at
+# which no run of the benchmark lost two points.
+_FIRM_BOTTOM = 0.12
 _SURELY_WRONG = 0.9  # to drop a row
 _LEAST_SHARE = 0.5  # to relabel one, its best other class must outweigh the rest together
 _FEWEST_KEPT = 5  # rows that show that the model knows a class
@@ -30,13 +31,16 @@ class Actions(NamedTuple):
 
 
 def decide(scores: Scores, labels: Tensor, num_classes: int) -> Actions:
-    flagged = (scores.chance >= best_threshold(scores.chance)) & scores.learnt
+    rate, (low, high) = scores.rate, scores.rate_range
+    raised = _with_odds(scores.chance, max(_odds_ratio(high, rate), 1) if high < 1 else 1)
+    flagged = (scores.chance >= LEAST_FLAGGED) & (raised >= best_threshold(raised)) & scores.learnt
     rows = flagged.nonzero()[:, 0]
     given, other, share = labels[rows], scores.best_other[rows].long(), scores.share[rows]
     kept = class_sizes(labels[scores.judged & ~flagged], num_classes)
     unidentified = _unidentified(kept, given, other)
 
-    chance = _at_lowest_rate(scores.chance[rows], scores.rate, scores.rate_range[0])
+    caution = max(_FIRM_BOTTOM / max(low, 1e-6), 1)
+    chance = _with_odds(scores.chance[rows], min(_odds_ratio(low, rate), 1) ** caution)
     safe = ~unidentified[given] & ~(unidentified[other] & (other >= 0))
     relabel = safe & (other >= 0) & (share >= _LEAST_SHARE) & (chance * share > 1 - chance)
     drop = safe & ~relabel & (chance >= _SURELY_WRONG)
@@ -57,10 +61,13 @@ def best_threshold(chance: Tensor, least: float = LEAST_FLAGGED) -> float:
     return float(half.max(initial=least))
 
 
-def _at_lowest_rate(chance: Tensor, rate: float, low: float) -> Tensor:
-    """Lower the odds by the ratio of the range's bottom to the estimate, as a prior would."""
-    factor = (low * (1 - rate) / max(rate * (1 - low), 1e-12)) ** _CAUTION
-    return (factor * chance / (factor * chance + 1 - chance)).nan_to_num()
+def _odds_ratio(end: float, rate: float) -> float:
+    """What Bayes' rule multiplies each row's odds by, if the noise rate is ``end`` after all."""
+    return (end * (1 - rate) + 1e-12) / (rate * (1 - end) + 1e-12)
+
+
+def _with_odds(chance: Tensor, factor: float) -> Tensor:
+    return torch.where(chance == 1, chance, factor * chance / (factor * chance + 1 - chance))
 
 
 def _unidentified(kept: Tensor, given: Tensor, other: Tensor) -> Tensor:

@@ -92,7 +92,7 @@ def _ridge(
         return float(shares.square().sum() - 2 * shares.gather(1, known[rows, None]).sum())
 
     penalty = min(_PENALTIES * values.mean().clamp(min=1e-12), key=error)
-    predict = partial(left_out, penalty)
+    predict: Callable[[slice], Tensor] = partial(left_out, penalty)
     if folds is not None:
         predict = _by_fold(z, known, folds[: len(z)], values + penalty, sums, prior)
     weights = axes @ (sums / (values + penalty)).T

@@ -25,6 +25,7 @@ from lightning_symnoise.functional._hst import Belief, mean_belief
 from lightning_symnoise.functional._vote import sample_of
 
 LEAST_SKILL = 3.0  # a log likelihood ratio: the predictions explain the labels 20 times as well
+_LEEWAY = 5.0  # in log odds; less begins to cost accuracy on the benchmark
 _USUAL_RATE = 0.1  # stands in for the estimate where nothing was learnt
 
 
@@ -81,7 +82,7 @@ def score(evidence: Evidence) -> Scores:
         return Scores(torch.zeros(size), judged, none, (0.0, 1.0), learnt=False)
     first, weights = next(iter(fits.values())), coefficients()["+".join(fits)]
     if learnt := first.model.skill > LEAST_SKILL:
-        chance = _sum(weights["score"], score_terms(fits, labels)).sigmoid_()
+        chance = _sum(weights["score"], score_terms(fits, labels)).clamp_(*bounds(fits)).sigmoid_()
     else:  # the order of the rows may still mean something
         chance = _USUAL_RATE * (1 - torch.tanh(first.margin / 8) / 2)
     chance.masked_fill_(trusted, 0)
@@ -112,6 +113,16 @@ def fit_kinds(evidence: Evidence) -> dict[str, NoiseFit]:
     if evidence.in_sample is not None:
         fits[IN_SAMPLE] = fit_noise([evidence.in_sample], labels, classes, trusted, evidence.early)
     return fits
+
+
+def bounds(fits: Mapping[str, NoiseFit]) -> tuple[Tensor, Tensor]:
+    """The log odds that the regression may give: it corrects Bayes' rule, and cannot overrule it.
+
+    That keeps it sound on evidence unlike any that it was fitted to.
+    """
+    first = next(iter(fits.values()))
+    both = first.by_class, first.by_resemblance
+    return torch.minimum(*both) - _LEEWAY, torch.maximum(*both) + _LEEWAY
 
 
 def has_skill(evidence: Evidence) -> bool:

@@ -84,10 +84,10 @@ def _of_kind(
     mixture = Mixture.fit(sample)
     lower, centre = (
         _tamed(mixture.slope * fit.margin + mixture.intercept),
-        math.asinh(mixture.centre),
+        min(math.asinh(mixture.centre), 1),
     )
     yield "mixture", lower
-    yield "mixture*centre", lower * centre
+    yield "mixture*centre", lower * min(centre, 0)
     yield "centre", centre
     sides = -sample[sample < 0], sample[sample > 0]
     below, above = ((float(side.sum()) + 1) / (len(side) + 1) for side in sides)

@@ -9,11 +9,15 @@ from torch import Tensor
 from lightning_symnoise._scoring.candidates import Candidates
 from lightning_symnoise._scoring.likelihood import maximise
 
+_DISCOUNT = 0.9
+_UNSEEN_ERRORS = 0.5  # Jeffreys' prior: a class's few anchors cannot rule out its errors
+
 
 class Transition:
     """The transition matrix as the anchors show it, in memory that grows with the rows alone.
 
-    Each entry is shrunk towards symmetric noise by one imagined error.
+    Each entry is shrunk towards symmetric noise by one imagined error, but keeps all but
+    `_DISCOUNT` of its own count: a rare class can lose far more of its rows than the others do.
     """
 
     def __init__(self, true: Tensor, labels: Tensor, shares: Tensor) -> None:
@@ -21,6 +25,7 @@ class Transition:
         self._size, self._rows = size, true.bincount(minlength=size).float()
         self._rate = (float(wrong.sum()) + 0.5) / (len(true) + 1)
         self._even = self._rate / max(present - 1, 1)
+        self._unseen = _UNSEEN_ERRORS / max(present - 1, 1)
         self._kept = true[~wrong].bincount(minlength=size).float()
         # The last key is above every pair, so that a search always lands on an entry.
         keys = torch.cat([true[wrong] * size + labels[wrong], torch.tensor([size**2])])
@@ -34,9 +39,9 @@ class Transition:
         counts = torch.where(true == labels, self._kept[true], counts)
         usual = torch.where(true == labels, 1 - self._rate, self._even)
         imagined = torch.where(true == labels, 2.0, 1 / self._even)
-        return torch.where(
-            true < 0, self._even, (counts + imagined * usual) / (self._rows[true] + imagined)
-        )
+        shrunk = (counts + imagined * usual) / (self._rows[true] + imagined)
+        seen = (counts - _DISCOUNT).clamp(min=self._unseen) / (self._rows[true] + 2)
+        return torch.where(true < 0, self._even, shrunk.maximum(seen))
 
 
 class ByClass(NamedTuple):

@@ -61,6 +61,7 @@ def judge(evidence: Evidence) -> Verdict:
         weights[chunk], order = weights[chunk].sort(dim=1, descending=True, stable=True)
         classes[chunk] = classes[chunk].gather(1, order).masked_fill(weights[chunk] == 0, -1)
     actions = decide(scores, labels, evidence.num_classes)
+    actions.suggested[labels < 0] = classes[labels < 0, 0].long()
     return Verdict.listing(Belief(classes, weights), scores, actions)
 
 

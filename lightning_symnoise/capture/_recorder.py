@@ -288,8 +288,8 @@ class Recorder:
                 stacklevel=2,
             )
         run.source, run.class_names = source, names
-        rows_in_all = 0 if obstacle(self._tap) is not None else len(self._tap.loader.dataset)
-        self._sketch = Sketch(affordable_width(rows_in_all, self._settings.features_mb))
+        whole: Any = () if obstacle(self._tap) is not None else self._tap.loader.dataset
+        self._sketch = Sketch(affordable_width(len(whole), self._settings.features_mb))
 
     def _add(self, epoch: int, visits: Visits, endless: bool) -> None:
         run = self._run

@@ -36,7 +36,8 @@ def keep_features(pool: Pool, measured: Mapping[str, Tensor]) -> None:
 
 def head_inputs(scout: Detector, batch: Batch) -> list[Tensor]:
     """What enters each of the linear layers that end the network, from the first to the last."""
-    network, inputs, width = scout.networks[0], [], 0
+    network, width = scout.networks[0], 0
+    inputs: list[Tensor] = []
 
     def note(layer: nn.Module, given: tuple[Tensor, ...]) -> None:
         nonlocal width

@@ -16,6 +16,7 @@ class Outputs:
     """Nothing in here ends a run.
 
     Attributes:
+        wants_curves: False where nobody can see them, as they cost a verdict each epoch.
         step: Where on the loggers' x-axis the run stands.
         report_dir: The folder that the latest fit saved its report in, if it saved one.
     """
@@ -24,6 +25,7 @@ class Outputs:
         self._publisher = Publisher("HSTEnsemble", "hst", save_report, log_samples)
         self._log_dir: str | None = None  # set while a report is still owed
         self._probes = ProbeCache()
+        self.wants_curves = True
         self.step = 0
         self.report_dir: str | None = None
 
@@ -34,6 +36,8 @@ class Outputs:
     def log_curves(
         self, trainer: Trainer, pool: Pool, true_labels: Sequence[int] | Tensor | None, epoch: int
     ) -> None:
+        if not self.wants_curves:
+            return
         with only_warn("HSTEnsemble could not log its curves"):
             assert pool.labels is not None
             probes = self._probes(pool.features, pool.labels, pool.num_classes)

@@ -114,7 +114,7 @@ def test_checkpoints_that_give_no_report():
     with pytest.raises(FileNotFoundError):
         NoiseReport.from_checkpoint("absent.ckpt")
     with pytest.raises(ValueError, match="Upgrade"):
-        CRTCallback().load_state_dict({"version": 3})
+        CRTCallback().load_state_dict({"version": 4})
 
 
 @pytest.mark.filterwarnings("ignore:You're resuming from a checkpoint that ended")

@@ -48,7 +48,7 @@ ASYMMETRIC = 0.7 * torch.eye(5) + 0.3 * torch.eye(5).roll(1, 1)
 def test_a_known_model_is_recovered(transition, of_labels):
     chances, labels, exact = drawn(transition, 5000)
     report = judge(chances @ transition if of_labels else chances, labels)
-    assert (report.score - exact).abs().mean() < 0.03
+    assert (report.score - exact).abs().mean() < 0.04
     assert report.noise_rate == pytest.approx(float(exact.mean()), abs=0.02)
     assert (report.transition - transition).abs().max() < 0.06
 

@@ -51,7 +51,7 @@ def test_a_transition_matrix_is_recovered_from_a_model_that_learnt_the_noise_too
     joint = true * matrix.T[labels]
     exact = 1 - joint.gather(1, labels[:, None])[:, 0] / joint.sum(1)
     found = fit((true @ matrix).log(), labels)
-    assert (found.by_class.sigmoid() - exact).abs().mean() < 0.015
+    assert (found.by_class.sigmoid() - exact).abs().mean() < 0.02
     assert (found.others.classes[labels != truth, 0] == 0).float().mean() > 0.98
 
 

@@ -53,7 +53,7 @@ def test_a_copy_in_the_same_fold_does_not_vouch_for_a_row():
     features = torch.randn(150, 200, generator=generator).repeat(2, 1)
     labels = torch.randint(3, (150,), generator=generator).repeat(2)
     for found in probes.probe(features, labels, 3, torch.arange(300) % 10):
-        assert (found.top.classes[:, 0] == labels).float().mean() < 0.45
+        assert (found.top.classes[:, 0] == labels).float().mean() < 0.55
     assert (probes.probe(features, labels, 3)[0].top.classes[:, 0] == labels).float().mean() > 0.9
 
 

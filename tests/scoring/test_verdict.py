@@ -134,11 +134,11 @@ def test_a_trusted_label_is_never_doubted(window):
     assert (verdict.actions.suggested[verdict.actions.relabel] == 3).any()
 
 
-@pytest.mark.parametrize(("length", "least"), [(1, 0.7), (2, 0.95), (4, 0.98)])
-def test_short_runs_rank_well_with_few_ties(length, least):
+@pytest.mark.parametrize("length", [1, 2, 4])
+def test_short_runs_rank_well_with_few_ties(length):
     run, truth = digits("symmetric")
-    score = judge(run.between(0, length), "auto").scores.chance
-    assert roc_auc_score(run.labels != truth, score) > least
+    score = judge(run.between(0, length), probes=digit_probes("symmetric")).scores.chance
+    assert roc_auc_score(run.labels != truth, score) > 0.99
     assert len(score.unique()) > 0.95 * len(score)
 
 
@@ -147,6 +147,7 @@ def test_partial_histories_reach_the_same_verdict():
     chance = torch.rand(run.rivals.shape, generator=torch.Generator().manual_seed(0))
     cut_short = run.rivals[:20].clone()
     cut_short[-1, 10:] = -1
+    probes = digit_probes("symmetric")
     histories = {
         "thinned": keeping(run, [0, 1, 2, 3, 4, 6, 8, 11, 15, 20, 27, 36, 48, 62, 80, 99]),
         "shortened": replace(run, rivals=run.rivals.masked_fill(chance > 0.2, -1)),
@@ -155,7 +156,8 @@ def test_partial_histories_reach_the_same_verdict():
         "no z": replace(run, zero_loss_fractions=torch.zeros(100, 10)),
     }
     scores = {
-        k: f1(judge(h, "auto").actions.flagged, run.labels != truth) for k, h in histories.items()
+        k: f1(judge(h, probes=probes).actions.flagged, run.labels != truth)
+        for k, h in histories.items()
     }
     assert min(scores.values()) > 92, scores
 

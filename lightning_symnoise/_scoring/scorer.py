@@ -17,6 +17,7 @@ from lightning_symnoise._scoring.terms import (
     HELD_OUT,
     IN_SAMPLE,
     Agreement,
+    is_misspecified,
     range_terms,
     score_terms,
 )
@@ -40,6 +41,7 @@ class Scores:
         rate_range: A 90% range for the share of wrong labels among the judged rows.
         learnt: Whether the predictions fit the labels better than chance.
         never_predicted: The classes that some rows have, and no model predicts.
+        misspecified: Whether the model errs where it is surest, so that the range starts at 0.
     """
 
     chance: Tensor
@@ -48,6 +50,7 @@ class Scores:
     rate_range: tuple[float, float]
     learnt: bool
     never_predicted: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.long))
+    misspecified: bool = False
 
     @property
     def rate(self) -> float:
@@ -88,6 +91,7 @@ def score(evidence: Evidence) -> Scores:
     chance.masked_fill_(trusted, 0)
     rate, terms = float(chance.mean()), range_terms(chance, Agreement.of(first, labels)).items()
     below, above = (max(float(_sum(weights[end], terms)), 0) for end in ("below", "above"))
+    misspecified = is_misspecified(first, labels)
 
     alternatives = [fit.others for fit in fits.values()]
     others = alternatives[0] if len(fits) == 1 else mean_belief(alternatives, part.num_classes)
@@ -96,9 +100,12 @@ def score(evidence: Evidence) -> Scores:
         _spread(chance, judged, 0),
         judged,
         Belief(_spread(others.classes.int(), judged, -1), _spread(others.probabilities, judged, 0)),
-        (max(rate - below, 0.0), min(rate + above, 1.0)) if learnt else (0.0, 1.0),
+        (0.0 if misspecified else max(rate - below, 0.0), min(rate + above, 1.0))
+        if learnt
+        else (0.0, 1.0),
         learnt,
         ((class_sizes(labels, part.num_classes) > 0) & (predicted == 0)).nonzero()[:, 0],
+        misspecified,
     )
 
 

@@ -51,6 +51,22 @@ class Agreement(NamedTuple):
         return Agreement(surest, max(kappa, -1), error, max(overall - anchors, 0))
 
 
+def is_misspecified(fit: NoiseFit, labels: Tensor) -> bool:
+    """Whether the surest tenth of the predictions is disputed far more than the next seven.
+
+    Noise is as common or rarer where a model is sure. A model that extrapolates over a subgroup, as
+    a linear one may, is surest just where it is wrong.
+    """
+    differs = fit.predicted != labels
+    top, rest = differs[fit.rank < 0.1], differs[(fit.rank >= 0.1) & (fit.rank < 0.8)]
+    if not len(rest):
+        return False
+    high, low, both = (float(part.float().mean()) for part in (top, rest, torch.cat([top, rest])))
+    return high > 2 * low and high - low > 3 * math.sqrt(
+        both * (1 - both) * (1 / len(top) + 1 / len(rest))
+    )
+
+
 def score_terms(
     fits: Mapping[str, NoiseFit], labels: Tensor
 ) -> Iterator[tuple[str, Tensor | float]]:

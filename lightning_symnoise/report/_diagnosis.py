@@ -40,7 +40,14 @@ def is_wide(scores: Scores) -> bool:
 
 
 def _of_range(scores: Scores, advice: Advice) -> Iterator[Note]:
-    if is_wide(scores):
+    if scores.misspecified:
+        yield (
+            "model_misspecified",
+            "The model disputes more labels where it is surest than elsewhere, which noise does "
+            "not explain. It may be wrong about a whole subgroup, so the default rule changes no "
+            "label. Do a spot check, or use a more flexible model.",
+        )
+    elif is_wide(scores):
         yield advice.cause or (
             "weak_model",
             "The model cannot tell wrong labels from hard samples here, so the range is wide and "

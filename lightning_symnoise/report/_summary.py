@@ -42,11 +42,13 @@ def summarise(report: "NoiseReport", *, python: bool = True) -> str:
 
 
 def rate_range(report: "NoiseReport") -> str:
-    return "{:.1%} to {:.1%}".format(*report.noise_rate_range)
+    low, high = report.noise_rate_range
+    digits = 1 if high >= CLEAN else 2
+    return f"{low:.{digits}%} to {high:.{digits}%}"
 
 
 def looks_clean(report: "NoiseReport") -> bool:
-    return report.noise_rate_range[1] < CLEAN and not report.warnings
+    return report.noise_rate_range[1] < CLEAN and not (report.warnings or report.flagged.any())
 
 
 def headline(report: "NoiseReport") -> str:

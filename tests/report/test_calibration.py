@@ -189,7 +189,7 @@ def test_a_person_who_names_no_class_does_not_stop_relabelling():
     assert (after.corrected != truth).sum() < 0.4 * (report.labels != truth).sum()
 
 
-def test_a_rare_class_goes_only_on_answers_of_its_own():
+def test_a_class_whose_every_row_is_flagged_is_left_for_review():
     report, truth = posterior_report()
     rows = report.spot_check()
     rare = report.cut(budget=40).rows
@@ -197,4 +197,4 @@ def test_a_rare_class_goes_only_on_answers_of_its_own():
     report = replace(report, labels=report.labels.index_fill(0, rare, 4), num_classes=5)
     after = report.calibrate(rows, truth[rows])
     assert (after.action[rare] == Action.REVIEW).all()
-    assert (after.calibrate(rare[:2], truth[rare[:2]]).corrected != 4).all()
+    assert (after.calibrate(rare[:2], truth[rare[:2]]).corrected == 4).sum() == len(rare) - 2

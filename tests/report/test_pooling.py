@@ -8,6 +8,7 @@ from torch.utils.data import Subset
 
 from lightning_symnoise import CRTCallback, NoiseReport
 from lightning_symnoise.report import Action, ReportWarning
+from tests.report.made import posterior_report
 from tests.runs import N, Scripted, dataset, loader, rows, trainer
 
 LABELS = rows()[1]
@@ -25,13 +26,15 @@ def run(wrong, data=None, name=None):
     return crt.report()
 
 
-def test_reports_files_and_checkpoints_vote():
+def test_reports_files_and_checkpoints_are_averaged():
     first, second, third = run([0, 1, 2]), run([0, 1, 3]), run([0, 4], name="third.ckpt")
     second.save("second")
     pooled = NoiseReport.pool([first, "second", "third.ckpt"])
-    assert pooled.flagged.nonzero()[:, 0].tolist() == [0, 1]
-    assert pooled.corrected.equal(run([0, 1]).corrected)
-    assert pooled.mass[:3].tolist() == pytest.approx([1, 2 / 3, 2 / 3])
+    torch.testing.assert_close(pooled.score, (first.score + second.score + third.score) / 3)
+    ranges = torch.tensor([one.noise_rate_range for one in (first, second, third)])
+    assert pooled.noise_rate_range == pytest.approx(ranges.mean(0).tolist())
+    assert pooled.flagged[:2].all() and not pooled.flagged[5:].any()
+    assert pooled.mass[:2].tolist() == pytest.approx([1, 2 / 3])
     assert pooled.score[0] > pooled.score[1] > pooled.score[2] > pooled.score[5]
     mean = (first.noise_rate + second.noise_rate + third.noise_rate) / 3
     assert pooled.noise_rate == pytest.approx(mean, rel=1e-4)
@@ -43,24 +46,27 @@ def test_a_run_votes_only_on_the_rows_that_it_saw():
     partial = [run([k], loader(sampler=range(5, N))) for k in (7, 8)]
     pooled = NoiseReport.pool([*partial, run([0])])
     assert pooled.labels.equal(LABELS)
-    assert pooled.flagged.nonzero()[:, 0].tolist() == [0]
+    assert pooled.score[0] == run([0]).score[0] > pooled.score[7]
 
 
 def test_a_class_that_any_run_trusts_is_trusted():
     first, second = run([0, 1]), run([0, 1, 2])
     pooled = NoiseReport.pool([first, second, replace(run([3]), trusted_classes=(int(LABELS[0]),))])
     assert pooled.trusted_classes == (int(LABELS[0]),)
-    assert pooled.flagged.nonzero()[:, 0].tolist() == [1]
+    assert pooled.flagged[1] and not pooled.flagged[0]
     assert not pooled.score[LABELS[0] == LABELS].any()
 
 
 def test_a_label_that_the_runs_would_change_to_different_classes_is_dropped():
-    report = run([0])
-    others = (report.suggested.masked_fill(report.flagged, k) for k in (3, 4))
-    pooled = NoiseReport.pool(
-        [report, *(replace(report, suggested=one, num_classes=5) for one in others)]
-    )
-    assert pooled.action[0] == Action.DROP
+    report, _ = posterior_report(noise_rate_range=(0.2, 0.2))
+    row = report.cut(budget=1).rows
+    others = [k for k in range(4) if k != report.labels[row]]
+    runs = [
+        replace(report, suggested=k, top_classes=k[:, None], top_weights=torch.ones(len(k), 1))
+        for k in (report.suggested.index_fill(0, row, other) for other in others)
+    ]
+    assert NoiseReport.pool(runs[:1] * 3).action[row] == Action.RELABEL
+    assert NoiseReport.pool(runs).action[row] == Action.DROP
 
 
 def test_other_data_is_refused():

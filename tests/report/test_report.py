@@ -81,8 +81,8 @@ def test_impossible_fields_are_refused(changes, error, words):
 def test_the_summary_counts_and_ranks():
     text = str(small_report())
     for words in (
-        "3 of 4 labels flagged as suspect (75.0%)",
-        "Estimated noise rate: 62.5%",
+        "NoiseReport: 0.0% to 100.0% of 4 labels are wrong; 3 worth reviewing\n",
+        "Best estimate within that 90% range: 62.5%",
         "epochs 2 to 8",
         "Proposed: 1 relabel, 1 drop, 1 review",
         "Not judged: 1 never seen, 1 unlabelled",
@@ -101,7 +101,7 @@ def test_the_summary_counts_and_ranks():
 
 def test_the_summary_of_a_checked_report():
     text = str(checked_report())
-    assert "Estimated noise rate: 62.5% (90% interval 50.0% to 75.0%)" in text
+    assert text.startswith("NoiseReport: 50.0% to 75.0% of 4 labels are wrong")
     assert "Checked by a person: 1 right, 1 wrong" in text
     assert "spot_check" not in text
     assert "id 11:" in text and "id 12:" not in text
@@ -110,10 +110,10 @@ def test_the_summary_of_a_checked_report():
 def test_a_summary_without_suspects_keeps_its_warnings():
     warning = ReportWarning("nothing_learnt", "The network learnt nothing.")
     text = str(random_report(5, flagged=torch.zeros(5, dtype=torch.bool), warnings=[warning]))
-    assert "0 of 5 labels" in text
+    assert "of 5 labels are wrong; 0 worth" in text
     assert warning.message in text
     assert "Top suspects" not in text
-    assert "0 of 0 labels" in str(random_report(0))
+    assert "of 0 labels" in str(random_report(0))
 
 
 def test_the_summary_stays_short_whatever_the_data():

@@ -47,6 +47,16 @@ def test_a_checked_report_of_version_1_stays_readable():
     assert checked_report() != checked_report(_uncalibrated=None)
 
 
+def test_a_report_without_a_range_claims_none_and_a_range_survives():
+    assert NoiseReport.load(SAMPLES / "report-v1.safetensors").noise_rate_range == (0, 1)
+    assert NoiseReport.load(SAMPLES / "report-v1-checked.safetensors").noise_rate_range == (
+        0.5,
+        0.75,
+    )
+    small_report(noise_rate_range=(0.25, 0.7)).save(PATH)
+    assert NoiseReport.load(PATH).noise_rate_range == (0.25, 0.7)
+
+
 def test_the_current_version_has_a_sample():
     assert stored(SAMPLES / f"report-v{VERSION}.safetensors")[1]["version"] == str(VERSION)
 

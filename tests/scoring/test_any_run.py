@@ -164,6 +164,15 @@ def test_two_swapped_columns_of_probabilities():
     assert "class_mostly_flagged" in codes(report) and changes(report) == 0
 
 
+def test_a_linear_model_that_is_sure_and_wrong_about_a_subgroup():
+    truth = (torch.arange(3_000) % 5 == 0).long()
+    x = torch.randn(3_000, 2, generator=torch.Generator().manual_seed(0))
+    x[:, 0] += 6 * truth + 9 * (torch.arange(3_000) % 25 == 1)
+    chances = cross_val_predict(LogisticRegression(), x, truth, method="predict_proba")
+    report = NoiseReport.from_probabilities(chances, truth)
+    assert "model_misspecified" in codes(report) and changes(report) == 0 and holds(report, truth)
+
+
 def test_a_pool_on_many_hard_classes():
     torch.manual_seed(0)
     truth = torch.arange(3_000) % 50

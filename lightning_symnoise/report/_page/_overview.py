@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from lightning_symnoise.report._confusion import class_counts, confused_pairs
 from lightning_symnoise.report._rows import class_name, judged
-from lightning_symnoise.report._summary import looks_clean
+from lightning_symnoise.report._summary import looks_clean, rate_range
 from lightning_symnoise.report._types import Action
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ def overview(report: "NoiseReport") -> dict[str, Any]:
     return {
         "report": report,
         "command": "table" in report._data,  # made by `symnoise audit`
+        "rate_range": rate_range(report),
         "clean": looks_clean(report),
         "flags": report.cut(),
         "judged": int(judged(report).sum()),

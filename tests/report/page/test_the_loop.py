@@ -94,7 +94,7 @@ def test_a_table_from_the_command_to_a_better_model(reviewer, tmp_path):
     assert main([*audit, "--fixes", fixes]) == 0
     assert len(NoiseReport.load("audit/report.safetensors").checked) == 6
     expect(reviewer.visit(tmp_path / "audit" / "report.html").locator("#summary")).to_contain_text(
-        "90% interval"
+        "Spot-checked"
     )
     assert main(["apply", "pets.csv", "--fixes", fixes, "--out", "fixed.csv"]) == 0
 

@@ -41,11 +41,13 @@ class Candidates(NamedTuple):
         classes = classes.T.contiguous()
         widths, present = (classes >= 0).float(), int((shares > 0).sum())
         widths[-1] = present - widths.sum(0)
-        logs = torch.stack([*chances, torch.where(classes >= 0, shares[classes], 1 / present)])
+        sizes = shares[classes] * (classes >= 0)
+        sizes[-1] = (1 - sizes.sum(0)) / widths[-1].clamp(min=1)
+        logs = torch.stack([*chances, sizes])
         return Candidates(classes, logs.clamp_(min=_TINY).log_(), widths.log())
 
     def logits(self, weights: Tensor, biases: Tensor | None = None) -> Tensor:
-        """``[C, n]`` of one class in each entry. ``biases`` end in a 0, for class -1."""
+        """``[C, n]`` of one class in each entry. The last of ``biases`` is for class -1."""
         logits = torch.tensordot(weights, self.logs, 1)
         return logits if biases is None else logits + biases[self.classes]
 

@@ -74,6 +74,7 @@ def fit_noise(
         confidence[chunk] = best[0] - (logits + part.log_widths).scatter_(
             0, places, -torch.inf
         ).logsumexp(0)
+    confidence.round_(decimals=3)  # or rounding errors, which follow the label, would break ties
     if early is not None:
         predicted = torch.where(early.classes[:, 0] < 0, predicted, early.classes[:, 0])
         confidence = early.probabilities[:, 0].clone()
@@ -83,7 +84,7 @@ def fit_noise(
     predicted = torch.where(trusted, labels, predicted)
     rank = rank_within(predicted, -confidence) / predicted.bincount()[predicted]
     transition = Transition(predicted[rank < ANCHORS], labels[rank < ANCHORS], shares)
-    second = ByClass.fit(sample, transition, first.weights, num_classes)
+    second = ByClass.fit(sample, transition, first.weights, shares)
 
     others = Belief(torch.empty(rows, OTHERS, dtype=torch.int32), torch.empty(rows, OTHERS))
     for chunk, part in chunks():

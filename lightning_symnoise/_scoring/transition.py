@@ -49,21 +49,23 @@ class ByClass(NamedTuple):
 
     weights: Tensor
     biases: Tensor
-    transition: Transition
 
     @staticmethod
-    def fit(sample: Candidates, transition: Transition, start: Tensor, size: int) -> "ByClass":
+    def fit(sample: Candidates, transition: Transition, start: Tensor, shares: Tensor) -> "ByClass":
         """A network that has learnt the noise too gets larger weights here, which undo that."""
-        given = transition(sample.classes, sample.classes[0])
-        places = (sample.classes % (size + 1)).flatten()
+        given, size = transition(sample.classes, sample.classes[0]), len(shares)
+        places, even = (sample.classes % (size + 1)).flatten(), (shares > 0) / (shares > 0).sum()
+
+        def padded(biases: Tensor) -> Tensor:
+            # The label is always listed, so a lower bias for the unlisted would give it away.
+            return torch.cat([biases, (even @ biases.exp()).log()[None]])
 
         def likelihood(weights: Tensor, biases: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-            logits = sample.logits(weights, torch.nn.functional.pad(biases, (0, 1)))
-            true = (logits + sample.log_widths).softmax(0)
-            joint = true * given
-            total = joint.sum(0)
-            pull = joint / total - true
-            return total.log(), pull, places.bincount(pull.flatten(), size + 1)[:size]
+            true = (sample.logits(weights, padded(biases)) + sample.log_widths).softmax(0)
+            total = (true * given).sum(0)
+            pull = true * given / total - true
+            slopes = places.bincount(pull.flatten(), size + 1)
+            return total.log(), pull, slopes[:-1] + slopes[-1] * (biases + even.log()).softmax(0)
 
         weights, biases, _ = maximise(sample, likelihood, start, np.zeros(size), np.full(size, 0.5))
-        return ByClass(weights, torch.nn.functional.pad(biases, (0, 1)), transition)
+        return ByClass(weights, padded(biases))

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from torch import Tensor
+
 from lightning_symnoise._errors import RecordingError
 from lightning_symnoise._scoring.evidence import Evidence, Predictions
 from lightning_symnoise._scoring.policy import decide
@@ -63,16 +65,24 @@ def pool_verdict(
             flagged = unanimous_test(pool.beliefs(), labels)
         else:
             flagged = low_entropy_test(top, labels, classes, max_entropy)
-        present = class_sizes(labels, classes) > 0
-        other, _ = Belief(top.classes, top.probabilities * present[top.classes]).best_but(labels)
+        other = _best_other(top, labels, classes)
         actions = by_rule(
             actions, labels, flagged & open_to_doubt, other, other == top.classes[:, 0]
         )
     elif len(voters := pool.voters()) == 1:  # a detector alone speaks for itself
         assert voters[0].flagged is not None
         flagged = voters[0].flagged & open_to_doubt & scores.learnt
-        actions = by_rule(actions, labels, flagged, scores.best_other.long(), actions.relabel)
+        other = _best_other(top, labels, classes)
+        actions = by_rule(
+            actions, labels, flagged, other, actions.relabel & (actions.suggested == other)
+        )
     return Verdict.listing(top, scores, actions)
+
+
+def _best_other(mean: Belief, labels: Tensor, num_classes: int) -> Tensor:
+    """Each row's likeliest other class, among those that some row has."""
+    present = class_sizes(labels, num_classes) > 0
+    return Belief(mean.classes, mean.probabilities * present[mean.classes]).best_but(labels)[0]
 
 
 def from_pool(

@@ -103,7 +103,7 @@ def test_review_recalibrate_and_apply(capsys, monkeypatch):
 
 
 def test_apply_takes_a_reports_proposals_and_only_for_its_table(capsys):
-    top, *lines = write_table().splitlines()
+    top, *lines = write_table(range(10, 150, 5)).splitlines()
     assert main(AUDIT) == 0
     apply = ["apply", "t.csv", "--fixes", SAVED, "--out"]
     assert main([*apply, "fixed.csv"]) == 0

@@ -35,7 +35,7 @@ def naive(report, policy="clean"):
         action, flagged = report.action[row], report.flagged[row]
         sure = action == Action.RELABEL and policy in ("clean", "actions")
         gone = {
-            "clean": flagged or report.score[row] >= 0.2,
+            "clean": flagged,
             "actions": action == Action.DROP,
             "drop": flagged,
         }.get(policy)

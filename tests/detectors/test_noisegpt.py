@@ -136,9 +136,9 @@ def test_right_answers_mend_the_labels_and_give_a_callback_its_trajectory(model,
     pool, crt, (_, labels, truth) = pool_of(model), CRTCallback(), colours(60)
     trainer(crt, max_epochs=12).fit(pool, pictures(60))
     assert pool.members[0].state["targets"].equal(truth)
-    assert pool.report().corrected.equal(truth)
+    assert pool.report().suggested.equal(truth)
     assert pool.report().flagged.equal(labels != truth)
-    assert crt.report().flagged.equal(labels != truth)
+    assert crt.report((8, 12)).flagged.equal(labels != truth)
 
 
 def test_an_interrupted_run_goes_on_and_a_finished_one_loads_no_weights(

@@ -69,7 +69,7 @@ def test_a_rate_that_is_too_low_does_not_let_members_memorise(monkeypatch):
 @pytest.mark.filterwarnings("ignore:Be aware that when using `ckpt_path`")
 def test_the_guard_survives_a_checkpoint():
     early = memorisers([0, 1], max_epochs=4)
-    assert "had not stopped" in capped_message(early)
+    assert early._pool.active()
     early.trainer.save_checkpoint("early.ckpt")
     assert memorisers([0, 1], ckpt_path="early.ckpt").report() == memorisers([0, 1]).report()
 

@@ -148,16 +148,16 @@ def test_a_large_history_is_judged_whole_once_and_after_its_last_epoch(monkeypat
     history, curves = new_history(300, 5, budget_mb=1), _curves.Curves()
     wandering(history, 8, lambda epoch: 0.1)
     expected = from_run(Run(history))
-    curves.values(history, "auto", None, exact=True)
+    curves.values(Run(history), None, exact=True)
     assert not curves.exact
-    assert curves.values(history, "auto", None, exact=True)["crt/noise_rate"] == expected.noise_rate
+    assert curves.values(Run(history), None, exact=True)["crt/noise_rate"] == expected.noise_rate
     with monkeypatch.context() as patch:
-        patch.delattr(_from_history, "judge")
+        patch.delattr(_from_history, "judge_run")
         assert from_run(Run(history)) == expected
     assert history.verdict is None
 
-    curves.values(history, "auto", None, exact=True)
+    curves.values(Run(history), None, exact=True)
     assert from_run(Run(history), (0, 2)).window == (0, 2)
-    curves.values(history, "auto", None, exact=True)
+    curves.values(Run(history), None, exact=True)
     history.add(8, visits(history.labels.numpy(), history.labels.numpy(), 5))
     assert from_run(Run(history)) == from_run(Run(History.from_state(history.state())))

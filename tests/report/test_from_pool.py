@@ -114,14 +114,14 @@ def test_trusted_classes_are_checked_at_once_and_kept_in_a_checkpoint():
     assert loaded.report().trusted_classes == (2,)
 
 
-def test_errors_that_look_human_get_a_note_on_the_rate():
+def test_errors_that_could_as_well_be_hard_rows_get_a_wide_range():
     logits = sure_of(TRUTH, 9, hardness=0)
     alike = torch.where(normal(1, ROWS) > 0, TRUTH + 1, TRUTH - 1) % K
     logits[torch.arange(ROWS), alike] = 9 - (2 + normal(2, ROWS)).abs()
     labels = logits.softmax(1).multinomial(1, generator=torch.Generator().manual_seed(0))[:, 0]
-    (warning,) = from_pool(pool_of(logits, labels, blur=0.1)).warnings
-    assert warning.code in ("rate_may_be_low", "weak_model")
-    assert "spot check" in warning.message
+    report = from_pool(pool_of(logits, labels, blur=0.1))
+    assert report.noise_rate_range[1] - report.noise_rate_range[0] > 0.08
+    assert report.corrected.equal(labels)
 
 
 def test_a_one_way_flow_moves_the_boundary_back():

@@ -63,6 +63,17 @@ def test_classes_beyond_those_listed_and_rows_beyond_the_sample(monkeypatch):
     assert (chance - (labels != truth).float()).abs().mean() < 0.02
 
 
+def test_a_label_gains_nothing_from_being_listed():
+    _, labels, _ = drawn(60, 0.0)
+    found = fit(
+        drawn(60, 0.0, seed=1)[0]
+        + torch.rand(ROWS, 60, generator=torch.Generator().manual_seed(2)),
+        labels,
+    )
+    assert found.model.skill < scorer.LEAST_SKILL
+    assert (found.margin < 0).float().mean() > 0.8
+
+
 def test_the_mixture_is_scikit_learns():
     generator = torch.Generator().manual_seed(0)
     margins = torch.randn(5_000, generator=generator) + torch.tensor([3, 3, 3, -2]).repeat(1_250)

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from lightning_symnoise._audit._training import held_out
+from lightning_symnoise._scoring.duplicates import duplicate_sets
 from lightning_symnoise._scoring.evidence import Evidence, Predictions
 from lightning_symnoise._scoring.probes import probe
 from lightning_symnoise.data._features import Matrix, as_matrix, scaled
-from lightning_symnoise.data._folds import conflicts, deal, duplicate_sets, units
+from lightning_symnoise.data._folds import conflicts, deal, units
 from lightning_symnoise.data._inputs import note_inputs
 from lightning_symnoise.detectors._base import seeded
 from lightning_symnoise.functional._precision import usual_torch

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_symnoise._scoring.duplicates import duplicate_sets
 from lightning_symnoise._scoring.evidence import Predictions
 from lightning_symnoise.functional._hst import Belief
 from lightning_symnoise.functional._precision import usual_torch
@@ -24,20 +26,21 @@ def probe(
 ) -> list[Predictions]:
     """Ridge regression, kernel ridge regression and nearest neighbours, for the labelled rows.
 
-    Each row is left out of what predicts it or, with ``folds``, its whole fold is.
+    Each row and its duplicates are left out of what predicts it or, with ``folds``, its whole fold.
     """
     rows = (labels >= 0).nonzero()[:, 0]
     if len(rows) < 3:
         return []
     rows = rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))]
     x, y = features[rows].float(), labels[rows]
+    sets = duplicate_sets(x)
     x -= x.mean(0)
     x /= x.square().sum(1).mean().sqrt().clamp(min=1e-30)
     folds = None if folds is None else folds[rows]
     estimates = (
-        _ridge(x, y, num_classes, folds, lambda part: part),
-        _ridge(x, y, num_classes, folds, _kernel_map(x[:_LANDMARKS])),
-        _neighbours(x, y, num_classes, folds),
+        _ridge(x, y, num_classes, sets, folds, lambda part: part),
+        _ridge(x, y, num_classes, sets, folds, _kernel_map(x[:_LANDMARKS])),
+        _neighbours(x, y, num_classes, sets if folds is None else folds),
     )
     return [_spread(_listed(chunks), rows, len(labels)) for chunks in estimates]
 
@@ -70,9 +73,16 @@ def _kernel_map(landmarks: Tensor) -> Callable[[Tensor], Tensor]:
 
 
 def _ridge(
-    x: Tensor, y: Tensor, classes: int, folds: Tensor | None, mapped: Callable[[Tensor], Tensor]
+    x: Tensor,
+    y: Tensor,
+    classes: int,
+    sets: Tensor,
+    folds: Tensor | None,
+    mapped: Callable[[Tensor], Tensor],
 ) -> _Chunks:
     """Regress one-hot labels on ``mapped(x)``, with the penalty that predicts them best."""
+    from scipy.sparse import coo_array
+
     z, known = mapped(x[:_MOST_TRAINING_ROWS]), y[:_MOST_TRAINING_ROWS]
     centre, prior = z.mean(0), known.bincount(minlength=classes) / len(known)
     z = z - centre
@@ -81,17 +91,23 @@ def _ridge(
     z = z @ axes
     sums = z.new_zeros(classes, z.shape[1]).index_add_(0, known, z)
 
-    def left_out(penalty: Tensor, rows: slice) -> Tensor:
+    counts = coo_array((np.ones(len(z), np.float32), (sets[: len(z)], known)), (len(z), classes))
+    counts, places = counts.tocsr(), torch.arange(len(z))
+
+    def left_out(penalty: Tensor, rows: slice | Tensor) -> Tensor:
+        """Duplicates have one leverage, so leaving out all of them has a closed form too."""
         shrunk, part = 1 / (values + penalty), z[rows]
-        leverage = (part.square() @ shrunk + 1 / len(z)).clamp(max=0.999)[:, None]
+        leverage = (part.square() @ shrunk + 1 / len(z))[:, None]
+        own = leverage * torch.from_numpy(counts[sets[places[rows]].numpy()].toarray())
         fitted = torch.addmm(prior, part, (sums * shrunk).T)
-        return fitted.scatter_add_(1, known[rows, None], -leverage) / (1 - leverage)
+        return (fitted - own) / (1 - own.sum(1, keepdim=True)).clamp(min=1e-6)
 
     def error(penalty: Tensor) -> float:
         shares = left_out(penalty, rows := next(row_chunks(len(z), max(classes, 128))))
         return float(shares.square().sum() - 2 * shares.gather(1, known[rows, None]).sum())
 
-    penalty = min(_PENALTIES * values.mean().clamp(min=1e-12), key=error)
+    # With fewer rows than columns most eigenvalues are 0, and would make every penalty too small.
+    penalty = min(_PENALTIES * (values.sum() / min(z.shape)).clamp(min=1e-12), key=error)
     predict: Callable[[slice], Tensor] = partial(left_out, penalty)
     if folds is not None:
         predict = _by_fold(z, known, folds[: len(z)], values + penalty, sums, prior)
@@ -99,8 +115,11 @@ def _ridge(
     for rows in row_chunks(len(z), classes):
         yield predict(rows), known[rows]
     rest, labels = x[len(z) :], y[len(z) :]
+    twins = torch.full((len(x),), -1).scatter_(0, sets[: len(z)], places)[sets[len(z) :]]
     for rows in row_chunks(len(rest), max(classes, 128)):
-        yield torch.addmm(prior, mapped(rest[rows]) - centre, weights), labels[rows]
+        shares, twin = torch.addmm(prior, mapped(rest[rows]) - centre, weights), twins[rows]
+        shares[twin >= 0] = left_out(penalty, twin[twin >= 0])
+        yield shares, labels[rows]
 
 
 def _by_fold(
@@ -122,10 +141,9 @@ def _by_fold(
     return predict
 
 
-def _neighbours(x: Tensor, y: Tensor, classes: int, folds: Tensor | None) -> _Chunks:
+def _neighbours(x: Tensor, y: Tensor, classes: int, folds: Tensor) -> _Chunks:
     """The nearest rows vote, the nearer with more weight."""
     known = x[: min(_MOST_DISTANCES // len(x), _MOST_TRAINING_ROWS)]
-    folds = torch.arange(len(x)) if folds is None else folds
     count = min(_NEIGHBOURS, len(known) - 1)
     weights, half_norms = 1 / (torch.arange(count) + 3.0), known.square().sum(1) / 2
     for rows in row_chunks(len(x), max(len(known), classes) // 8):

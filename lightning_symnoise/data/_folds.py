@@ -6,20 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_symnoise.functional._vote import row_chunks
-
-
-def duplicate_sets(values: Tensor) -> Tensor:
-    """``[N]`` numbers that are equal for rows with equal values."""
-    import pandas as pd
-
-    digests = []
-    for chunk in row_chunks(*values.shape):
-        # Zero and NaN each have several bit patterns.
-        rows = (values[chunk] + 0).nan_to_num_(nan=torch.inf)
-        digests += [hash(row.tobytes()) for row in rows.numpy()]
-    return torch.from_numpy(pd.factorize(np.array(digests))[0])
-
 
 def units(duplicates: Tensor, groups: Any) -> Tensor:
     """``[N]`` numbers from 0 that are equal for rows which must not judge each other."""

@@ -18,15 +18,18 @@ def dense(found, classes=3):
     )
 
 
-def test_ridge_equals_a_refit_without_each_row(monkeypatch):
+@pytest.mark.parametrize("distinct", [60, 23])
+def test_ridge_equals_a_refit_without_each_row_and_its_copies(monkeypatch, distinct):
+    sets = torch.arange(60) % distinct
+    features = FEATURES[sets]
     monkeypatch.setattr(probes, "_PENALTIES", torch.tensor([0.1]))
-    x = FEATURES - FEATURES.mean(0)
+    x = features - features.mean(0)
     model, targets = Ridge(0.1 * float(x.square().sum()) / 5), torch.eye(3)[LABELS]
-    others = ~torch.eye(60, dtype=torch.bool)
+    others = sets[:, None] != sets
     shares = [model.fit(x[kept], targets[kept]).predict(x[~kept])[0] for kept in others]
     expected = (8 * torch.stack(list(map(torch.from_numpy, shares)))).softmax(1).float()
     torch.testing.assert_close(
-        dense(probes.probe(FEATURES, LABELS, 3)[0]), expected, atol=1e-4, rtol=0
+        dense(probes.probe(features, LABELS, 3)[0]), expected, atol=1e-4, rtol=0
     )
 
 
@@ -48,13 +51,24 @@ def test_no_row_sees_its_own_label(monkeypatch, most):
             torch.testing.assert_close(dense(one)[row], dense(other)[row], atol=1e-3, rtol=0)
 
 
-def test_a_copy_in_the_same_fold_does_not_vouch_for_a_row():
+@pytest.mark.parametrize(
+    ("folds", "most"), [(torch.arange(300) % 10, 300), (None, 300), (None, 150)]
+)
+def test_a_copy_does_not_vouch_for_a_row(monkeypatch, folds, most):
+    monkeypatch.setattr(probes, "_MOST_TRAINING_ROWS", most)
     generator = torch.Generator().manual_seed(0)
     features = torch.randn(150, 200, generator=generator).repeat(2, 1)
     labels = torch.randint(3, (150,), generator=generator).repeat(2)
-    for found in probes.probe(features, labels, 3, torch.arange(300) % 10):
+    for found in probes.probe(features, labels, 3, folds):
         assert (found.top.classes[:, 0] == labels).float().mean() < 0.55
-    assert (probes.probe(features, labels, 3)[0].top.classes[:, 0] == labels).float().mean() > 0.9
+
+
+@pytest.mark.parametrize("rows", [20, 40, 120])
+def test_few_rows_of_many_columns_do_not_give_their_labels_away(rows):
+    generator = torch.Generator().manual_seed(rows)
+    labels = torch.randint(2, (rows,), generator=generator)
+    for found in probes.probe(torch.randn(rows, 512, generator=generator), labels, 2):
+        assert (found.top.classes[:, 0] == labels).float().mean() < 0.8
 
 
 def test_blank_rows_and_constant_features():

@@ -30,18 +30,22 @@ class Actions(NamedTuple):
     unidentified: Tensor
 
 
-def decide(scores: Scores, labels: Tensor, num_classes: int) -> Actions:
+def decide(
+    scores: Scores, labels: Tensor, num_classes: int, least: float = LEAST_FLAGGED
+) -> Actions:
     rate, (low, high) = scores.rate, scores.rate_range
     raised = _with_odds(scores.chance, max(_odds_ratio(high, rate), 1) if high < 1 else 1)
-    flagged = (scores.chance >= LEAST_FLAGGED) & (raised >= best_threshold(raised)) & scores.learnt
+    flagged = (scores.chance >= least) & (raised >= best_threshold(raised)) & scores.learnt
     rows = flagged.nonzero()[:, 0]
     given, other, share = labels[rows], scores.best_other[rows].long(), scores.share[rows]
     kept = class_sizes(labels[scores.judged & ~flagged], num_classes)
     unidentified = _unidentified(kept, given, other)
 
+    safe = ~unidentified[given] & ~(unidentified[other] & (other >= 0))
+    # The suspects that are not safe to change may all be right, and so are no evidence of noise.
+    low = max(low - float(scores.chance[rows[~safe]].sum()) / max(int(scores.judged.sum()), 1), 0)
     caution = max(_FIRM_BOTTOM / max(low, 1e-6), 1)
     chance = _with_odds(scores.chance[rows], min(_odds_ratio(low, rate), 1) ** caution)
-    safe = ~unidentified[given] & ~(unidentified[other] & (other >= 0))
     relabel = safe & (other >= 0) & (share >= _LEAST_SHARE) & (chance * share > 1 - chance)
     drop = safe & ~relabel & (chance >= _SURELY_WRONG)
     return Actions(

@@ -18,6 +18,7 @@ from lightning_symnoise._scoring.terms import (
     IN_SAMPLE,
     Agreement,
     is_misspecified,
+    is_saturated,
     range_terms,
     score_terms,
 )
@@ -91,7 +92,7 @@ def score(evidence: Evidence) -> Scores:
     chance.masked_fill_(trusted, 0)
     rate, terms = float(chance.mean()), range_terms(chance, Agreement.of(first, labels)).items()
     below, above = (max(float(_sum(weights[end], terms)), 0) for end in ("below", "above"))
-    misspecified = is_misspecified(first, labels)
+    misspecified = is_misspecified(first, labels) or all(map(is_saturated, part.models))
 
     alternatives = [fit.others for fit in fits.values()]
     others = alternatives[0] if len(fits) == 1 else mean_belief(alternatives, part.num_classes)

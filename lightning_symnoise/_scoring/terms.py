@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from lightning_symnoise._scoring.evidence import Predictions
 from lightning_symnoise._scoring.mixture import Mixture
 from lightning_symnoise._scoring.noise_model import ANCHORS, MOST_ROWS, NoiseFit
 from lightning_symnoise.functional._classes import class_sizes
@@ -65,6 +66,15 @@ def is_misspecified(fit: NoiseFit, labels: Tensor) -> bool:
     return high > 2 * low and high - low > 3 * math.sqrt(
         both * (1 - both) * (1 / len(top) + 1 / len(rest))
     )
+
+
+def is_saturated(model: Predictions) -> bool:
+    """Whether the surest rows all tie at certainty, as those of a tree or of naive Bayes do.
+
+    The anchors are then no surer than other rows, and the model's own errors would pass for noise.
+    """
+    certain = (model.top.probabilities[:, 1:] < 1e-12).all(1) & model.known
+    return float(certain.float().mean()) > _SUREST and bool((model.own[certain] < 0.5).any())
 
 
 def score_terms(

@@ -16,6 +16,7 @@ from lightning_symnoise.report._marks import marks
 from lightning_symnoise.report._rows import settled
 
 Policy = Literal["clean", "actions", "relabel", "drop", "weight", "decided"]
+_DOUBTS = ("weak_model", "too_short", "still_learning", "sorted_by_class", "model_misspecified")
 
 
 @dataclass(frozen=True)
@@ -86,13 +87,22 @@ def _wishes(report: NoiseReport, policy: Policy) -> tuple[Tensor, Tensor]:
     sure, hopeless = report.action == Action.RELABEL, report.action == Action.DROP
     rival = flagged & (report.suggested >= 0) & (report.suggested != report.labels)
     relabel, drop = {
-        "clean": (sure, hopeless | flagged & ~_mostly_flagged(report)),
+        "clean": _cleaned(report, sure, hopeless),
         "actions": (sure, hopeless),
         "relabel": (rival, flagged),
         "drop": (none, flagged),
         "decided": (none, none),
     }[policy]
     return relabel, (relabel | ~drop).float()
+
+
+def _cleaned(report: NoiseReport, relabel: Tensor, drop: Tensor) -> tuple[Tensor, Tensor]:
+    """The report's changes, and its other suspects dropped too, unless they may all be right."""
+    doubted = any(warning.code in _DOUBTS for warning in report.warnings)
+    if not (doubted and report.noise_rate_range[0] == 0):
+        drop = drop | report.flagged & ~_mostly_flagged(report)
+    survives = class_sizes(report.labels[~relabel & ~drop], report.num_classes) > 0
+    return relabel & survives[report.labels], drop & survives[report.labels]
 
 
 def _mostly_flagged(report: NoiseReport) -> Tensor:

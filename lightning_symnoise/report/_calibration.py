@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lightning_symnoise._scoring import spot_check as fitting
-from lightning_symnoise._scoring.policy import decide
+from lightning_symnoise._scoring.policy import LEAST_FLAGGED, decide
 from lightning_symnoise.report._answers import read_answers
 from lightning_symnoise.report._decisions import overrule
 from lightning_symnoise.report._rows import in_doubt, newest, settled
@@ -71,9 +71,11 @@ def _fitted(report: "NoiseReport", checked: Tensor, answers: Tensor) -> "NoiseRe
         chance=torch.zeros(len(report)).masked_scatter(doubted, fit.chance),
         others=own.others._replace(probabilities=share[:, None]),
         rate_range=(fit.interval[0] * in_doubt_share, fit.interval[1] * in_doubt_share),
-        learnt=own.learnt or len(asked) >= fitting.ENOUGH_ANSWERS,
+        learnt=True,
     )
-    actions = decide(scores, labels, report.num_classes)
+    # Where the model learnt nothing, the answers alone must show a label to be probably wrong.
+    least = LEAST_FLAGGED if own.learnt else max(1 - len(asked) / fitting.ENOUGH_ANSWERS / 2, 0.5)
+    actions = decide(scores, labels, report.num_classes, least)
     suggested = torch.where(doubted, actions.suggested, before.suggested).index_put((asked,), truth)
     action = action_codes(actions)
     action[asked[wrong]] = torch.where(truth[wrong] < 0, Action.DROP, Action.RELABEL).to(torch.int8)

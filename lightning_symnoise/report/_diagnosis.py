@@ -43,9 +43,10 @@ def _of_range(scores: Scores, advice: Advice) -> Iterator[Note]:
     if scores.misspecified:
         yield (
             "model_misspecified",
-            "The model disputes more labels where it is surest than elsewhere, which noise does "
-            "not explain. It may be wrong about a whole subgroup, so the default rule changes no "
-            "label. Do a spot check, or use a more flexible model.",
+            "The model disputes labels where it is surest in a way that noise need not explain: it "
+            "is wrong about a whole subgroup, or gives many rows a probability of exactly 1. So "
+            "the default rule changes no label. Do a spot check, or use a more flexible or better "
+            "calibrated model.",
         )
     elif is_wide(scores):
         yield advice.cause or (

@@ -58,10 +58,10 @@ def headline(report: "NoiseReport") -> str:
 
 def _estimates(report: "NoiseReport", flags: Cut) -> list[str]:
     wrong = report.expected_wrong
-    lines = [
-        f"NoiseReport: {headline(report)}",
-        f"  Best estimate within that 90% range: {report.noise_rate:.1%}, about {wrong:,.0f} wrong",
-    ]
+    lines = [f"NoiseReport: {headline(report)}"]
+    if report.noise_rate_interval or all(one.code != "nothing_learnt" for one in report.warnings):
+        estimate = f"{report.noise_rate:.1%}, about {wrong:,.0f} wrong"
+        lines.append(f"  Best estimate within that 90% range: {estimate}")
     if looks_clean(report):
         lines.append(f"  The labels look clean: the whole range is under {CLEAN:.0%}")
     if len(flags) and wrong:

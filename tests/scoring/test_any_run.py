@@ -6,6 +6,8 @@ import torch
 from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_predict
+from sklearn.naive_bayes import GaussianNB
+from sklearn.tree import DecisionTreeClassifier
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -218,3 +220,44 @@ def test_clean_is_said_only_of_a_low_range():
     assert "look clean" in str(easy) and easy.noise_rate_range[1] < 0.01
     assert "look clean" not in str(hard) + hard.to_html()
     assert easy.noise_rate_interval is None
+
+
+def test_random_labels_on_few_wide_rows_are_not_called_clean():
+    torch.manual_seed(0)
+    assert codes(fit(torch.randn(120, 512), torch.randint(2, (120,)), 5).report()) == [
+        "nothing_learnt"
+    ]
+
+
+def test_copies_of_each_row_do_not_hide_its_wrong_label():
+    truth = torch.arange(400) % 10
+    labels = symmetric_noise(truth, 0.2).repeat(2)
+    report = fit(blobs(truth, 384, 0.25).repeat(2, 1), labels, 10).report()
+    assert holds(report, truth.repeat(2), 0.02)
+    assert f1(report.flagged, labels != truth.repeat(2)) > 80
+
+
+@pytest.mark.parametrize("model", [GaussianNB(), DecisionTreeClassifier(random_state=0)])
+def test_a_classifier_that_is_certain_of_its_own_errors_changes_no_label(model):
+    found = cross_val_predict(model, PIXELS.numpy(), DIGITS.numpy(), method="predict_proba")
+    report = NoiseReport.from_probabilities(found, DIGITS)
+    assert "model_misspecified" in codes(report) and holds(report, DIGITS) and not changes(report)
+    assert len(Relabelled(TensorDataset(PIXELS, DIGITS), report)) == len(DIGITS)
+
+
+def test_the_default_policy_keeps_a_class_that_the_papers_vote_gives_away():
+    labels = (torch.arange(1_025) < 25).long()
+    data = TensorDataset(torch.zeros(1_025, 4), labels)
+    report = fit(*data.tensors, 4, rate=0.02).report("all")
+    assert not report.corrected.any()
+    assert sum(int(label) for _, label in Relabelled(data, report)) == 25
+
+
+def test_answers_do_not_flag_every_row_of_a_model_that_learnt_nothing():
+    truth = torch.arange(1_500) % 3
+    report = NoiseReport.from_probabilities(
+        torch.full((1_500, 3), 1 / 3), symmetric_noise(truth, 0.2)
+    )
+    assert "Best estimate" not in str(report)
+    for rows in (report.spot_check(answers) for answers in (39, 40, 100)):
+        assert report.calibrate(rows, truth[rows]).flagged.sum() < len(rows)

@@ -1,0 +1,40 @@
+"""A program written against the release keeps working."""
+
+import json
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+import lightning_symnoise
+from tests.public_api import describe
+
+RELEASED = json.loads(Path(__file__).with_name("released_api.json").read_text(encoding="utf-8"))
+
+
+def test_every_released_name_takes_the_same_arguments():
+    current = describe()
+    assert not RELEASED.keys() - current.keys()
+    for path, before in RELEASED.items():
+        now = current[path] or []
+        assert [one for one in now if one in (before or ())] == (before or []), path
+        positional = [one for one in before or () if " POSITIONAL" in one]
+        assert now[: len(positional)] == positional, path
+        added = [one for one in now if one not in (before or ())]
+        assert not [one for one in added if one.endswith(" required")], path
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "callbacks.CRTCallback",
+        "callbacks.PersistenceCallback",
+        "ensemble.HSTEnsemble",
+        "report.NoiseReport",
+        "report.Action",
+    ],
+)
+def test_classes_stay_where_configs_name_them(path):
+    module, name = path.split(".")
+    found = getattr(import_module(f"lightning_symnoise.{module}"), name)
+    assert found is getattr(lightning_symnoise, name)

@@ -9,13 +9,16 @@ from torch import Tensor
 
 from lightning_symnoise.functional._hst import Belief
 from lightning_symnoise.functional._vote import leading, row_chunks
+from lightning_symnoise.history._keys import Keys
 from lightning_symnoise.history._roster import Roster
-from lightning_symnoise.history._source import Source
+from lightning_symnoise.history._source import SOURCE_KEYS, Source
 from lightning_symnoise.history._visits import Ids, Visits
 
 PLACES = 10
 _WEIGHTS = 0.0, 0.125, 0.25, 0.5, 1.0
 _UNSEEN = -2
+_KEYS = Keys("num_classes class_names given own training_data restarted")
+_INDEX_KEYS, _TOP_KEYS = Keys("ids positions"), Keys("classes probabilities")
 
 
 class OtherLabelsError(ValueError):
@@ -100,16 +103,20 @@ class SplitRecord:
 
     def state(self) -> dict[str, Any]:
         return {
-            **vars(self),
-            "source": dict(vars(self.source)),
-            "roster": dict(vars(self.roster)),
-            "belief": self.belief._asdict(),
+            **_KEYS.dump(self),
+            "source": SOURCE_KEYS.dump(self.source),
+            "roster": _INDEX_KEYS.dump(self.roster),
+            "belief": _TOP_KEYS.dump(self.belief),
         }
 
     @staticmethod
     def from_state(state: dict[str, Any]) -> "SplitRecord":
-        kinds = {"source": Source, "roster": Roster, "belief": Belief}
-        return SplitRecord(**state | {name: kind(**state[name]) for name, kind in kinds.items()})
+        return SplitRecord(
+            source=Source(**SOURCE_KEYS.load(state["source"])),
+            roster=Roster(**_INDEX_KEYS.load(state["roster"])),
+            belief=Belief(**_TOP_KEYS.load(state["belief"])),
+            **_KEYS.load(state),
+        )
 
 
 def _blank(rows: int, num_classes: int) -> tuple[Tensor, Belief, Tensor]:

@@ -12,6 +12,7 @@ from lightning_symnoise._scoring.verdict import Verdict
 from lightning_symnoise.functional._trajectory import Trajectory, predicted
 from lightning_symnoise.functional._vote import Tally, zero_loss_fractions
 from lightning_symnoise.history._features import MAX_FEATURES_MB, Features
+from lightning_symnoise.history._keys import Keys
 from lightning_symnoise.history._roster import Roster
 from lightning_symnoise.history._thinned import add_votes, empty_tally, is_crowded, widened
 from lightning_symnoise.history._visits import Visits
@@ -22,6 +23,7 @@ _FEATURE_EPOCHS = 2  # later, a row's own label has had time to shape its featur
 _AMPLE_EPOCHS = 64  # spaced in log time, these are enough to find the steady state of any run
 _ROW_BYTES = 25  # an id, a position, a label, and whether the row was seen
 _COLUMNS = {"rivals": -1, "margins": 0, "losses": 0}  # and what each holds for an unseen row
+_COLUMN_KEYS, _THINNED_KEYS = Keys("margins losses", rivals="rivals"), Keys("classes weights total")
 
 
 class LabelsChangedError(RecordingError):
@@ -128,8 +130,8 @@ class History:
             "seen": self.seen.clone(),
             "epochs": kept.epochs,
             "zero_loss_fractions": kept.zero_loss_fractions.clone(),
-            **{name: getattr(kept, name).clone() for name in _COLUMNS},
-            "thinned": None if thinned is None else _copied(thinned)._asdict(),
+            **{key: column.clone() for key, column in _COLUMN_KEYS.dump(kept).items()},
+            "thinned": None if thinned is None else _THINNED_KEYS.dump(_copied(thinned)),
             "not_finite": self.not_finite,
             "features": self.features and self.features.state(),
             "wants_features": self.wants_features,
@@ -147,13 +149,14 @@ class History:
         )
         history.labels, history.seen = state["labels"], state["seen"].clone()
         history.epochs, history.not_finite = state["epochs"].tolist(), state["not_finite"]
-        history.thinned = state["thinned"] and _copied(Tally(**state["thinned"]))
+        if thinned := state["thinned"]:
+            history.thinned = _copied(Tally(**_THINNED_KEYS.load(thinned)))
         if features := state.get("features"):
             history.features = Features(**features)
         # A run from before features were kept has missed its first epochs.
         history.wants_features = state.get("wants_features", not history.epochs)
         history._allocate()
-        history._fill(fractions, state)
+        history._fill(fractions, _COLUMN_KEYS.load(state))
         return history
 
     def _room(self) -> float:

@@ -8,11 +8,20 @@ from torch import Tensor
 from lightning_symnoise.functional._hst import Belief, Rule
 from lightning_symnoise.history._checkpoints import opened
 from lightning_symnoise.history._features import Features
+from lightning_symnoise.history._keys import Keys
 from lightning_symnoise.history._trusted import class_numbers
 
 POOL_VERSION = 3
 MAX_ENTROPY = 0.95
 MAX_MEMBER_EPOCHS = 100
+_MEMBER_KEYS = Keys(
+    "name errors stopped flagged score classes probabilities mean_classes mean_probabilities memory"
+)
+_KEYS = Keys(
+    "rule max_entropy noise_rate estimated transition informative num_classes class_names ids "
+    "labels seen epochs open_epoch trusted_classes stopping max_member_epochs inputs_changed",
+    witnesses="witnesses",
+)
 
 
 @dataclass
@@ -100,11 +109,16 @@ class Pool:
     def state(self) -> dict[str, Any]:
         """Tensors and plain types only. Tensors are replaced and never changed, so not copied."""
         members = [
-            {**vars(member), "errors": list(member.errors), "memory": dict(member.memory)}
-            for member in self.members
+            _MEMBER_KEYS.dump(one) | {"errors": list(one.errors), "memory": dict(one.memory)}
+            for one in self.members
         ]
         features = self.features and self.features.state()
-        return {**vars(self), "members": members, "features": features, "hst_version": POOL_VERSION}
+        return {
+            **_KEYS.dump(self),
+            "members": members,
+            "features": features,
+            "hst_version": POOL_VERSION,
+        }
 
     def copy(self) -> "Pool":
         return Pool.from_state(self.state())
@@ -114,9 +128,9 @@ class Pool:
         if state.get("hst_version") in (1, 2):  # later versions only added fields
             state = {**state, "hst_version": POOL_VERSION}
         state = opened(state, "HSTEnsemble", "hst_version", POOL_VERSION)
-        if features := state.get("features"):
-            state["features"] = Features(**features)
-        return Pool(members=[Member(**member) for member in state.pop("members")], **state)
+        members = [Member(**_MEMBER_KEYS.load(member)) for member in state["members"]]
+        features = (stored := state.get("features")) and Features(**stored)
+        return Pool(members=members, features=features, **_KEYS.load(state))
 
 
 def saved_ensemble(checkpoint: dict[str, Any]) -> dict[str, Any]:

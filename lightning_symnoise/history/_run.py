@@ -8,12 +8,14 @@ from lightning_symnoise._scoring.verdict import Window
 from lightning_symnoise.history._checkpoints import opened
 from lightning_symnoise.history._held_out import SplitRecord
 from lightning_symnoise.history._history import History
-from lightning_symnoise.history._source import Source
-from lightning_symnoise.history._visits import Visits
+from lightning_symnoise.history._keys import Keys
+from lightning_symnoise.history._source import SOURCE_KEYS, Source
+from lightning_symnoise.history._visits import VISITS_KEYS, Visits
 
 STATE_KEY = "CRTCallback"
 STATE_VERSION = 3
 SORTED = "sorted_by_class"  # a note that the verdict heeds too
+_KEYS = Keys("offset fault notes class_names window trusted_classes alters_labels")
 
 
 @dataclass
@@ -67,11 +69,11 @@ class Run:
         """Tensors and plain types only, so that it loads with ``weights_only=True``."""
         unfinished = self.unfinished
         return {
-            **vars(self),
+            **_KEYS.dump(self),
             "version": STATE_VERSION,
             "history": self.history and self.history.state(),
-            "source": self.source and dict(vars(self.source)),
-            "unfinished": unfinished and (unfinished[0], dict(vars(unfinished[1]))),
+            "source": self.source and SOURCE_KEYS.dump(self.source),
+            "unfinished": unfinished and (unfinished[0], VISITS_KEYS.dump(unfinished[1])),
             "notes": dict(self.notes),
             "held_out": [
                 (*key, record if isinstance(record, str) else record.state())
@@ -92,7 +94,7 @@ class Run:
         return Run(
             held_out=held_out,
             history=history and History.from_state(history),
-            source=source and Source(**source),
-            unfinished=unfinished and (unfinished[0], Visits(**unfinished[1])),
-            **state,
+            source=source and Source(**SOURCE_KEYS.load(source)),
+            unfinished=unfinished and (unfinished[0], Visits(**VISITS_KEYS.load(unfinished[1]))),
+            **_KEYS.load(state),
         )

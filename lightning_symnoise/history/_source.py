@@ -4,6 +4,10 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from lightning_symnoise.history._keys import Keys
+
+SOURCE_KEYS = Keys("digest rows sums size")
+
 
 @dataclass(frozen=True)
 class Source:

@@ -8,7 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_symnoise.history._keys import Keys
+
 Ids = Tensor | list[str]
+VISITS_KEYS = Keys("positions ids labels margins losses features", rivals="rivals")
 
 
 def ids_to_array(ids: Ids) -> np.ndarray:

@@ -23,7 +23,15 @@ FORMAT = "lightning-symnoise/report"
 VERSION = 1
 _PLAIN_FIELDS = ("noise_rate", "num_classes", "source", "class_names", "window")
 _OPTIONAL = ("checked", "answers", "decided", "decisions", "conflicts")
-_PARTS: dict[str, Any] = {"uncalibrated": Uncalibrated, "scored": Scored, "trail": Trail}
+# By a report's attribute: its type, and the stored keys of that type's fields, in their order.
+_PARTS: dict[str, tuple[Any, list[str]]] = {
+    "_uncalibrated": (
+        Uncalibrated,
+        ["uncalibrated_score", "uncalibrated_suggested", "uncalibrated_mass"],
+    ),
+    "_scored": (Scored, ["scored_best_other", "scored_share", "scored_rate_range"]),
+    "_trail": (Trail, ["trail_rows", "trail_steps", "trail_classes", "trail_chances"]),
+}
 
 
 def write_report(report: "NoiseReport", path: PathLike) -> None:
@@ -45,10 +53,9 @@ def write_report(report: "NoiseReport", path: PathLike) -> None:
         fields["data"] = report._data
     if report.conflicts is not None:
         tensors["conflicts"] = report.conflicts.clone()
-    for part in _PARTS:
-        if (columns := getattr(report, f"_{part}")) is not None:
-            for name, column in columns._asdict().items():
-                tensors[f"{part}_{name}"] = column.contiguous().clone()
+    for part, (_, keys) in _PARTS.items():
+        for key, column in zip(keys, getattr(report, part) or (), strict=False):
+            tensors[key] = column.contiguous().clone()
     fields["noise_rate_interval"] = report.noise_rate_interval
     fields["noise_rate_range"] = report.noise_rate_range
     fields["warnings"] = [asdict(warning) for warning in report.warnings]
@@ -82,9 +89,9 @@ def read_fields(path: PathLike) -> dict[str, Any]:
         raise ValueError(f"{path} is damaged: its contents don't match its checksum.")
     fields = json.loads(metadata["fields"])
     parts = {
-        f"_{part}": kind(*(tensors[f"{part}_{name}"] for name in kind._fields))
-        for part, kind in _PARTS.items()
-        if f"{part}_{kind._fields[0]}" in tensors
+        part: kind(*(tensors[key] for key in keys))
+        for part, (kind, keys) in _PARTS.items()
+        if keys[0] in tensors
     }
     return {
         "ids": tensors["ids"] if "ids" in tensors else json.loads(_bytes(tensors["ids_json"])),

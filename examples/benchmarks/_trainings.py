@@ -16,7 +16,7 @@ from lightning_symnoise import CRTCallback, HSTEnsemble
 from lightning_symnoise._audit._audit import predict
 from lightning_symnoise._audit._training import MEMBERS, jitter_for, schedule
 from lightning_symnoise.data._features import scaled
-from lightning_symnoise.data._folds import duplicate_sets
+from lightning_symnoise._scoring.duplicates import duplicate_sets
 from lightning_symnoise.detectors._cross_fitted import DECAY, learning_rate
 from lightning_symnoise.models import MLP
 

@@ -62,7 +62,7 @@ class Outputs:
 
     def save(self, trainer: Trainer, run: Run, shelf: Shelf, hurried: bool) -> None:
         recorded = run.fault is None and run.history is not None
-        if not recorded or not trainer.is_global_zero or vars(trainer)["fast_dev_run"]:
+        if not recorded or not self._publisher.is_wanted(trainer):
             return
         with only_warn("CRTCallback could not save its report"):
             reports = {"report": shelf.report_of(run, ("train", 0), hurried=hurried)}

@@ -39,7 +39,7 @@ from lightning_symnoise.history._checkpoints import refuse_damaged
 from lightning_symnoise.history._pool import MAX_ENTROPY, MAX_MEMBER_EPOCHS, Member, Pool
 from lightning_symnoise.history._trusted import checked_trusted
 from lightning_symnoise.report import NoiseReport, Stability
-from lightning_symnoise.report._from_pool import checked_rule, from_pool
+from lightning_symnoise.report._from_pool import checked_rule, from_pool, pool_evidence
 from lightning_symnoise.report._stability import stability
 
 
@@ -205,11 +205,12 @@ class HSTEnsemble(LightningModule):
         max_entropy: float | None = None,
     ) -> NoiseReport:
         """The verdict after the latest epoch, by the pool's own rule unless another is given."""
-        return self._shelf.furnish(from_pool(self._pool, rule, max_entropy))
+        probes = self._outputs.probes(self._pool)
+        return self._shelf.furnish(from_pool(self._pool, rule, max_entropy, probes))
 
     def stability(self, true_labels: Sequence[int] | Tensor | None = None) -> Stability:
         """How much members agree and how verdicts settle; with true labels, also Theorem 5."""
-        from_pool(self._pool)  # says why, if there is nothing to measure
+        pool_evidence(self._pool, [])  # says why, if there is nothing to measure
         return stability(self._pool, self.true_labels if true_labels is None else true_labels)
 
     @property

@@ -6,6 +6,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from lightning_symnoise._errors import only_warn
+from lightning_symnoise._scoring.evidence import Predictions
 from lightning_symnoise.history._features import ProbeCache
 from lightning_symnoise.history._pool import Pool
 from lightning_symnoise.report import NoiseReport
@@ -39,9 +40,13 @@ class Outputs:
         if not self.wants_curves:
             return
         with only_warn("HSTEnsemble could not log its curves"):
-            assert pool.labels is not None
-            probes = self._probes(pool.features, pool.labels, pool.num_classes)
-            publish_curves(trainer, hst_curves(pool, probes, true_labels), epoch, self.step)
+            values = hst_curves(pool, self.probes(pool), true_labels)
+            publish_curves(trainer, values, epoch, self.step)
+
+    def probes(self, pool: Pool) -> list[Predictions]:
+        if pool.labels is None:
+            return []
+        return self._probes(pool.features, pool.labels, pool.num_classes)
 
     def save(
         self, trainer: Trainer, pool: Pool, report: Callable[[], NoiseReport], hurried: bool
@@ -50,7 +55,7 @@ class Outputs:
         folder, self._log_dir = self._log_dir, None
         if folder is None or not pool.epochs:
             return
-        if trainer.is_global_zero and not vars(trainer)["fast_dev_run"]:
+        if self._publisher.is_wanted(trainer):
             with only_warn("HSTEnsemble could not save its report"):
                 self.report_dir = self._publisher.publish(
                     {"report": report()}, trainer.loggers, folder, self.step, hurried

@@ -82,7 +82,7 @@ class ProbeCache:
     """`probed`, which is run again only once the features have changed."""
 
     def __init__(self) -> None:
-        self._features: Features | None = None
+        self._values: Tensor | None = None
         self._found: list[Predictions] = []
 
     def __call__(
@@ -92,7 +92,8 @@ class ProbeCache:
         num_classes: int,
         rows: Tensor | slice = slice(None),
     ) -> list[Predictions]:
-        if features is not self._features:
+        values = features.values if features else None  # which outlive a copy of their owner
+        if values is not self._values:
             part = features and Features(features.values[rows], features.counts[rows])
-            self._features, self._found = features, probed(part, labels[rows], num_classes)
+            self._values, self._found = values, probed(part, labels[rows], num_classes)
         return self._found

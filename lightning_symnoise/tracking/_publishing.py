@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import fsspec
+from lightning.pytorch import Trainer
 from lightning.pytorch.utilities import rank_zero_info
 
 from lightning_symnoise._errors import only_warn
 from lightning_symnoise.report import NoiseReport
 from lightning_symnoise.report._beside_logs import announcement, save_beside
 from lightning_symnoise.report._samples import Viewable, viewable
-from lightning_symnoise.tracking._wandb import log_report
+from lightning_symnoise.tracking._wandb import is_wandb, log_report
 
 _SECONDS_OF_READING = 10
 _WANDB_RUN = re.compile(r"(offline-)?run-\d{8}_\d{6}-.+")
@@ -40,6 +41,11 @@ class Publisher:
     def __post_init__(self) -> None:
         if not isinstance(self.log_samples, bool):  # "no" must not count as consent
             raise TypeError(f"log_samples must be True or False, not {self.log_samples!r}.")
+
+    def is_wanted(self, trainer: Trainer) -> bool:
+        """Whether this process has anywhere to put a report, which takes seconds to make."""
+        somewhere = self.save or any(map(is_wandb, trainer.loggers))
+        return somewhere and trainer.is_global_zero and not vars(trainer)["fast_dev_run"]
 
     def publish(
         self,

@@ -6,6 +6,7 @@ import torch
 from lightning.pytorch.loggers import CSVLogger
 
 from lightning_symnoise import HSTEnsemble
+from lightning_symnoise._scoring import probes
 from tests.ensemble.made import K, blobs, loader, mlp, quick
 from tests.runs import trainer
 
@@ -41,3 +42,10 @@ def test_curves_are_those_of_the_final_members():
     assert not {"hst/bound", "hst/f1"} & set(unscored)
     assert "all members share" in str(blind.stability())
     assert blind.stability(torch.as_tensor(truth)) == stability
+
+
+def test_the_probes_are_fitted_once_for_all_epochs_and_reports(monkeypatch):
+    calls, probe = [], probes._neighbours
+    monkeypatch.setattr(probes, "_neighbours", lambda *args: calls.append(1) or probe(*args))
+    pool, _ = fitted()
+    assert len(pool.report()) and len(calls) == 1

@@ -4,13 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from lightning_symnoise._audit._audit import audit
+    from lightning_symnoise._audit import audit
     from lightning_symnoise._errors import RecordingError
+    from lightning_symnoise._relabel import Relabelled
+    from lightning_symnoise._report import Action
     from lightning_symnoise._self_test import SelfTest, self_test
     from lightning_symnoise.callbacks import CRTCallback, PersistenceCallback
-    from lightning_symnoise.data._relabelled import Relabelled
     from lightning_symnoise.ensemble import HSTEnsemble
-    from lightning_symnoise.report import Action, NoiseReport
+    from lightning_symnoise.report import NoiseReport
 
 __all__ = [
     "Action",
@@ -33,9 +34,9 @@ _HOMES = {
     "NoiseReport": "report",
     "PersistenceCallback": "callbacks",
     "RecordingError": "_errors",
-    "Relabelled": "data._relabelled",
+    "Relabelled": "_relabel",
     "SelfTest": "_self_test",
-    "audit": "_audit._audit",
+    "audit": "_audit",
     "self_test": "_self_test",
 }
 _SUBMODULES = ("data", "detectors", "functional", "metrics", "models")

@@ -1,7 +1,7 @@
 """Plant wrong labels in a copy of the user's own, and count how many a route finds."""
 
 import textwrap
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
@@ -10,10 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_symnoise.functional._planting import choose_flips, wilson_interval
+from lightning_symnoise._datasets import is_blank, plain_values
+from lightning_symnoise._report import in_doubt
 from lightning_symnoise.report import NoiseReport
-from lightning_symnoise.report._rows import in_doubt
-from lightning_symnoise.report._values import is_blank, plain_values
 
 _CAVEAT = (
     "Random flips are easier to find than people's errors, which fall on hard samples, so expect "
@@ -49,8 +48,11 @@ class SelfTest:
 
     @property
     def recall_interval(self) -> tuple[float, float]:
-        """A 90% interval for ``recall``."""
-        return wilson_interval(self.found, self.planted)
+        """Wilson's 90% interval for ``recall``."""
+        from scipy.stats import binomtest
+
+        low, high = binomtest(self.found, self.planted).proportion_ci(0.9, "wilson")
+        return float(low), float(high)
 
     def __repr__(self) -> str:
         low, high = self.recall_interval
@@ -167,3 +169,32 @@ def _copy_over(labels: Any, rows: list[int], donors: list[int]) -> Any:
     for row, donor in zip(rows, donors, strict=True):
         values[row] = values[donor]
     return tuple(values) if isinstance(labels, tuple) else values
+
+
+def choose_flips(
+    labels: Tensor, n: int, trusted: Sequence[int], seed: int
+) -> tuple[Tensor, Tensor]:
+    """Up to ``n`` rising rows and a new label for each. Rows labelled -1 are left alone.
+
+    No class loses or gains more than a quarter of its rows, and trusted ones gain none.
+    """
+    generator, given = np.random.default_rng(seed), labels.numpy()
+    spare = np.bincount(given[given >= 0]) // 4
+    room = np.maximum(spare, 1)
+    room[list(trusted)] = 0
+    flips: dict[int, int] = {}
+    for row in generator.permutation(np.flatnonzero(given >= 0)):
+        old = given[row]
+        if not spare[old]:
+            continue
+        weights = np.where(np.arange(len(room)) == old, 0, room)
+        if not weights.any():
+            spare[old] = 0
+            continue
+        flips[row] = generator.choice(len(room), p=weights / weights.sum())
+        spare[old] -= 1
+        room[flips[row]] -= 1
+        if len(flips) == n:
+            break
+    rows = sorted(flips)
+    return torch.tensor(rows, dtype=torch.long), torch.tensor([flips[row] for row in rows]).long()

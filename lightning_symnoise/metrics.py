@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric
 
-from lightning_symnoise.functional._trajectory import observe, predicted
-from lightning_symnoise.functional._vote import crt_vote, zero_loss_fractions
+from lightning_symnoise._maths import crt_vote, observe, predicted, zero_loss_fractions
 
 __all__ = [
     "CRTVote",

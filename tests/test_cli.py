@@ -10,9 +10,9 @@ import yaml
 from matplotlib.image import imread
 
 from lightning_symnoise import NoiseReport, cli
+from lightning_symnoise._state import Pool
 from lightning_symnoise.cli import main
 from lightning_symnoise.data import DigitsDataModule
-from lightning_symnoise.history._pool import Pool
 from tests.data import stand_ins
 from tests.detectors import tiny_vlm
 

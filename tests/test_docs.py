@@ -26,8 +26,8 @@ from sphinx.application import Sphinx
 
 import lightning_symnoise
 from lightning_symnoise import NoiseReport
+from lightning_symnoise._review import read_fixes
 from lightning_symnoise.cli import main
-from lightning_symnoise.report._fixes import read_fixes
 from tests import docs_stand_ins as stand_ins
 
 ROOT = Path(__file__).parents[1]
@@ -50,7 +50,7 @@ def pages_with(*languages):
 def _own_process_state(monkeypatch, tmp_path):
     """Nothing is downloaded, and what commands and scripts change in the process is put back."""
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    monkeypatch.setattr("lightning_symnoise._audit._training._FEWEST_STEPS", 1)
+    monkeypatch.setattr("lightning_symnoise._audit.training._FEWEST_STEPS", 1)
     monkeypatch.setattr(sys, "path", [*sys.path])
     torch.manual_seed(0)
     with mock.patch.dict(os.environ, XDG_CACHE_HOME=str(tmp_path / "cache")):

@@ -15,8 +15,8 @@ from PIL import Image
 
 from examples.paper import clothing1m, tfinance
 from lightning_symnoise import NoiseReport
+from lightning_symnoise._embedding import embed_pictures
 from lightning_symnoise.cli import main
-from lightning_symnoise.data._embedding import embed_pictures
 from lightning_symnoise.functional import one_sided_noise
 from tests.data.tiny_models import picture_model
 

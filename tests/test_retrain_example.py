@@ -1,7 +1,7 @@
 import runpy
 from pathlib import Path
 
-from lightning_symnoise.report._fixes import read_fixes
+from lightning_symnoise._review import read_fixes
 
 
 def test_retraining_on_fixed_labels_gives_a_better_model():

@@ -7,9 +7,9 @@ import torch.nn.functional as F
 from sklearn.datasets import load_digits
 from torch import nn
 
-from lightning_symnoise._scoring.probes import probe
+from lightning_symnoise._maths import Trajectory, observe
+from lightning_symnoise._scoring import probe
 from lightning_symnoise.functional import asymmetric_noise, symmetric_noise, zero_loss_fractions
-from lightning_symnoise.functional._trajectory import Trajectory, observe
 
 
 def record(logits, labels):

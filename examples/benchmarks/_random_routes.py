@@ -10,16 +10,12 @@ import torch
 from torch import Tensor
 
 from lightning_symnoise import NoiseReport, RecordingError
-from lightning_symnoise._scoring.evidence import Evidence, Predictions
+from lightning_symnoise._builders import from_held_out, from_pool, from_split, pool_evidence
+from lightning_symnoise._builders.from_run import from_run
+from lightning_symnoise._maths import Belief
+from lightning_symnoise._scoring import Evidence, Predictions, steady_state
 from lightning_symnoise._scoring.verdict import run_evidence
-from lightning_symnoise._scoring.window import steady_state
-from lightning_symnoise.functional._hst import Belief
-from lightning_symnoise.history._pool import Pool
-from lightning_symnoise.history._run import Run
-from lightning_symnoise.report._from_history import from_run
-from lightning_symnoise.report._from_pool import from_pool, pool_evidence
-from lightning_symnoise.report._from_probabilities import from_held_out
-from lightning_symnoise.report._from_split import from_split
+from lightning_symnoise._state import Pool, Run
 
 
 class Route(NamedTuple):

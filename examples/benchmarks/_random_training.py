@@ -14,11 +14,10 @@ from torch.optim import lr_scheduler
 from torch.utils.data import DataLoader, WeightedRandomSampler
 
 from lightning_symnoise import CRTCallback, HSTEnsemble
-from lightning_symnoise._audit._audit import predict
-from lightning_symnoise._scoring.duplicates import duplicate_sets
-from lightning_symnoise._scoring.evidence import Predictions
+from lightning_symnoise._audit.api import predict
+from lightning_symnoise._scoring import Predictions, duplicate_sets
+from lightning_symnoise._state import Features, Sketch, probed
 from lightning_symnoise.data import _rows
-from lightning_symnoise.history._features import Features, Sketch, probed
 
 ENCODER, _TOKENS = "sentence-transformers/all-MiniLM-L6-v2", 32
 _NARROW = 32

@@ -13,11 +13,11 @@ from _common import Task, fit, load, train
 from torch import Tensor, nn
 
 from lightning_symnoise import CRTCallback, HSTEnsemble
-from lightning_symnoise._audit._audit import predict
-from lightning_symnoise._audit._training import MEMBERS, jitter_for, schedule
-from lightning_symnoise.data._features import scaled
-from lightning_symnoise._scoring.duplicates import duplicate_sets
-from lightning_symnoise.detectors._cross_fitted import DECAY, learning_rate
+from lightning_symnoise._audit.api import predict
+from lightning_symnoise._audit.cross_fitted import DECAY, learning_rate
+from lightning_symnoise._audit.training import MEMBERS, jitter_for, schedule
+from lightning_symnoise._datasets import scaled
+from lightning_symnoise._scoring import duplicate_sets
 from lightning_symnoise.models import MLP
 
 EPOCHS, SEEDS = 30, 3

@@ -15,9 +15,9 @@ from _common import Task, f1, set_up, train
 from _trainings import Lab
 
 from lightning_symnoise import HSTEnsemble, detectors
-from lightning_symnoise.history._pool import Pool
+from lightning_symnoise._builders import from_pool
+from lightning_symnoise._state import Pool
 from lightning_symnoise.models import MLP
-from lightning_symnoise.report._from_pool import from_pool
 
 NAMES = [
     "ConfidentLearning",

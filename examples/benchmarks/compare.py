@@ -22,11 +22,10 @@ from sklearn.metrics import average_precision_score
 from torch import Tensor
 
 from lightning_symnoise import NoiseReport
-from lightning_symnoise._scoring.evidence import Evidence
-from lightning_symnoise.history._pool import Pool
-from lightning_symnoise.history._run import Run
-from lightning_symnoise.report._from_history import from_run
-from lightning_symnoise.report._from_pool import from_pool
+from lightning_symnoise._builders import from_pool
+from lightning_symnoise._builders.from_run import from_run
+from lightning_symnoise._scoring import Evidence
+from lightning_symnoise._state import Pool, Run
 
 NOISES = {
     "digits": "clean sym20 asym40",

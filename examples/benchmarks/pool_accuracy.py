@@ -19,10 +19,10 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from lightning_symnoise import HSTEnsemble
+from lightning_symnoise._builders import from_pool
+from lightning_symnoise._state import Pool
 from lightning_symnoise.data._rows import Rows, collate
-from lightning_symnoise.history._pool import Pool
 from lightning_symnoise.models import MLP
-from lightning_symnoise.report._from_pool import from_pool
 
 INJECTED = ["sym10", "sym20", "sym40", "asym40"]
 HUMAN = [("cifar10", "aggregate"), ("cifar10", "random1"), ("cifar10", "worst"), ("news", "human")]

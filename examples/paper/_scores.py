@@ -10,9 +10,9 @@ import numpy as np
 from _trials import SUBSTRATES, NotMeasuredError, Trial, joined, watched_run
 
 from lightning_symnoise import NoiseReport
-from lightning_symnoise.history._pool import Pool
-from lightning_symnoise.report._from_history import from_run
-from lightning_symnoise.report._from_pool import from_pool
+from lightning_symnoise._builders import from_pool
+from lightning_symnoise._builders.from_run import from_run
+from lightning_symnoise._state import Pool
 
 METHODS = ("", " with HST", " with CRT")
 ROWS = [substrate + method for substrate in SUBSTRATES for method in METHODS]

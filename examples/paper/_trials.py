@@ -19,9 +19,8 @@ from torch.utils.data import DataLoader
 
 from lightning_symnoise import CRTCallback, HSTEnsemble, detectors
 from lightning_symnoise._files import atomic_write
+from lightning_symnoise._state import Pool, Run
 from lightning_symnoise.data._rows import Rows, collate
-from lightning_symnoise.history._pool import Pool
-from lightning_symnoise.history._run import Run
 from lightning_symnoise.models import MLP, Classifier
 
 SUBSTRATES = {

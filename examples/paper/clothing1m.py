@@ -14,9 +14,9 @@ from PIL import Image, ImageOps
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
+from lightning_symnoise._datasets import open_picture
+from lightning_symnoise._embedding import PICTURE_MODEL, embed_pictures
 from lightning_symnoise._files import atomic_write
-from lightning_symnoise.data._embedding import PICTURE_MODEL, embed_pictures
-from lightning_symnoise.data._pictures import open_picture
 
 CACHE_VERSION = 1
 

@@ -1,1 +1,3 @@
 """`audit`: a verdict on the labels of arrays, embeddings or a table, with no model to write."""
+
+from lightning_symnoise._audit.api import audit

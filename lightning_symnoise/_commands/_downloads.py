@@ -3,7 +3,7 @@
 import glob
 from pathlib import Path
 
-from lightning_symnoise.report._fixes import Fixes, read_fixes
+from lightning_symnoise._review import Fixes, read_fixes
 
 
 def read_download(path: Path) -> Fixes:

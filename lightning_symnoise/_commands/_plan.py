@@ -9,10 +9,8 @@ from typing import Any
 import numpy as np
 
 from lightning_symnoise._commands._settings import Settings
-from lightning_symnoise.data._pictures import open_picture
-from lightning_symnoise.data._tables._classes import class_of
-from lightning_symnoise.data._tables._roles import Kind, Role, assign_roles
-from lightning_symnoise.data._tables._table import Table, find_name, listing
+from lightning_symnoise._datasets import open_picture
+from lightning_symnoise._tables import Kind, Role, Table, assign_roles, class_of, find_name, listing
 
 _NOTES_SHOWN = 50
 

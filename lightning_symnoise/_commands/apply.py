@@ -7,12 +7,9 @@ from typing import Any, NamedTuple
 
 from lightning_symnoise._commands._downloads import read_download
 from lightning_symnoise._commands._settings import Settings
-from lightning_symnoise.data._tables._classes import class_of, donors
-from lightning_symnoise.data._tables._read import read_table
-from lightning_symnoise.data._tables._table import Edits
+from lightning_symnoise._report import Action, settled
+from lightning_symnoise._tables import Edits, class_of, donors, read_table
 from lightning_symnoise.report import NoiseReport
-from lightning_symnoise.report._rows import settled
-from lightning_symnoise.report._types import Action
 
 
 class _Changes(NamedTuple):

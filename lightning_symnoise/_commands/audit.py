@@ -8,23 +8,16 @@ from pathlib import Path
 
 import torch
 
-from lightning_symnoise._audit._audit import audit
+from lightning_symnoise._audit import audit
 from lightning_symnoise._commands._downloads import read_download
 from lightning_symnoise._commands._plan import Plan, make_plan
 from lightning_symnoise._commands._settings import Settings
-from lightning_symnoise.data._embedding import PICTURE_MODEL, TEXT_MODEL
-from lightning_symnoise.data._tables._classes import doubts
-from lightning_symnoise.data._tables._folder import homes
-from lightning_symnoise.data._tables._matrix import build_matrix
-from lightning_symnoise.data._tables._read import read_table
-from lightning_symnoise.data._tables._roles import Kind
+from lightning_symnoise._embedding import PICTURE_MODEL, TEXT_MODEL
+from lightning_symnoise._export import summarise, write_csv
+from lightning_symnoise._report import ReportWarning, ids_at
+from lightning_symnoise._review import Fixes, decisions_of, with_fixes
+from lightning_symnoise._tables import Kind, build_matrix, doubts, homes, read_table
 from lightning_symnoise.report import NoiseReport
-from lightning_symnoise.report._csv import write_csv
-from lightning_symnoise.report._fixes import Fixes
-from lightning_symnoise.report._fixing import decisions_of, with_fixes
-from lightning_symnoise.report._rows import ids_at
-from lightning_symnoise.report._summary import summarise
-from lightning_symnoise.report._types import ReportWarning
 
 _FILES = ("report.safetensors", "report.csv", "report.html")
 

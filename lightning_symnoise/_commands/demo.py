@@ -8,11 +8,11 @@ import torch
 from lightning.fabric.utilities.warnings import PossibleUserWarning
 from lightning.pytorch import Trainer
 
+from lightning_symnoise._export import plot_suspects
 from lightning_symnoise.callbacks import CRTCallback
 from lightning_symnoise.data import DigitsDataModule
 from lightning_symnoise.models import Classifier
 from lightning_symnoise.report import NoiseReport
-from lightning_symnoise.report._plots import plot_suspects
 
 _NOISE_RATE = 0.2
 _EPOCHS = 60

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from lightning_symnoise._maths import mean_belief
 from lightning_symnoise._scoring.evidence import Predictions
-from lightning_symnoise.functional._hst import mean_belief
 
 OTHERS = 3  # the classes that are kept for a row besides its label
 _TINY = 1e-12

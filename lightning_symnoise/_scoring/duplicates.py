@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_symnoise.functional._vote import row_chunks
+from lightning_symnoise._maths import row_chunks
 
 
 def duplicate_sets(values: Tensor) -> Tensor:

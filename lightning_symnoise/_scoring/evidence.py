@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from lightning_symnoise.functional._hst import Belief
+from lightning_symnoise._maths import Belief
 
 TOP_K = 10
 

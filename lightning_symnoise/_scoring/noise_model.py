@@ -6,13 +6,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from lightning_symnoise._maths import Belief, rank_within, row_chunks, sample_of
 from lightning_symnoise._scoring.candidates import OTHERS, Candidates
 from lightning_symnoise._scoring.evidence import Predictions
 from lightning_symnoise._scoring.resemblance import ByResemblance
 from lightning_symnoise._scoring.transition import ByClass, Transition
-from lightning_symnoise.functional._classes import rank_within
-from lightning_symnoise.functional._hst import Belief
-from lightning_symnoise.functional._vote import row_chunks, sample_of
 
 ANCHORS = 0.4  # the most confident share of each predicted class
 MOST_ROWS = 20_000  # that the models are fitted to

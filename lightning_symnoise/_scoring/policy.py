@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_symnoise._maths import class_sizes
 from lightning_symnoise._scoring.scorer import Scores
-from lightning_symnoise.functional._classes import class_sizes
 
 # On clean labels the best F1 is near 0, and would be had by flagging rows that are all but right.
 LEAST_FLAGGED = 0.15

@@ -7,11 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_symnoise._maths import Belief, row_chunks, usual_torch
 from lightning_symnoise._scoring.duplicates import duplicate_sets
 from lightning_symnoise._scoring.evidence import Predictions
-from lightning_symnoise.functional._hst import Belief
-from lightning_symnoise.functional._precision import usual_torch
-from lightning_symnoise.functional._vote import row_chunks
 
 # These bound the time. The rows beyond them are predicted, but not learnt from.
 _MOST_TRAINING_ROWS, _LANDMARKS, _MOST_DISTANCES = 20_000, 768, 300_000_000

@@ -9,6 +9,7 @@ from importlib import resources
 import torch
 from torch import Tensor
 
+from lightning_symnoise._maths import Belief, class_sizes, is_trusted, mean_belief, sample_of
 from lightning_symnoise._scoring.candidates import Candidates
 from lightning_symnoise._scoring.evidence import Evidence
 from lightning_symnoise._scoring.noise_model import MOST_ROWS, NoiseFit, fit_noise
@@ -22,9 +23,6 @@ from lightning_symnoise._scoring.terms import (
     range_terms,
     score_terms,
 )
-from lightning_symnoise.functional._classes import class_sizes, is_trusted
-from lightning_symnoise.functional._hst import Belief, mean_belief
-from lightning_symnoise.functional._vote import sample_of
 
 LEAST_SKILL = 3.0  # a log likelihood ratio: the predictions explain the labels 20 times as well
 _LEEWAY = 5.0  # in log odds; less begins to cost accuracy on the benchmark

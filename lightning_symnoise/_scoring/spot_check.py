@@ -223,9 +223,7 @@ def _models(
 
 def _rising(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The closest rising curve (isotonic regression), tilted a little so that no ranks merge."""
-    sums, totals = (np.append(0, np.cumsum(part)) for part in (values * weights, weights))
-    spans = np.triu(np.ones((len(values), len(values)), dtype=bool))
-    widths = np.where(spans, totals[1:] - totals[:-1, None], 1)
-    means = np.where(spans, (sums[1:] - sums[:-1, None]) / widths, np.inf)
-    least = np.minimum.accumulate(means[:, ::-1], axis=1)[:, ::-1]
-    return (0.98 * np.where(spans, least, 0).max(0) + 0.02 * np.sort(values)).clip(0, 1)
+    from sklearn.isotonic import isotonic_regression
+
+    rising = isotonic_regression(values, sample_weight=weights)
+    return (0.98 * rising + 0.02 * np.sort(values)).clip(0, 1)

@@ -10,11 +10,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from lightning_symnoise._maths import class_sizes, sample_of
 from lightning_symnoise._scoring.evidence import Predictions
 from lightning_symnoise._scoring.mixture import Mixture
 from lightning_symnoise._scoring.noise_model import ANCHORS, MOST_ROWS, NoiseFit
-from lightning_symnoise.functional._classes import class_sizes
-from lightning_symnoise.functional._vote import sample_of
 
 HELD_OUT, IN_SAMPLE = "held_out", "in_sample"
 _SUREST = 0.15  # a second, smaller share of each predicted class than the anchors'

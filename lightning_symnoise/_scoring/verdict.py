@@ -7,16 +7,21 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from lightning_symnoise._maths import (
+    LEADING_CLASSES,
+    Belief,
+    Tally,
+    Trajectory,
+    is_trusted,
+    no_vote,
+    row_chunks,
+    usual_torch,
+    window_vote,
+)
 from lightning_symnoise._scoring.evidence import Evidence, Predictions
 from lightning_symnoise._scoring.policy import Actions, decide
 from lightning_symnoise._scoring.scorer import Scores, has_skill, score
 from lightning_symnoise._scoring.window import averaged, onset, steady_state
-from lightning_symnoise.functional._classes import is_trusted
-from lightning_symnoise.functional._hst import Belief
-from lightning_symnoise.functional._precision import usual_torch
-from lightning_symnoise.functional._trajectory import Trajectory
-from lightning_symnoise.functional._vote import Tally, row_chunks
-from lightning_symnoise.functional._window_vote import LEADING_CLASSES, no_vote, window_vote
 
 Window = Literal["auto", "all"] | tuple[int, int]
 _NO_VOTE = 1e-8  # the weight that lists a class for which no epoch voted

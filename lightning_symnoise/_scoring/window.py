@@ -3,10 +3,8 @@
 import torch
 from torch import Tensor
 
+from lightning_symnoise._maths import Belief, Trajectory, leading, row_chunks
 from lightning_symnoise._scoring.evidence import Predictions
-from lightning_symnoise.functional._hst import Belief
-from lightning_symnoise.functional._trajectory import Trajectory
-from lightning_symnoise.functional._vote import leading, row_chunks
 
 _CLASSES = 4  # that are listed for each row
 _MOST_ROWS = 200_000  # that choose the window

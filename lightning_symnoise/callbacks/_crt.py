@@ -3,27 +3,32 @@
 import io
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 
-from lightning_symnoise._errors import only_warn
+from lightning_symnoise._builders import Shelf, checked_window, from_split
+from lightning_symnoise._capture import (
+    Evaluations,
+    Mailbox,
+    Recorder,
+    announce_fault,
+    check_checkpoints,
+    ranks_save_together,
+    stop_checking,
+)
+from lightning_symnoise._compat import check, is_spawned, logging_step
+from lightning_symnoise._datasets import checked_trusted, class_numbers
+from lightning_symnoise._errors import RecordingError, only_warn
+from lightning_symnoise._maths import Trajectory
+from lightning_symnoise._report import BaseReport
+from lightning_symnoise._scoring import Window
+from lightning_symnoise._state import MAX_FEATURES_MB, STATE_KEY, Run, Settings
 from lightning_symnoise.callbacks._outputs import Outputs
-from lightning_symnoise.capture._evaluations import Evaluations
-from lightning_symnoise.capture._loop import logging_step
-from lightning_symnoise.capture._processes import Mailbox, is_spawned, ranks_save_together
-from lightning_symnoise.capture._recorder import Recorder
-from lightning_symnoise.capture._resuming import check_checkpoints, stop_checking
-from lightning_symnoise.capture._shelf import Shelf
-from lightning_symnoise.functional._trajectory import Trajectory
-from lightning_symnoise.history._features import MAX_FEATURES_MB
-from lightning_symnoise.history._history import Settings
-from lightning_symnoise.history._run import STATE_KEY, Run
-from lightning_symnoise.history._trusted import checked_trusted, class_numbers
 from lightning_symnoise.report import NoiseReport
-from lightning_symnoise.report._from_history import checked_window
 
 
 class CRTCallback(Callback):
@@ -97,6 +102,7 @@ class CRTCallback(Callback):
         self._held_out = held_out
         self._evaluations: Evaluations | None = None
         self._resumed = self._evaluating = self._training = self._trusted_checked = False
+        self._validated, self._refusal = False, ""
 
     def report(
         self,
@@ -115,7 +121,7 @@ class CRTCallback(Callback):
         Raises:
             RecordingError: If nothing was recorded, or not correctly.
         """
-        return self._shelf.report_of(self._current(), (split, dataloader_idx), window)
+        return NoiseReport(**vars(self._report((split, dataloader_idx), window)))
 
     @property
     def epochs(self) -> Tensor:
@@ -149,7 +155,8 @@ class CRTCallback(Callback):
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
         inside_an_epoch = self._recorder is not None and self._recorder.epoch is not None
-        if inside_an_epoch and trainer.world_size > 1 and ranks_save_together(trainer):
+        several = inside_an_epoch and trainer.world_size > 1
+        if several and ranks_save_together(trainer, self._validated):
             checkpoint["callbacks"][self.state_key] = self._current(together=True).state()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -166,13 +173,19 @@ class CRTCallback(Callback):
         self._detach(trainer)
         check_checkpoints(trainer)
         self._resumed, self._evaluating = False, stage != "fit"
+        try:
+            check(trainer)
+        except RecordingError as error:
+            return self._refuse(stage, str(error))
         if stage == "fit":
             self._recorder = Recorder(trainer, self._settings, self._sweep, self._strict)
         if self._held_out and stage != "predict":
             self._evaluations = Evaluations(trainer, "test" if stage == "test" else "val")
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        assert self._recorder is not None
+        if self._recorder is None:
+            self._run.fault = self._refusal
+            return
         self._recorder.start(self._run, self._resumed)
         self._outputs.start(trainer)
         self._resumed, self._training = False, True
@@ -181,7 +194,8 @@ class CRTCallback(Callback):
     def on_train_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
     ) -> None:
-        assert self._recorder is not None
+        if self._recorder is None:
+            return
         if self._recorder.epoch not in (None, trainer.current_epoch):
             self._close_epoch(trainer)  # a resumed run can skip the hook at an epoch's end
         if self._recorder.epoch is None:  # loaders change only between epochs
@@ -198,7 +212,8 @@ class CRTCallback(Callback):
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        assert self._recorder is not None
+        if self._recorder is None:
+            return
         self._recorder.end_step(outputs, batch)
         if not self._trusted_checked and (history := self._run.history) is not None:
             class_numbers(self._trusted, history.num_classes, self._class_names())
@@ -210,10 +225,11 @@ class CRTCallback(Callback):
         self._close_epoch(trainer)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        assert self._recorder is not None
+        if self._recorder is None:
+            return
         self._close_epoch(trainer)
         self._recorder.close_restored_epoch()
-        if not self._outputs.exact:
+        if not self._outputs.curves.exact:
             self._log_curves(trainer, trainer.current_epoch - 1, exact=True)
         self._finish(trainer, hurried=False)
         self._send_samples(trainer)
@@ -221,12 +237,13 @@ class CRTCallback(Callback):
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # With nothing left to train, Lightning skips those hooks. The run that made the checkpoint
         # may have been killed before it saved its report.
-        if self._resumed and self._run.fault is None:
+        if self._resumed and self._run.fault is None and self._recorder is not None:
             self.on_train_start(trainer, pl_module)
             self._outputs.step, self._trusted_checked = logging_step(trainer), True
             self.on_train_end(trainer, pl_module)
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._validated = False
         if self._evaluations is not None:
             self._evaluations.begin_pass()
 
@@ -254,6 +271,7 @@ class CRTCallback(Callback):
             self._evaluations.end_step(self._run, dataloader_idx, outputs, batch)
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._validated = True
         if self._evaluations is not None:
             self._evaluations.end_pass(self._run)
             if not trainer.sanity_checking:
@@ -288,12 +306,27 @@ class CRTCallback(Callback):
         run = torch.load(io.BytesIO(state["_run"]), weights_only=True)
         vars(self).update(state, _run=Run.from_state(run))
 
+    def _refuse(self, stage: str, cause: str) -> None:
+        """Record nothing in this stage. As elsewhere, only ``fit`` may raise or warn."""
+        self._refusal = cause
+        if stage != "predict":
+            self._run.held_out["test" if stage == "test" else "val", 0] = cause
+        if stage == "fit":
+            announce_fault(cause, may_raise=self._strict)
+
     def _current(self, together: bool = False) -> Run:
         """The run as it stands, with the open epoch and the user's class names."""
         self._collect()
         recorder = self._recorder if self._training else None
         run = self._run if recorder is None else recorder.so_far(together)
         return replace(run, class_names=self._class_names())
+
+    def _report(
+        self, key: tuple[str, int], window: Window | None = None, hurried: bool = False
+    ) -> BaseReport:
+        run = self._current()
+        report = from_split(run, *key, window, self._outputs.curves.take_verdict)
+        return self._shelf.furnish_split(report, run, key, hurried)
 
     def _class_names(self) -> list[str] | None:
         given = self.class_names
@@ -314,7 +347,7 @@ class CRTCallback(Callback):
                 self._mailbox.post({"run": self._run.state(), "report_dir": folder})
 
     def _send_samples(self, trainer: Trainer) -> None:
-        self._shelf.send_home(trainer, lambda key: self._shelf.report_of(self._current(), key))
+        self._shelf.send_home(trainer, self._report)
 
     def _detach(self, trainer: Trainer) -> None:
         stop_checking(trainer)
@@ -338,5 +371,7 @@ class CRTCallback(Callback):
     def _finish(self, trainer: Trainer, hurried: bool) -> None:
         self._training = False
         if self._trusted_checked:  # or that error is on its way
-            self._outputs.save(trainer, self._current(), self._shelf, hurried)
+            self._outputs.save(
+                trainer, self._current(), partial(self._report, hurried=hurried), hurried
+            )
         self._post(trainer)

@@ -1,17 +1,15 @@
 """Each epoch's curve values, at a cost that does not grow with the data or the run."""
 
 from functools import partial
+from typing import Any
 
 from torch import Tensor
 
-from lightning_symnoise._scoring.verdict import Verdict, judge_run
-from lightning_symnoise.functional._classes import class_sizes
-from lightning_symnoise.functional._vote import Tally, sample_of
-from lightning_symnoise.history._features import ProbeCache
-from lightning_symnoise.history._history import History
-from lightning_symnoise.history._run import SORTED, Run
-from lightning_symnoise.report._from_history import covers, run_verdict, trusted_numbers
-from lightning_symnoise.tracking import crt_curves
+from lightning_symnoise._builders import covers, run_verdict, trusted_numbers
+from lightning_symnoise._logging import crt_curves
+from lightning_symnoise._maths import Tally, class_sizes, sample_of
+from lightning_symnoise._scoring import Verdict, Window, judge_run
+from lightning_symnoise._state import SORTED, History, ProbeCache, Run
 
 _SAMPLE_ROWS = 4096
 _MOST_ROWS_IN_AN_EPOCH = 500_000  # to judge more would hold up an epoch's end for seconds
@@ -33,10 +31,16 @@ class Curves:
         self._rows: Tensor | slice = slice(None)
         self._size = 0
         self._verdict: Verdict | None = None
+        self._whole: tuple[Any, Verdict] | None = None
         self._probes = ProbeCache()
         self._due = 0.0
         self._epoch: int | None = None
         self.exact = True
+
+    def take_verdict(self, run: Run, window: Window) -> Verdict | None:
+        """The exact verdict behind the latest values if it still holds, to spare a report's own."""
+        whole, self._whole = self._whole, None
+        return whole[1] if whole is not None and whole[0] == _key(run, window) else None
 
     def values(self, run: Run, true_labels: Tensor | None, exact: bool) -> dict[str, float]:
         history, trusted = run.usable_history(), trusted_numbers(run)
@@ -51,7 +55,7 @@ class Curves:
         probes = partial(self._probes, history.features, history.labels, history.num_classes, rows)
         if exact:
             verdict = run_verdict(run, window, probes() if size <= _SAMPLE_ROWS else None)
-            history.verdict, self._verdict = ((window, trusted), verdict), None
+            self._whole, self._verdict = (_key(run, window), verdict), None
         elif verdict is None or epoch >= self._due:
             verdict = judge_run(
                 trajectory.rows(rows),
@@ -79,3 +83,8 @@ class Curves:
             churn if len(latest) == 2 and both.any() else None,
             None if true_labels is None else true_labels[rows],
         )
+
+
+def _key(run: Run, window: Window) -> tuple[Any, ...]:
+    history = run.usable_history()
+    return history, history.revision, window, trusted_numbers(run)

@@ -1,6 +1,6 @@
 """What CRTCallback gives out while it runs: each epoch's curves, and the report at the end."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -8,11 +8,10 @@ from lightning.pytorch import Trainer
 from torch import Tensor
 
 from lightning_symnoise._errors import only_warn
+from lightning_symnoise._logging import Publisher, log_dir, log_zero_loss, publish_curves
+from lightning_symnoise._report import BaseReport
+from lightning_symnoise._state import Run, aligned
 from lightning_symnoise.callbacks._curves import Curves
-from lightning_symnoise.capture._shelf import Shelf
-from lightning_symnoise.history._run import Run
-from lightning_symnoise.history._truth import aligned
-from lightning_symnoise.tracking import Publisher, log_dir, log_zero_loss, publish_curves
 
 
 class Outputs:
@@ -25,22 +24,17 @@ class Outputs:
 
     def __init__(self, save_report: bool, log_samples: bool) -> None:
         self._publisher = Publisher("CRTCallback", "crt", save_report, log_samples)
-        self._curves = Curves()
+        self.curves = Curves()
         self._log_dir = ""
         self.step = 0
         self.report_dir: str | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_curves": Curves()}
-
-    @property
-    def exact(self) -> bool:
-        """Whether the latest curve values were those of the whole report."""
-        return self._curves.exact
+        return {**vars(self), "curves": Curves()}
 
     def start(self, trainer: Trainer) -> None:
         """Every rank calls this, as the ranks agree on the log folder."""
-        self._log_dir, self._curves, self.report_dir = log_dir(trainer), Curves(), None
+        self._log_dir, self.curves, self.report_dir = log_dir(trainer), Curves(), None
 
     def log_curves(
         self,
@@ -57,19 +51,25 @@ class Outputs:
             with only_warn("CRTCallback could not score the curves"):
                 truth = aligned(true_labels, history.roster.ids)
         with only_warn("CRTCallback could not log its curves"):
-            values = self._curves.values(run, truth, exact)
+            values = self.curves.values(run, truth, exact)
             publish_curves(trainer, values, epoch, self.step)
 
-    def save(self, trainer: Trainer, run: Run, shelf: Shelf, hurried: bool) -> None:
+    def save(
+        self,
+        trainer: Trainer,
+        run: Run,
+        report_of: Callable[[tuple[str, int]], BaseReport],
+        hurried: bool,
+    ) -> None:
         recorded = run.fault is None and run.history is not None
         if not recorded or not self._publisher.is_wanted(trainer):
             return
         with only_warn("CRTCallback could not save its report"):
-            reports = {"report": shelf.report_of(run, ("train", 0), hurried=hurried)}
+            reports = {"report": report_of(("train", 0))}
             for number in sorted(number for split, number in run.held_out if split == "val"):
                 with suppress(Exception):  # the user hears why on asking for this report
                     stem = f"val-{number}-report" if number else "val-report"
-                    reports[stem] = shelf.report_of(run, ("val", number), hurried=hurried)
+                    reports[stem] = report_of(("val", number))
             loggers, step, kept = trainer.loggers, self.step, run.usable_history().trajectory()
             self.report_dir = self._publisher.publish(
                 reports, loggers, self._log_dir, step, hurried

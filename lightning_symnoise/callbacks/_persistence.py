@@ -10,12 +10,18 @@ from lightning.pytorch.utilities import rank_zero_info
 from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 
+from lightning_symnoise._capture import refuse_shards
+from lightning_symnoise._compat import LOGGING_STEP, check, logging_step
 from lightning_symnoise._errors import only_warn
-from lightning_symnoise.capture._layers import Layer, find_layers, watch_convolutions
-from lightning_symnoise.capture._loop import logging_step
-from lightning_symnoise.capture._sharding import refuse_shards
-from lightning_symnoise.functional import _persistence as maths
-from lightning_symnoise.tracking import log_diagrams, publish_curves
+from lightning_symnoise._logging import log_diagrams, publish_curves
+from lightning_symnoise._maths import (
+    convolution_persistence,
+    diagram,
+    largest,
+    of_trees,
+    spanning_tree,
+)
+from lightning_symnoise.callbacks._layers import Layer, find_layers, watch_convolutions
 
 
 class PersistenceCallback(Callback):
@@ -51,6 +57,7 @@ class PersistenceCallback(Callback):
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if stage == "fit":
+            check(trainer, LOGGING_STEP)
             _refuse_shards(trainer)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -115,13 +122,13 @@ class PersistenceCallback(Callback):
         peaks = {name: tree.max() for name, tree in trees.items()}
         values = {}
         if trees:
-            exact = maths.of_trees(list(trees.values()), maths.largest(list(trees.values())))
+            exact = of_trees(list(trees.values()), largest(list(trees.values())))
             values = dict(zip((f"layer/{name}" for name in trees), exact.tolist(), strict=True))
         for layer in layers:
             if layer.convolution:
                 weight = layer.weight()
                 peaks[layer.name] = weight.abs().max()
-                approximate = maths.convolution_persistence(weight, *self._positions[layer.name])
+                approximate = convolution_persistence(weight, *self._positions[layer.name])
                 values[f"conv_approx/{layer.name}"] = float(approximate)
         if broken := [name for name, peak in peaks.items() if not peak.isfinite()]:
             self._warn(f"Nothing is logged while weights are not finite, as in {broken[0]}.")
@@ -141,18 +148,18 @@ class PersistenceCallback(Callback):
     def _tree(self, layer: Layer) -> Tensor:
         matrix = layer.matrix(self._bias)
         if not layer.frozen:
-            return maths.spanning_tree(matrix)
+            return spanning_tree(matrix)
         # Weights without gradients can still move, as in an averaged copy of the model.
         sums = matrix.sum(1, dtype=torch.float32)
         if layer.name not in self._frozen or not self._frozen[layer.name][0].equal(sums):
-            self._frozen[layer.name] = sums, maths.spanning_tree(matrix)
+            self._frozen[layer.name] = sums, spanning_tree(matrix)
         return self._frozen[layer.name][1]
 
     def _diagrams(self) -> dict[str, Tensor]:
         trees = self._trees()
-        if not trees or not 0 < (scale := maths.largest(list(trees.values()))) < torch.inf:
+        if not trees or not 0 < (scale := largest(list(trees.values()))) < torch.inf:
             return {}
-        return {name: maths.diagram(tree, scale) for name, tree in trees.items()}
+        return {name: diagram(tree, scale) for name, tree in trees.items()}
 
     def _warn(self, message: str) -> None:
         if message not in self._warned:

@@ -9,13 +9,13 @@ from lightning.pytorch import LightningDataModule
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from lightning_symnoise.data._rows import Rows, Splits, collate
-from lightning_symnoise.functional import (
+from lightning_symnoise._maths import (
     asymmetric_noise,
     instance_noise,
     one_sided_noise,
     symmetric_noise,
 )
+from lightning_symnoise.data._rows import Rows, Splits, collate
 
 MapName = Literal["mnist", "cifar10", "cifar100"]
 

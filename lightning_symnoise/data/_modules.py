@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 import torch
 
-from lightning_symnoise.data import _cifar, _sources
+from lightning_symnoise.data import _cifar
+from lightning_symnoise.data import _downloads as _sources
 from lightning_symnoise.data._base import ArrayDataModule
 from lightning_symnoise.data._npz import read_npz
 from lightning_symnoise.data._rows import Rows, Splits

@@ -10,20 +10,16 @@ import torch
 from numpy.lib.npyio import NpzFile
 from torch import Tensor
 
+from lightning_symnoise._datasets import CLASS_KEYS, FEATURE_KEYS, read_array
 from lightning_symnoise.data._labels import as_text, encode_labels
 from lightning_symnoise.data._rows import Rows, Splits
 
-_FEATURES = (
-    *("x", "x_train", "train_x", "train_images"),
-    *("features", "embeddings", "images", "inputs", "data", "arr_0"),
-)
 _LABELS = (
     *("y", "y_train", "train_y", "train_labels"),
     *("labels", "label", "targets", "target", "arr_1"),
 )
 _TEST_FEATURES = ("x_test", "test_x", "test_images")
 _TEST_LABELS = ("y_test", "test_y", "test_labels")
-_CLASSES = ("classes", "class_names", "target_names")
 
 
 def read_npz(
@@ -45,20 +41,20 @@ def read_npz(
 def _read(
     archive: NpzFile, feature_key: str | None, label_key: str | None, true_label_key: str | None
 ) -> Splits:
-    x = _require(archive, [feature_key] if feature_key else _FEATURES, "feature_key")
+    x = _require(archive, [feature_key] if feature_key else FEATURE_KEYS, "feature_key")
     y = _require(archive, [label_key] if label_key else _LABELS, "label_key")
     truth = _require(archive, [true_label_key], "true_label_key") if true_label_key else None
     x_test, y_test = _find(archive, _TEST_FEATURES), _find(archive, _TEST_LABELS)
     # Test rows and a scale describe the usual features, not some other array of the file.
-    usual = x.lower() in _FEATURES
+    usual = x.lower() in FEATURE_KEYS
     if not (usual and x_test):
         y_test = None
     scale_key = _find(archive, ["x_scale" if usual else f"{x}_scale"])
-    classes_key = _find(archive, _CLASSES)
+    classes_key = _find(archive, CLASS_KEYS)
 
     labels, classes = encode_labels(
-        {key: _array(archive, key) for key in (y, truth, y_test) if key},
-        as_text(_array(archive, classes_key)) if classes_key else None,
+        {key: read_array(archive, key) for key in (y, truth, y_test) if key},
+        as_text(read_array(archive, classes_key)) if classes_key else None,
     )
     if (count := len(labels[y][labels[y] >= 0].unique())) < 2:
         raise ValueError(f"Expected at least 2 classes in {y!r}, but found {count}.")
@@ -98,20 +94,8 @@ def _require(archive: NpzFile, names: Sequence[str], option: str) -> str:
     raise ValueError(f"There is no array {names[0]!r}. Set {option} to one of {archive.files}.")
 
 
-def _array(archive: NpzFile, key: str) -> np.ndarray:
-    try:
-        return archive[key]
-    except ValueError as error:
-        if "pickle" not in str(error):
-            raise
-        raise ValueError(
-            f"{key!r} holds Python objects, and unpickling them could run code. Save it again "
-            "as numpy.asarray(values, dtype=str), or dtype=float for numbers."
-        ) from error
-
-
 def _features(archive: NpzFile, key: str, scale_key: str | None) -> tuple[Tensor, Tensor | float]:
-    array = _array(archive, key)
+    array = read_array(archive, key)
     if array.dtype.kind not in "biuf" or array.ndim == 0 or array.size == 0:
         raise ValueError(
             f"Expected rows of numbers in {key!r}, but got {array.dtype} {list(array.shape)}."
@@ -119,7 +103,9 @@ def _features(archive: NpzFile, key: str, scale_key: str | None) -> tuple[Tensor
     if array.ndim == 1:
         array = array[:, None]
     pictures = array.dtype == np.uint8 and array.ndim in (3, 4)
-    scale = np.float32(1 / 255 if pictures else 1) if not scale_key else _array(archive, scale_key)
+    scale = (
+        np.float32(1 / 255 if pictures else 1) if not scale_key else read_array(archive, scale_key)
+    )
     try:
         scales = np.broadcast_to(scale.astype(np.float32), array.shape[1:])[None]
     except ValueError as error:

@@ -6,8 +6,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from lightning_symnoise.detectors._base import NetworkFactory, OptimizerFactory, mean_over
-from lightning_symnoise.detectors._rows import blend, row_losses
+from lightning_symnoise._capture import NetworkFactory, OptimizerFactory
+from lightning_symnoise._maths import blend
+from lightning_symnoise.detectors._base import mean_over
+from lightning_symnoise.detectors._losses import row_losses
 from lightning_symnoise.detectors._stages import Staged
 from lightning_symnoise.detectors._types import Batch, Detection, Sweep
 

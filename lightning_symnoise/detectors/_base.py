@@ -1,7 +1,6 @@
 """The base class of all detectors."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -9,11 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.optim import Optimizer
 
-from lightning_symnoise.capture._shapes import class_logits
+from lightning_symnoise._capture import NetworkFactory, OptimizerFactory, run
+from lightning_symnoise._maths import draw_seed, seeded
 from lightning_symnoise.detectors._types import Batch, Detection, Sweep
-
-NetworkFactory = Callable[[int], nn.Module]
-OptimizerFactory = Callable[[Iterable], Optimizer]
 
 
 class Detector(nn.Module):
@@ -116,23 +113,6 @@ class Detector(nn.Module):
         self.seed, self.state = state["seed"], dict(state["state"])
 
 
-def run(network: Callable[..., Any], inputs: Any) -> Tensor:
-    """``[B, outputs]`` logits. A dict of inputs goes in as keywords, and one logit becomes two."""
-    logits = output_of(network, inputs)
-    return class_logits(logits[:, None] if logits.ndim == 1 else logits)
-
-
-def output_of(network: Callable[..., Any], inputs: Any) -> Tensor:
-    output = network(**inputs) if isinstance(inputs, Mapping) else network(inputs)
-    logits = output["logits"] if isinstance(output, Mapping) else getattr(output, "logits", output)
-    if not isinstance(logits, Tensor) or not logits.is_floating_point():
-        kind = logits.dtype if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
-        raise TypeError(
-            f'A network must return logits, alone or in a field "logits", but one returned {kind}.'
-        )
-    return logits
-
-
 def mean_over(losses: Tensor, batch: Batch) -> Tensor:
     """The mean of ``[B]`` losses over the labelled rows; 0 if there are none."""
     labelled = batch.labels >= 0
@@ -144,22 +124,3 @@ def adam(parameters: Iterable[Tensor]) -> Optimizer:
     # One kernel for all weights: with small networks, the step otherwise costs half of training.
     fused = all(weight.device.type in ("cpu", "cuda") for weight in parameters)
     return torch.optim.Adam(parameters, lr=1e-3, fused=fused)
-
-
-def draw_seed() -> int:
-    return int(torch.randint(2**31, ()))
-
-
-def reseed(seed: int, device: torch.device) -> None:
-    torch.default_generator.manual_seed(seed % 2**63)
-    if device.type == "cuda":
-        torch.cuda.default_generators[device.index].manual_seed(seed % 2**63)
-
-
-@contextmanager
-def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
-    """Draw from a stream of its own, and leave torch's global one as it was."""
-    device = device or torch.device("cpu")
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        reseed(seed, device)
-        yield

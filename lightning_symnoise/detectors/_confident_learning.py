@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from lightning_symnoise.detectors._base import NetworkFactory, OptimizerFactory
-from lightning_symnoise.detectors._rows import blend, mean_where, row_losses
+from lightning_symnoise._capture import NetworkFactory, OptimizerFactory
+from lightning_symnoise._maths import blend, rank_within
+from lightning_symnoise.detectors._losses import mean_where, row_losses
 from lightning_symnoise.detectors._stages import Staged
 from lightning_symnoise.detectors._types import Batch, Detection, Sweep
-from lightning_symnoise.functional._classes import rank_within
 
 
 class ConfidentLearning(Staged):

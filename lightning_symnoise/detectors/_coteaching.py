@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
-from lightning_symnoise.detectors._base import NetworkFactory, OptimizerFactory
-from lightning_symnoise.detectors._rows import mean_where, row_losses
+from lightning_symnoise._capture import NetworkFactory, OptimizerFactory
+from lightning_symnoise.detectors._losses import mean_where, row_losses
 from lightning_symnoise.detectors._stages import Staged
 from lightning_symnoise.detectors._types import Batch, Detection, Sweep
 

@@ -7,12 +7,13 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Beta
 
-from lightning_symnoise.detectors._base import NetworkFactory, OptimizerFactory, mean_over, run
+from lightning_symnoise._capture import NetworkFactory, OptimizerFactory, run
+from lightning_symnoise._maths import rank_within
+from lightning_symnoise.detectors._base import mean_over
+from lightning_symnoise.detectors._losses import mean_where, row_losses
 from lightning_symnoise.detectors._mixture import low_posterior
-from lightning_symnoise.detectors._rows import mean_where, row_losses
 from lightning_symnoise.detectors._stages import Staged
 from lightning_symnoise.detectors._types import Batch, Detection, Sweep
-from lightning_symnoise.functional._classes import rank_within
 
 _LISTED = 10
 

@@ -4,7 +4,8 @@ import math
 
 from torch import Tensor
 
-from lightning_symnoise.detectors._base import NetworkFactory, OptimizerFactory, mean_over
+from lightning_symnoise._capture import NetworkFactory, OptimizerFactory
+from lightning_symnoise.detectors._base import mean_over
 from lightning_symnoise.detectors._stages import Staged
 from lightning_symnoise.detectors._types import Batch, Sweep
 

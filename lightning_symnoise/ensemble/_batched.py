@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -10,9 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
-from lightning_symnoise.capture._loop import hooked
-from lightning_symnoise.detectors._base import run
-from lightning_symnoise.ensemble._wide import WideLayers, wide_layers
+from lightning_symnoise._capture import run
+from lightning_symnoise._compat import has_hooks
 
 
 class Stack:
@@ -20,15 +18,13 @@ class Stack:
 
     def __init__(self, networks: Sequence[nn.Module]) -> None:
         self._template = networks[0]
-        self._mode = WideLayers if wide_layers(networks[0], len(networks)) else nullcontext
         self._weights = _by_name([dict(network.named_parameters()) for network in networks])
         self._buffers = _by_name([dict(network.named_buffers()) for network in networks])
 
     def __call__(self, inputs: Any, *, update: bool = True) -> Sequence[Tensor]:
         def one(tensors: dict[str, Tensor]) -> Tensor:
             def network(*args: Any, **kwargs: Any) -> Any:
-                with self._mode():
-                    return functional_call(self._template, tensors, args, kwargs)
+                return functional_call(self._template, tensors, args, kwargs)
 
             return run(network, inputs)
 
@@ -100,7 +96,7 @@ def _on_copies_of_buffers(network: nn.Module, *args: Any, **kwargs: Any) -> Any:
 def _gains(network: nn.Module) -> bool:
     """Hooks would fire for one network only, and sparse or recurrent layers do not stack."""
     return not any(
-        hooked(part) or isinstance(part, nn.RNNBase) or getattr(part, "sparse", False) is True
+        has_hooks(part) or isinstance(part, nn.RNNBase) or getattr(part, "sparse", False) is True
         for part in network.modules()
     )
 

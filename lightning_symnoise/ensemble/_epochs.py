@@ -10,15 +10,15 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.utils.data import DataLoader
 
-from lightning_symnoise.detectors._base import Detector, seeded
-from lightning_symnoise.detectors._types import Batch, Sweep
+from lightning_symnoise._maths import seeded
+from lightning_symnoise._state import Pool
+from lightning_symnoise.detectors import Batch, Detector, Sweep
 from lightning_symnoise.ensemble._features import keep_features, measure_features, sketch_for
 from lightning_symnoise.ensemble._members import BLANK, Crew
 from lightning_symnoise.ensemble._noise_rate import NoiseEstimator
+from lightning_symnoise.ensemble._predict import Columns, survey, total
 from lightning_symnoise.ensemble._same_data import refuse_other_labels
 from lightning_symnoise.ensemble._stopping import keep_or_stop
-from lightning_symnoise.ensemble._survey import Columns, survey, total
-from lightning_symnoise.history._pool import Pool
 
 
 def close_epoch(

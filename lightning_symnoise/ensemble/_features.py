@@ -4,10 +4,9 @@ from collections.abc import Mapping
 
 from torch import Tensor, nn
 
-from lightning_symnoise.detectors._base import Detector, run
-from lightning_symnoise.detectors._types import Batch
-from lightning_symnoise.history._features import MAX_FEATURES_MB, Features, Sketch, affordable_width
-from lightning_symnoise.history._pool import Pool
+from lightning_symnoise._capture import run
+from lightning_symnoise._state import MAX_FEATURES_MB, Features, Pool, Sketch, affordable_width
+from lightning_symnoise.detectors import Batch, Detector
 
 
 def sketch_for(pool: Pool) -> Sketch | None:

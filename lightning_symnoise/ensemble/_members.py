@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from lightning_symnoise.capture._batches import is_label_name
-from lightning_symnoise.capture._shapes import class_labels
-from lightning_symnoise.detectors._base import Detector, reseed
-from lightning_symnoise.detectors._types import Batch
+from lightning_symnoise._capture import class_labels
+from lightning_symnoise._datasets import is_label_name
+from lightning_symnoise._maths import reseed
+from lightning_symnoise.detectors import Batch, Detector
 from lightning_symnoise.ensemble._batched import Runner
 
 BLANK = -100

@@ -10,15 +10,29 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.optim import Optimizer
 
-from lightning_symnoise.capture._aside import evaluating
-from lightning_symnoise.capture._indices import IndexTap
-from lightning_symnoise.capture._loop import logging_step
-from lightning_symnoise.capture._resuming import check_checkpoints, stop_checking
-from lightning_symnoise.capture._shelf import Shelf
-from lightning_symnoise.capture._steps import current_rows
-from lightning_symnoise.detectors._adapters import Borrowed, as_detector
-from lightning_symnoise.detectors._base import Detector, reseed, seeded
+from lightning_symnoise._builders import (
+    Shelf,
+    Stability,
+    checked_rule,
+    from_pool,
+    pool_evidence,
+    stability,
+)
+from lightning_symnoise._capture import (
+    IndexTap,
+    check_checkpoints,
+    current_rows,
+    evaluating,
+    stop_checking,
+)
+from lightning_symnoise._compat import check, logging_step
+from lightning_symnoise._datasets import checked_trusted
+from lightning_symnoise._maths import reseed, seeded
+from lightning_symnoise._state import MAX_ENTROPY, MAX_MEMBER_EPOCHS, Member, Pool, refuse_damaged
+from lightning_symnoise.detectors import Detector
 from lightning_symnoise.ensemble import _recipes
+from lightning_symnoise.ensemble._adapters import Borrowed, as_detector
+from lightning_symnoise.ensemble._checks import meet_data, refuse_strategy, size_lazy_layers
 from lightning_symnoise.ensemble._epochs import close_epoch
 from lightning_symnoise.ensemble._members import (
     Crew,
@@ -34,13 +48,7 @@ from lightning_symnoise.ensemble._optimizer import Optimizers
 from lightning_symnoise.ensemble._outputs import ExceptionRelay, Outputs
 from lightning_symnoise.ensemble._restoring import restored
 from lightning_symnoise.ensemble._same_data import check_same_data
-from lightning_symnoise.ensemble._start import meet_data, refuse_strategy, size_lazy_layers
-from lightning_symnoise.history._checkpoints import refuse_damaged
-from lightning_symnoise.history._pool import MAX_ENTROPY, MAX_MEMBER_EPOCHS, Member, Pool
-from lightning_symnoise.history._trusted import checked_trusted
-from lightning_symnoise.report import NoiseReport, Stability
-from lightning_symnoise.report._from_pool import checked_rule, from_pool, pool_evidence
-from lightning_symnoise.report._stability import stability
+from lightning_symnoise.report import NoiseReport
 
 
 class HSTEnsemble(LightningModule):
@@ -206,7 +214,8 @@ class HSTEnsemble(LightningModule):
     ) -> NoiseReport:
         """The verdict after the latest epoch, by the pool's own rule unless another is given."""
         probes = self._outputs.probes(self._pool)
-        return self._shelf.furnish(from_pool(self._pool, rule, max_entropy, probes))
+        report = self._shelf.furnish(from_pool(self._pool, rule, max_entropy, probes))
+        return NoiseReport(**vars(report))
 
     def stability(self, true_labels: Sequence[int] | Tensor | None = None) -> Stability:
         """How much members agree and how verdicts settle; with true labels, also Theorem 5."""
@@ -246,6 +255,7 @@ class HSTEnsemble(LightningModule):
             if isinstance(detector, Borrowed):
                 detector.module.trainer = self.trainer
         if stage == "fit":
+            check(self.trainer)
             refuse_strategy(self.trainer)
             size_lazy_layers(self.trainer, self._detectors)
             self._tap, self._load, self._crew = IndexTap.attach(self.trainer), -1, None

@@ -7,13 +7,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lightning_symnoise.detectors._base import Detector
-from lightning_symnoise.detectors._types import Batch
+from lightning_symnoise._maths import (
+    estimate,
+    guessing_error,
+    is_ahead,
+    is_informative,
+    neighbour_agreement,
+    neighbour_labels,
+)
+from lightning_symnoise._state import Pool, Sketch
+from lightning_symnoise.detectors import Batch, Detector
 from lightning_symnoise.ensemble._features import head_inputs
-from lightning_symnoise.functional._classes import guessing_error, is_ahead
-from lightning_symnoise.functional._hoc import agreement, estimate, is_informative, neighbour_labels
-from lightning_symnoise.history._features import Sketch
-from lightning_symnoise.history._pool import Pool
 
 _WIDTH = 128  # wider features are folded to this, as every row's are held at once
 _MOST_EPOCHS = 10
@@ -69,7 +73,7 @@ class NoiseEstimator:
             return
         scouted = pool.labels, measured["predicted"], measured["sureness"]
         sampled = ((view, neighbour_labels(view, *scouted, _SURE)) for view in views)
-        view, triples = max(sampled, key=lambda pair: agreement(pair[1]))
+        view, triples = max(sampled, key=lambda pair: neighbour_agreement(pair[1]))
         found = estimate(triples, pool.labels, pool.num_classes)
         # A class that often carries one other label leaves the scout unsure of all its rows, so
         # that sureness says less about which lie near a boundary.

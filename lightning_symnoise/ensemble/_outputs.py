@@ -6,18 +6,16 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from lightning_symnoise._errors import only_warn
-from lightning_symnoise._scoring.evidence import Predictions
-from lightning_symnoise.history._features import ProbeCache
-from lightning_symnoise.history._pool import Pool
+from lightning_symnoise._logging import Publisher, hst_curves, log_dir, publish_curves
+from lightning_symnoise._scoring import Predictions
+from lightning_symnoise._state import Pool, ProbeCache
 from lightning_symnoise.report import NoiseReport
-from lightning_symnoise.tracking import Publisher, hst_curves, log_dir, publish_curves
 
 
 class Outputs:
     """Nothing in here ends a run.
 
     Attributes:
-        wants_curves: False where nobody can see them, as they cost a verdict each epoch.
         step: Where on the loggers' x-axis the run stands.
         report_dir: The folder that the latest fit saved its report in, if it saved one.
     """
@@ -26,7 +24,6 @@ class Outputs:
         self._publisher = Publisher("HSTEnsemble", "hst", save_report, log_samples)
         self._log_dir: str | None = None  # set while a report is still owed
         self._probes = ProbeCache()
-        self.wants_curves = True
         self.step = 0
         self.report_dir: str | None = None
 
@@ -37,8 +34,6 @@ class Outputs:
     def log_curves(
         self, trainer: Trainer, pool: Pool, true_labels: Sequence[int] | Tensor | None, epoch: int
     ) -> None:
-        if not self.wants_curves:
-            return
         with only_warn("HSTEnsemble could not log its curves"):
             values = hst_curves(pool, self.probes(pool), true_labels)
             publish_curves(trainer, values, epoch, self.step)

@@ -4,10 +4,18 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from lightning_symnoise.detectors import AUM, NLS, ConfidentLearning, CoTeaching, Delora, DivideMix
-from lightning_symnoise.detectors._base import Detector, NetworkFactory, OptimizerFactory, draw_seed
-from lightning_symnoise.history._checkpoints import read_checkpoint
-from lightning_symnoise.history._pool import saved_ensemble
+from lightning_symnoise._capture import NetworkFactory, OptimizerFactory
+from lightning_symnoise._maths import draw_seed
+from lightning_symnoise._state import read_checkpoint, saved_ensemble
+from lightning_symnoise.detectors import (
+    AUM,
+    NLS,
+    ConfidentLearning,
+    CoTeaching,
+    Delora,
+    Detector,
+    DivideMix,
+)
 
 Family = Callable[..., Detector]
 

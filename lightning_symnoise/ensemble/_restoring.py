@@ -3,7 +3,7 @@
 import warnings
 from typing import Any
 
-from lightning_symnoise.history._pool import MAX_ENTROPY, MAX_MEMBER_EPOCHS, Pool
+from lightning_symnoise._state import MAX_ENTROPY, MAX_MEMBER_EPOCHS, Pool
 
 
 def restored(state: dict[str, Any], present: Pool) -> Pool:

@@ -8,14 +8,20 @@ from lightning.pytorch import Trainer
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from lightning_symnoise.capture._aside import evaluating, isolated
-from lightning_symnoise.capture._datasets import resolve
-from lightning_symnoise.capture._identity import WITNESSES, fetch_sums, mostly_differ, same_sums
-from lightning_symnoise.capture._indices import IndexTap
+from lightning_symnoise._capture import (
+    WITNESSES,
+    IndexTap,
+    evaluating,
+    fetch_sums,
+    isolated,
+    mostly_differ,
+    same_sums,
+)
+from lightning_symnoise._datasets import resolve
+from lightning_symnoise._diagnostics import OTHER_INPUTS
+from lightning_symnoise._state import Pool
 from lightning_symnoise.ensemble._members import blanked, split
-from lightning_symnoise.ensemble._survey import batches_of, own_rows, total
-from lightning_symnoise.history._pool import Pool
-from lightning_symnoise.report._pool_diagnosis import OTHER_INPUTS
+from lightning_symnoise.ensemble._predict import batches_of, own_rows, total
 
 
 def check_same_data(trainer: Trainer, tap: IndexTap, pool: Pool) -> None:

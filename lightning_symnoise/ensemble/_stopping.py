@@ -9,13 +9,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from lightning_symnoise.detectors._base import Detector
-from lightning_symnoise.detectors._rows import blend
-from lightning_symnoise.detectors._types import Sweep
+from lightning_symnoise._maths import Belief, blend, class_sizes, guessing_error, is_ahead, surest
+from lightning_symnoise._state import Member, Pool
+from lightning_symnoise.detectors import Detector, Sweep
 from lightning_symnoise.ensemble._noise_rate import has_levelled
-from lightning_symnoise.functional._classes import class_sizes, guessing_error, is_ahead, surest
-from lightning_symnoise.functional._hst import Belief
-from lightning_symnoise.history._pool import Member, Pool
 
 _PLAIN_ODDS = 4  # against the label, for an error to count as plain
 _FITTED = 0.1  # the share of plain errors that a member has fitted once it memorises

@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from lightning_symnoise import NoiseReport, audit
-from lightning_symnoise._audit import _training
-from lightning_symnoise.detectors._cross_fitted import CrossFitted
+from lightning_symnoise._audit import training as _training
+from lightning_symnoise._audit.cross_fitted import CrossFitted
 from lightning_symnoise.report import Action
 
 PETS = np.array(["cat", "dog", "emu"], dtype=object)

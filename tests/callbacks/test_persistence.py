@@ -16,7 +16,7 @@ from torch.nn import functional as F
 from torch.nn.utils import parametrizations, prune
 
 from lightning_symnoise import PersistenceCallback
-from lightning_symnoise.functional import _persistence as maths
+from lightning_symnoise._maths import persistence as maths
 from tests.homology import reference
 from tests.runs import K, Model, Witness, loader, seed, traces, trainer
 from tests.wandb_offline import finish_and_read

@@ -18,8 +18,8 @@ from torch import nn
 from torch.utils.data import DataLoader, Subset
 
 from lightning_symnoise import CRTCallback, HSTEnsemble, NoiseReport, Relabelled, audit
-from lightning_symnoise.report._samples import viewable
-from lightning_symnoise.tracking import _publishing
+from lightning_symnoise._logging import publishing as _publishing
+from lightning_symnoise._samples import viewable
 from tests.callbacks.test_held_out import Judged
 from tests.pictures import Folder, shade
 from tests.runs import K, N, Scripted, index_of, loader, rows, script, trainer

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.utils.data import DataLoader, Subset, TensorDataset
 
-from lightning_symnoise.capture._aside import side_loader
+from lightning_symnoise._capture import side_loader
 
 PLAIN = TensorDataset(torch.arange(60.0).view(3, 20).T, torch.arange(20))
 

@@ -7,9 +7,8 @@ import torch
 from PIL import Image
 from torch.utils.data import ConcatDataset, Dataset, Subset
 
-from lightning_symnoise.capture._browsing import Browser
-from lightning_symnoise.capture._items import content
-from lightning_symnoise.report._samples import Text, viewable
+from lightning_symnoise._samples import Browser, Text, viewable
+from lightning_symnoise._samples.items import content
 from tests.pictures import Folder, shade
 
 

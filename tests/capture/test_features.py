@@ -8,8 +8,8 @@ from torch import nn
 from torch.nn import functional as F
 
 from lightning_symnoise import CRTCallback, NoiseReport
-from lightning_symnoise.capture._head import head_input
-from lightning_symnoise.history._features import Sketch, affordable_width
+from lightning_symnoise._capture.head import head_input
+from lightning_symnoise._state import Sketch, affordable_width
 from tests.runs import Model, loader, rows, trainer
 
 SAMPLE = Path(__file__).parents[1] / "callbacks" / "samples" / "state-v3.ckpt"

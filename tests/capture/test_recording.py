@@ -328,7 +328,7 @@ def test_zero_loss_fractions_match_a_loop(tolerance):
 
 def test_no_value_is_read_after_the_first_step(monkeypatch):
     """On a GPU, each of these operations would wait for the device."""
-    monkeypatch.setattr("lightning_symnoise.capture._buffer._STEPS_AT_ONCE", 1)
+    monkeypatch.setattr("lightning_symnoise._capture.buffer._STEPS_AT_ONCE", 1)
     operations = set()
 
     class Spy(TorchDispatchMode):
@@ -356,7 +356,7 @@ def test_no_value_is_read_after_the_first_step(monkeypatch):
 @pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["32-true", "16-mixed", "bf16-mixed"])
 def test_gpu_steps_do_not_wait(precision, monkeypatch):
-    monkeypatch.setattr("lightning_symnoise.capture._buffer._STEPS_AT_ONCE", 1)
+    monkeypatch.setattr("lightning_symnoise._capture.buffer._STEPS_AT_ONCE", 1)
 
     class Watched(CRTCallback):
         def on_train_batch_end(self, trainer, *args):

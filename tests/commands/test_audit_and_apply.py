@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 from lightning_symnoise import NoiseReport
+from lightning_symnoise._review.fixes_file import header
 from lightning_symnoise.cli import main
-from lightning_symnoise.report._fixes import header
 from tests.data import tiny_models
 
 NAMES = ["NA", "007", "=1+1"]
@@ -20,8 +20,8 @@ SAVED = "out/report.safetensors"
 
 @pytest.fixture(autouse=True)
 def _quick(monkeypatch, tmp_path):
-    monkeypatch.setattr("lightning_symnoise._audit._training._FEWEST_STEPS", 1)
-    monkeypatch.setattr("lightning_symnoise._audit._training._MOST_EPOCHS", 8)
+    monkeypatch.setattr("lightning_symnoise._audit.training._FEWEST_STEPS", 1)
+    monkeypatch.setattr("lightning_symnoise._audit.training._MOST_EPOCHS", 8)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
 
@@ -155,8 +155,8 @@ def test_text_beside_numbers(capsys, tmp_path):
 def test_a_folder_of_pictures(capsys, tmp_path, monkeypatch):
     pytest.importorskip("transformers")
     # An epoch of so few rows is one step.
-    monkeypatch.setattr("lightning_symnoise._audit._training._FEWEST_STEPS", 60)
-    monkeypatch.setattr("lightning_symnoise._audit._training._MOST_EPOCHS", 60)
+    monkeypatch.setattr("lightning_symnoise._audit.training._FEWEST_STEPS", 60)
+    monkeypatch.setattr("lightning_symnoise._audit.training._MOST_EPOCHS", 60)
     random = np.random.default_rng(0)
     for row in range(80):
         folder = Path("f", ["red", "blue"][(row + (row == 6)) % 2])

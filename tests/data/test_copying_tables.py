@@ -11,8 +11,7 @@ from openpyxl.workbook.defined_name import DefinedName
 from openpyxl.worksheet.table import Table as ExcelTable
 from PIL import Image
 
-from lightning_symnoise.data._tables._read import read_table
-from lightning_symnoise.data._tables._table import Edits
+from lightning_symnoise._tables import Edits, read_table
 
 # Row 0 takes the label of row 2, and row 1 goes.
 EDITS = Edits("kind", {0: 2}, {1})

@@ -6,9 +6,9 @@ import pytest
 import torch
 from PIL import Image
 
-from lightning_symnoise.data._embedding import embed_pictures, embed_texts
-from lightning_symnoise.data._embedding_cache import cache_path, cached
-from lightning_symnoise.data._pictures import open_picture
+from lightning_symnoise._datasets import open_picture
+from lightning_symnoise._embedding import cache_path, embed_pictures, embed_texts
+from lightning_symnoise._embedding.cache import cached
 from tests.data.tiny_models import picture_model, text_model
 
 transformers = pytest.importorskip("transformers")

@@ -8,7 +8,7 @@ import scipy.sparse
 import torch
 from torch.testing import assert_close
 
-from lightning_symnoise.data._features import MOST_COLUMNS, as_matrix, scaled
+from lightning_symnoise._datasets import MOST_COLUMNS, as_matrix, scaled
 
 PIXELS = np.random.default_rng(0).integers(0, 17, (40, 12))
 LABELS = torch.arange(40) % 3

@@ -2,8 +2,8 @@ import pandas as pd
 import pytest
 import torch
 
-from lightning_symnoise._scoring.duplicates import duplicate_sets
-from lightning_symnoise.data._folds import conflicts, deal, units
+from lightning_symnoise._audit.folds import conflicts, deal, units
+from lightning_symnoise._scoring import duplicate_sets
 
 
 def test_zeros_and_gaps_are_equal_whatever_their_sign():

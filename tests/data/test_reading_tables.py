@@ -8,12 +8,18 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from lightning_symnoise.data._tables import _folder, _read, _table
-from lightning_symnoise.data._tables._classes import doubts
-from lightning_symnoise.data._tables._matrix import build_matrix
-from lightning_symnoise.data._tables._read import read_table
-from lightning_symnoise.data._tables._roles import Kind, Role, assign_roles
-from lightning_symnoise.data._tables._table import Table
+from lightning_symnoise._tables import (
+    Kind,
+    Role,
+    Table,
+    assign_roles,
+    build_matrix,
+    doubts,
+    read_table,
+)
+from lightning_symnoise._tables import read as _read
+from lightning_symnoise._tables import table as _table
+from lightning_symnoise._tables.formats import folder as _folder
 
 CLEAN = 'size,town,kind\n1.5,"a, b",NA\n,Zoë,None\n2.25,c,007\n1200,c,NA\n'
 KINDS = ["NA", "None", "007", "NA"]

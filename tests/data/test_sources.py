@@ -6,7 +6,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 
 from lightning_symnoise import data
-from lightning_symnoise.data import _sources
+from lightning_symnoise.data import _downloads as _sources
 
 
 @pytest.fixture

@@ -11,9 +11,9 @@ from torch.utils.data import DataLoader, TensorDataset
 from transformers import BertConfig, BertForSequenceClassification
 
 from lightning_symnoise import CRTCallback, HSTEnsemble
+from lightning_symnoise._capture import run
 from lightning_symnoise.detectors import Batch, Delora, DivideMix, FeatureDelora
-from lightning_symnoise.detectors._base import run
-from lightning_symnoise.detectors._labellers import neighbour_vote
+from lightning_symnoise.detectors._delora.labellers import neighbour_vote
 from lightning_symnoise.models import MLP
 from tests.ensemble.made import K, blobs, loader, mlp, quick, weights
 from tests.runs import trainer

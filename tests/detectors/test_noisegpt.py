@@ -16,9 +16,9 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_symnoise import CRTCallback, HSTEnsemble
 from lightning_symnoise.detectors import NoiseGPT, NoiseGPTStandIn
-from lightning_symnoise.detectors._answers import answered
-from lightning_symnoise.detectors._in_context import discrepancy, mix
-from lightning_symnoise.detectors._vision_language import VisionLanguageModel
+from lightning_symnoise.detectors._noisegpt.cache import answered
+from lightning_symnoise.detectors._noisegpt.in_context import discrepancy, mix
+from lightning_symnoise.detectors._noisegpt.vision_language import VisionLanguageModel
 from tests.detectors import tiny_vlm
 from tests.ensemble.made import K, blobs, loader, mlp, quick, weights
 from tests.runs import trainer

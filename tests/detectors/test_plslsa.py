@@ -15,9 +15,9 @@ from torch.utils.data import DataLoader, RandomSampler, TensorDataset
 
 from lightning_symnoise import CRTCallback, HSTEnsemble
 from lightning_symnoise.detectors import PLSLSA
-from lightning_symnoise.detectors._inner_layers import early_layer_of, pooled_output
-from lightning_symnoise.detectors._separation import separation
-from lightning_symnoise.detectors._views import strong_view, weak_view
+from lightning_symnoise.detectors._plslsa.augmentation import strong_view, weak_view
+from lightning_symnoise.detectors._plslsa.inner_layers import early_layer_of, pooled_output
+from lightning_symnoise.detectors._plslsa.separation import separation
 from lightning_symnoise.functional import symmetric_noise
 from lightning_symnoise.models import CNN, MLP
 from tests.detectors.made import batch_of, end_epoch, guesses, sweep_of

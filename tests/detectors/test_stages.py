@@ -3,9 +3,8 @@
 import pytest
 import torch
 
-from lightning_symnoise.detectors._rows import blend
+from lightning_symnoise._maths import blend, rank_within
 from lightning_symnoise.detectors._stages import has_learnt
-from lightning_symnoise.functional._classes import rank_within
 from tests.detectors.made import sweep_of
 
 EVEN, SKEWED = torch.arange(100) % 10, (torch.arange(100) < 24).long()

@@ -14,7 +14,6 @@ from torch.utils import data as D
 
 from lightning_symnoise import CRTCallback, HSTEnsemble, NoiseReport, RecordingError
 from lightning_symnoise.detectors import Detector
-from lightning_symnoise.ensemble import _wide
 from lightning_symnoise.ensemble._batched import Runner
 from lightning_symnoise.models import MLP
 from tests.ensemble.made import WIDTH, K, blobs, loader, mlp, quick, weights
@@ -54,10 +53,8 @@ class Backwards(nn.Sequential):
 
 
 @pytest.mark.parametrize("network", [mlp, with_batch_norm, with_a_layer_first])
-@pytest.mark.parametrize(("clip", "wide"), [(None, False), (0.1, False), (None, True)])
-def test_batched_members_equal_a_plain_loop(network, clip, wide, monkeypatch):
-    if wide:
-        monkeypatch.setattr(_wide, "_FEWEST_WEIGHTS", 0)
+@pytest.mark.parametrize("clip", [None, 0.1])
+def test_batched_members_equal_a_plain_loop(network, clip):
     pool = seeds(network)
     alone = [copy.deepcopy(member.networks[0]) for member in pool.members]
     assert len(Runner(alone, blobs()[0], batched=True).stacks) == 1
@@ -73,19 +70,7 @@ def test_batched_members_equal_a_plain_loop(network, clip, wide, monkeypatch):
         torch.testing.assert_close(weights(member), weights(net), atol=1e-4, rtol=1e-4)
 
 
-def test_a_wide_first_layer_runs_as_one_product():
-    networks = [nn.Sequential(nn.Linear(300, 128), nn.Linear(128, K)) for _ in range(2)]
-    inputs = torch.randn(5, 300)
-    ((_, stack),) = Runner(networks, inputs, batched=True).stacks
-    with torch.profiler.profile() as profile:
-        together = stack(inputs)
-    wide = [event for event in profile.events() if event.name == "aten::mkldnn_linear"]
-    assert len(wide) == torch.backends.mkldnn.is_available()
-    torch.testing.assert_close(list(together), [network(inputs) for network in networks])
-
-
-def test_anomaly_detection_changes_no_wide_member(monkeypatch):
-    monkeypatch.setattr(_wide, "_FEWEST_WEIGHTS", 0)
+def test_anomaly_detection_changes_no_member():
     plain, checked = seeds(), seeds()
     fit(plain, max_epochs=1)
     fit(checked, max_epochs=1, detect_anomaly=True)

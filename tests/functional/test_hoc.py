@@ -5,7 +5,7 @@ from itertools import product
 import pytest
 import torch
 
-from lightning_symnoise.functional import _hoc as hoc
+from lightning_symnoise._maths import hoc as hoc
 from lightning_symnoise.functional import symmetric_noise
 
 

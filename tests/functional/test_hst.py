@@ -5,7 +5,7 @@ import pytest
 import torch
 from scipy.stats import entropy as scipy_entropy
 
-from lightning_symnoise.functional import _hst as hst
+from lightning_symnoise._maths import hst as hst
 
 
 def members(seed, n=4, rows=60, classes=5):

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from lightning_symnoise.functional._ordering import stable_order
+from lightning_symnoise._maths import stable_order
 
 EDGES = [0.0, -0.0, torch.inf, -torch.inf, 1e-45, -1e-45, 3e38, -3e38]
 VALUES = {

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from lightning_symnoise.functional import _persistence as maths
+from lightning_symnoise._maths import persistence as maths
 from lightning_symnoise.functional import neural_persistence
 from tests.homology import intervals, reference
 

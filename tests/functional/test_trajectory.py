@@ -2,8 +2,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from lightning_symnoise.functional import _trajectory
-from lightning_symnoise.functional._trajectory import Trajectory, observe, predicted
+from lightning_symnoise._maths import Trajectory, observe, predicted
+from lightning_symnoise._maths import trajectory as _trajectory
 
 
 @pytest.mark.parametrize("scale", [1e-7, 1, 1e6])

@@ -1,8 +1,9 @@
 import pytest
 import torch
 
-from lightning_symnoise.functional import _vote, crt_mass, crt_vote, zero_loss_fractions
-from lightning_symnoise.functional._vote import tally_votes
+from lightning_symnoise._maths import crt as _vote
+from lightning_symnoise._maths.crt import tally_votes
+from lightning_symnoise.functional import crt_mass, crt_vote, zero_loss_fractions
 
 
 def ballots(seed, classes, epochs=7, rows=40):

@@ -3,10 +3,8 @@
 import pytest
 import torch
 
-from lightning_symnoise.functional._hst import Belief
-from lightning_symnoise.history._held_out import SplitRecord
-from lightning_symnoise.history._source import Source
-from lightning_symnoise.history._visits import Visits
+from lightning_symnoise._maths import Belief
+from lightning_symnoise._state import Source, SplitRecord, Visits
 
 N = 60
 

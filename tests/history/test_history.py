@@ -2,12 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from lightning_symnoise.functional._trajectory import observe
-from lightning_symnoise.history._history import FEWEST_EPOCHS, History, Settings
-from lightning_symnoise.history._roster import Roster
-from lightning_symnoise.history._run import Run
-from lightning_symnoise.history._visits import Visits
-from lightning_symnoise.report._from_history import from_run
+from lightning_symnoise._builders.from_run import from_run
+from lightning_symnoise._maths import observe
+from lightning_symnoise._state import History, Roster, Run, Settings, Visits
+from lightning_symnoise._state.history import FEWEST_EPOCHS
 
 
 def visits(guesses, labels, classes, positions=None, ids=None):

@@ -9,13 +9,11 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from lightning_symnoise._builders.from_run import from_run
+from lightning_symnoise._builders.from_run import from_run as _from_history
+from lightning_symnoise._state import History, Roster, Run, Settings, Visits
 from lightning_symnoise.callbacks import _curves
-from lightning_symnoise.history._history import History, Settings
-from lightning_symnoise.history._roster import Roster
-from lightning_symnoise.history._run import Run
-from lightning_symnoise.history._visits import Visits
-from lightning_symnoise.report import NoiseReport, _from_history
-from lightning_symnoise.report._from_history import from_run
+from lightning_symnoise.report import NoiseReport
 
 
 def new_history(rows, classes, budget_mb):

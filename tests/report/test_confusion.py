@@ -2,7 +2,7 @@ import pytest
 import torch
 from sklearn.metrics import confusion_matrix
 
-from lightning_symnoise.report._confusion import confused_pairs
+from lightning_symnoise._report import confused_pairs
 from tests.report.made import checked_report, posterior_report, random_report, small_report
 
 PLANTED = torch.tensor(
@@ -11,7 +11,7 @@ PLANTED = torch.tensor(
 
 
 def test_the_planted_matrix_is_found(monkeypatch):
-    monkeypatch.setattr("lightning_symnoise.report._confusion._ROWS_AT_ONCE", 3_000)
+    monkeypatch.setattr("lightning_symnoise._report.confusion._ROWS_AT_ONCE", 3_000)
     report, truth = posterior_report(20_000, PLANTED)
     assert torch.allclose(report.transition, PLANTED, atol=0.02)
     rates = [(truth[report.labels == k] != k).float().mean().item() for k in range(4)]

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from lightning_symnoise.report import _csv
+from lightning_symnoise._export import csv as _csv
 from tests.report.made import random_report, small_report
 
 

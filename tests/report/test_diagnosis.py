@@ -3,10 +3,9 @@ from dataclasses import replace
 import pytest
 import torch
 
-from lightning_symnoise._scoring.probes import probe
-from lightning_symnoise._scoring.verdict import judge_run
-from lightning_symnoise.report._diagnosis import _listed
-from lightning_symnoise.report._run_diagnosis import diagnose_run
+from lightning_symnoise._diagnostics import diagnose_run
+from lightning_symnoise._diagnostics.common import _listed
+from lightning_symnoise._scoring import judge_run, probe
 from tests.trainings import digit_probes, digits, record, train
 
 

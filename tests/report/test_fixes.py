@@ -7,9 +7,11 @@ from pathlib import Path
 import pytest
 import torch
 
+from lightning_symnoise._report import Trail
+from lightning_symnoise._report.types import COLUMNS
+from lightning_symnoise._review import read_fixes
+from lightning_symnoise._review.fixes_file import header
 from lightning_symnoise.report import Action, NoiseReport
-from lightning_symnoise.report._fixes import header, read_fixes
-from lightning_symnoise.report._types import COLUMNS, Trail
 from tests.report.made import posterior_report, small_report
 
 SAMPLE = Path(__file__).parent / "samples" / "fixes-v1.json"

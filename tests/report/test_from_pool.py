@@ -9,9 +9,9 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_symnoise import HSTEnsemble
+from lightning_symnoise._builders import from_pool
+from lightning_symnoise._state import Member, Pool
 from lightning_symnoise.functional import symmetric_noise
-from lightning_symnoise.history._pool import Member, Pool
-from lightning_symnoise.report._from_pool import from_pool
 from tests.runs import trainer
 from tests.trainings import calibration_error
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 import torch
 
-from lightning_symnoise.report._labels import encode
+from lightning_symnoise._datasets import encode
 
 PETS = ["dog", "cat", None, "dog"]
 

@@ -6,7 +6,7 @@ import torch
 from matplotlib.figure import Figure
 from matplotlib.image import imread
 
-from lightning_symnoise.report._plots import plot_confusion, plot_suspects
+from lightning_symnoise._export import plot_confusion, plot_suspects
 from tests.report.made import random_report, small_report
 
 

@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 from torch.utils.data import TensorDataset
 
-from lightning_symnoise.report._samples import Fields, Picture, Text, lookup, viewable
+from lightning_symnoise._samples import Fields, Picture, Text, lookup, viewable
 from tests.report.made import small_report
 
 PIXELS = np.random.default_rng(0).integers(256, size=(8, 6, 3), dtype=np.uint8)

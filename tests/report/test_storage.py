@@ -5,8 +5,8 @@ import pytest
 import safetensors.torch
 import torch
 
+from lightning_symnoise._report.storage import VERSION, checksum
 from lightning_symnoise.report import NoiseReport
-from lightning_symnoise.report._storage import VERSION, checksum
 from tests.report.made import checked_report, random_report, small_report
 
 SAMPLES = Path(__file__).parent / "samples"

@@ -4,13 +4,11 @@ import pytest
 import torch
 
 from lightning_symnoise import CRTCallback, NoiseReport
-from lightning_symnoise._scoring.evidence import Evidence, Predictions
-from lightning_symnoise.functional._hst import Belief
-from lightning_symnoise.functional._trajectory import Trajectory, observe
-from lightning_symnoise.history._pool import Member, Pool
-from lightning_symnoise.report import _trails
-from lightning_symnoise.report._from_pool import from_pool
-from lightning_symnoise.report._from_probabilities import from_held_out
+from lightning_symnoise._builders import from_held_out, from_pool
+from lightning_symnoise._builders import prediction_history as _trails
+from lightning_symnoise._maths import Belief, Trajectory, observe
+from lightning_symnoise._scoring import Evidence, Predictions
+from lightning_symnoise._state import Member, Pool
 from tests.report.made import posterior_report, random_report, symmetric
 from tests.runs import N, Scripted, loader, rows, trainer
 

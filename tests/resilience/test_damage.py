@@ -7,7 +7,8 @@ import pytest
 import torch
 
 from lightning_symnoise import CRTCallback, HSTEnsemble, NoiseReport
-from lightning_symnoise.report._fixes import Decision, read_fixes, write_fixes
+from lightning_symnoise._review import read_fixes, write_fixes
+from lightning_symnoise._review.fixes_file import Decision
 from tests.ensemble.made import mlp
 from tests.report.made import small_report
 from tests.resilience.made import Plain, data, pool

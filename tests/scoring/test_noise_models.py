@@ -4,8 +4,7 @@ import pytest
 import torch
 from sklearn.mixture import GaussianMixture
 
-from lightning_symnoise._scoring import noise_model, scorer
-from lightning_symnoise._scoring.evidence import Evidence, Predictions
+from lightning_symnoise._scoring import Evidence, Predictions, noise_model, scorer
 from lightning_symnoise._scoring.mixture import Mixture
 from lightning_symnoise._scoring.terms import score_terms
 

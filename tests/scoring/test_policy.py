@@ -3,9 +3,8 @@
 import pytest
 import torch
 
-from lightning_symnoise._scoring.policy import decide
-from lightning_symnoise._scoring.scorer import Scores
-from lightning_symnoise.functional._hst import Belief
+from lightning_symnoise._maths import Belief
+from lightning_symnoise._scoring import Scores, decide
 
 LABELS = torch.arange(300) % 3
 SUSPECTS = torch.arange(300) < 30

@@ -3,9 +3,10 @@ import pytest
 import torch
 from sklearn.isotonic import isotonic_regression
 
+from lightning_symnoise._scoring import calibrate_scores, draw_rows
 from lightning_symnoise._scoring.logistic import posterior, sigmoid
 from lightning_symnoise._scoring.policy import best_threshold
-from lightning_symnoise._scoring.spot_check import _rising, calibrate_scores, draw_rows
+from lightning_symnoise._scoring.spot_check import _rising
 
 CURVES = {
     "exact": lambda odds: odds.sigmoid(),

@@ -5,11 +5,11 @@ import pytest
 import torch
 from sklearn.metrics import roc_auc_score
 
-from lightning_symnoise._scoring.probes import probe
-from lightning_symnoise._scoring.verdict import judge_run
-from lightning_symnoise.functional import _vote, crt_mass, crt_vote, symmetric_noise
-from lightning_symnoise.functional._trajectory import Trajectory
-from lightning_symnoise.functional._vote import tally_votes
+from lightning_symnoise._maths import Trajectory
+from lightning_symnoise._maths import crt as _vote
+from lightning_symnoise._maths.crt import tally_votes
+from lightning_symnoise._scoring import judge_run, probe
+from lightning_symnoise.functional import crt_mass, crt_vote, symmetric_noise
 from tests.trainings import blobs, calibration_error, digit_probes, digits, f1, record, train
 
 

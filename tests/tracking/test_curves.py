@@ -1,11 +1,9 @@
 import pytest
 import torch
 
-from lightning_symnoise._scoring.policy import Actions
-from lightning_symnoise._scoring.scorer import Scores
-from lightning_symnoise._scoring.verdict import Verdict
-from lightning_symnoise.functional._hst import Belief
-from lightning_symnoise.tracking import crt_curves
+from lightning_symnoise._logging import crt_curves
+from lightning_symnoise._maths import Belief
+from lightning_symnoise._scoring import Actions, Scores, Verdict
 
 # Rows: right and kept, wrong and relabelled, wrong and only flagged, right but relabelled,
 # wrong and missed twice, true label unknown, blank, unseen.

@@ -6,8 +6,9 @@ import pytest
 import torch
 from lightning.pytorch.loggers import WandbLogger
 
-from lightning_symnoise.tracking import log_curves, log_zero_loss
-from lightning_symnoise.tracking._wandb import log_report
+from lightning_symnoise._logging import log_zero_loss
+from lightning_symnoise._logging.loggers import log_curves
+from lightning_symnoise._logging.wandb import log_report
 from tests.report.made import random_report, small_report
 from tests.wandb_offline import finish_and_read
 

@@ -8,8 +8,8 @@ import torch
 from playwright.sync_api import expect
 
 from lightning_symnoise import NoiseReport
+from lightning_symnoise._review.fixes_file import header
 from lightning_symnoise.report import Action, ReportWarning
-from lightning_symnoise.report._fixes import header
 from tests.report.made import posterior_report, random_report, small_report, symmetric
 
 NAMES = ("cat", "dog", "émeu", "catfish")

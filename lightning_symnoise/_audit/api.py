@@ -1,0 +1,137 @@
+"""From what the user passes to a report."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lightning_symnoise._audit.folds import conflicts, deal, units
+from lightning_symnoise._audit.training import held_out
+from lightning_symnoise._builders import from_held_out
+from lightning_symnoise._datasets import Matrix, as_matrix, encode, row_ids, scaled
+from lightning_symnoise._maths import seeded, usual_torch
+from lightning_symnoise._relabel import note_inputs
+from lightning_symnoise._report import BaseReport
+from lightning_symnoise._samples import lookup, viewable
+from lightning_symnoise._scoring import Evidence, Predictions, duplicate_sets, probe
+from lightning_symnoise.report import NoiseReport
+
+_SETS_SHOWN = 5
+_PROBE_FOLDS = 10
+
+
+@usual_torch()
+def audit(
+    features: Any,
+    labels: Any,
+    *,
+    seed: int = 0,
+    groups: Any = None,
+    trusted_classes: Iterable[int | str] = (),
+    ids: Any = None,
+    progress: bool = True,
+) -> NoiseReport:
+    """Find the wrong labels of arrays, embeddings or a table.
+
+    Args:
+        features: One row for each label: a tensor, an array, a sparse matrix or a DataFrame.
+            Columns need no scaling, and may hold NaN or, in a DataFrame, categories and dates.
+            Ids, free text and a copy of the labels are left out, with a warning.
+        labels: Class numbers or names. None, NaN, ``""`` and negative numbers are blank.
+        seed: The same seed gives the same report on one machine.
+        groups: One value for each row. Rows of one group never judge each other.
+        trusted_classes: Classes, by number or name, whose labels are right wherever given.
+        ids: What the report calls each row. By default, its position.
+        progress: Whether to show a progress bar.
+    """
+    encoded = encode(labels)
+    given = encoded.labels
+    _check_classes(given)
+    matrix = as_matrix(features, given)
+    classes = int(given.max()) + 1
+    trusted = encoded.trusted(trusted_classes, classes)
+    named = row_ids(ids, len(given))
+    duplicates = duplicate_sets(matrix.values)
+    models = predict(matrix.values, given, units(duplicates, groups), seed, progress)
+    conflict = conflicts(duplicates, given)
+    report = from_held_out(
+        Evidence(given, classes, models, trusted=trusted),
+        ids=named,
+        seen=torch.ones_like(given, dtype=torch.bool),
+        class_names=encoded.names,
+        source="audit",
+        notes=_notes(conflict, matrix),
+    )
+    samples = _samples(report, features)
+    report = replace(report, conflicts=conflict, _data=note_inputs(features), _samples=samples)
+    return NoiseReport(**vars(report))
+
+
+def predict(
+    values: Tensor, labels: Tensor, unit: Tensor, seed: int, progress: bool
+) -> list[Predictions]:
+    """Held-out predictions for every row, which leave torch's random stream as it was."""
+    if len(unit[labels >= 0].unique()) < 2:
+        raise ValueError(
+            "All labelled rows are in one group or have the same features, so none can be judged "
+            "by the others."
+        )
+    present = labels[labels >= 0].unique()
+    compact = torch.searchsorted(present, labels).masked_fill(labels < 0, -1)
+    with seeded(seed):
+        features = scaled(values)
+        models = held_out(features, compact, unit, len(present), progress)
+        models += probe(features, compact, len(present), deal(unit, compact, _PROBE_FOLDS))
+    numbers = torch.cat([present, torch.tensor([-1])])
+    return [Predictions(top._replace(classes=numbers[top.classes]), own) for top, own in models]
+
+
+def _samples(report: BaseReport, features: Any) -> Callable[[int], Any] | None:
+    """The features themselves, not a copy. Embeddings show nothing, and are not kept alive."""
+    import pandas as pd
+
+    if isinstance(features, pd.DataFrame | pd.Series):
+        features = features.copy(deep=False)  # the same cells, in an order that stays
+    with suppress(Exception):  # a sparse matrix, say
+        fetch = lookup(report, features.detach() if isinstance(features, Tensor) else features)
+        if fetch is not None and viewable(fetch(0)) is not None:
+            return fetch
+    return None
+
+
+def _check_classes(labels: Tensor) -> None:
+    sizes = labels[labels >= 0].unique(return_counts=True)[1]
+    if len(sizes) < 2:
+        raise ValueError(f"An audit needs two classes or more, but the labels have {len(sizes)}.")
+    if 2 * (once := int((sizes == 1).sum())) > sizes.sum():
+        raise ValueError(
+            f"{once:,} of the {int(sizes.sum()):,} labels occur only once, so they look like ids "
+            "or measurements rather than classes."
+        )
+
+
+def _notes(conflict: Tensor, matrix: Matrix) -> Iterator[tuple[str, str]]:
+    sets = conflict[conflict >= 0].unique()
+    if len(sets):
+        shown = ((conflict == one).nonzero()[:6, 0].tolist() for one in sets[:_SETS_SHOWN])
+        yield (
+            "conflicting_duplicates",
+            f"{int((conflict >= 0).sum()):,} rows have the same features as a row with another "
+            f"label, such as the rows {', '.join(map(str, shown))}. Either a label is wrong, or "
+            "the features don't tell those classes apart. report.conflicts, and the CSV's column "
+            "`conflict`, mark them all.",
+        )
+    if matrix.ignored:
+        yield (
+            "columns_ignored",
+            f"The columns {matrix.ignored} look like ids or free text, and were not used.",
+        )
+    if matrix.leaks:
+        yield (
+            "labels_among_features",
+            f"The columns {matrix.leaks} repeat the labels and would vouch for every one of them, "
+            "so they were not used.",
+        )

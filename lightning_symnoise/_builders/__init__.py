@@ -1,0 +1,20 @@
+"""From recorded state or probabilities, through the scorer, to a report."""
+
+from lightning_symnoise._builders.from_checkpoint import from_checkpoint
+from lightning_symnoise._builders.from_ensemble import (
+    checked_rule,
+    from_pool,
+    pool_evidence,
+    pool_verdict,
+)
+from lightning_symnoise._builders.from_probabilities import from_held_out, from_probabilities
+from lightning_symnoise._builders.from_run import (
+    checked_window,
+    covers,
+    run_verdict,
+    trusted_numbers,
+)
+from lightning_symnoise._builders.from_split import from_split
+from lightning_symnoise._builders.pooling import pool_reports
+from lightning_symnoise._builders.sample_provider import Shelf
+from lightning_symnoise._builders.stability import Stability, stability

@@ -1,0 +1,89 @@
+"""The report of a recorded run."""
+
+from collections.abc import Callable, Sequence
+from numbers import Integral
+from typing import Any
+
+from lightning_symnoise._builders.assemble import assemble
+from lightning_symnoise._builders.prediction_history import with_epochs
+from lightning_symnoise._datasets import class_numbers
+from lightning_symnoise._diagnostics import diagnose_recording, diagnose_run
+from lightning_symnoise._report import BaseReport
+from lightning_symnoise._review import with_source
+from lightning_symnoise._scoring import Predictions, Verdict, Window, judge_run
+from lightning_symnoise._state import SORTED, History, Run, probed
+
+KnownVerdict = Callable[[Run, Window], Verdict | None]
+
+
+def checked_window(window: Any) -> Window:
+    if isinstance(window, str) and window in ("auto", "all"):
+        return "auto" if window == "auto" else "all"
+    if isinstance(window, tuple | list) and [isinstance(n, Integral) for n in window] == [True] * 2:
+        start, stop = map(int, window)
+        if 0 <= start < stop:
+            return start, stop
+    raise ValueError(
+        f'window must be "auto", "all" or epochs (start, stop) with 0 <= start < stop: {window!r}.'
+    )
+
+
+def covers(window: Window, history: History) -> bool:
+    return isinstance(window, str) or any(window[0] <= e < window[1] for e in history.epochs)
+
+
+def trusted_numbers(run: Run) -> tuple[int, ...]:
+    return class_numbers(run.trusted_classes, run.usable_history().num_classes, run.class_names)
+
+
+def run_verdict(run: Run, window: Window, probes: Sequence[Predictions] | None = None) -> Verdict:
+    history = run.usable_history()
+    if probes is None:
+        probes = probed(history.features, history.labels, history.num_classes)
+    return judge_run(
+        history.trajectory(),
+        probes,
+        window,
+        thinned=history.thinned,
+        trusted=trusted_numbers(run),
+        suspect_order=SORTED in run.notes,
+    )
+
+
+def from_run(
+    run: Run,
+    window: Window | None = None,
+    probes: Sequence[Predictions] | None = None,
+    known: KnownVerdict | None = None,
+) -> BaseReport:
+    """``probes`` and ``known`` spare work that the caller has done already."""
+    window = run.window if window is None else checked_window(window)
+    history = run.usable_history()
+    if not covers(window, history):
+        raise ValueError(
+            f"The window {window} holds none of the {len(history.epochs)} kept epochs, which run "
+            f"from {history.epochs[0]} to {history.epochs[-1]}."
+        )
+    trajectory = history.trajectory()
+    trusted = trusted_numbers(run)
+    verdict = (known and known(run, window)) or run_verdict(run, window, probes)
+    names = run.class_names
+    if names is not None:
+        names = names + [str(number) for number in range(len(names), history.num_classes)]
+    notes = [
+        *run.notes.items(),
+        *diagnose_run(trajectory, verdict, window, names, explained=SORTED in run.notes),
+        *diagnose_recording(history, window, verdict).items(),
+    ]
+    report = assemble(
+        verdict,
+        notes,
+        ids=history.roster.ids,
+        labels=history.labels,
+        seen=history.seen,
+        num_classes=history.num_classes,
+        class_names=names,
+        source="crt",
+        trusted_classes=trusted,
+    )
+    return with_source(with_epochs(report, trajectory), run.source)

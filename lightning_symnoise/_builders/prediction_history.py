@@ -1,0 +1,67 @@
+"""The few predictions that a report keeps of each suspect, for the review page's chart."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from lightning_symnoise._maths import Belief, Trajectory, predicted
+from lightning_symnoise._report import AnyReport, Trail, by_score
+from lightning_symnoise._scoring import Predictions
+
+MOST_ROWS, MOST_STEPS = 10_000, 24
+
+# From a step's place and some rows, to their predicted classes and the chances of their labels.
+_Reader = Callable[[int, Tensor], tuple[Tensor, Tensor]]
+
+
+def with_epochs(report: AnyReport, trajectory: Trajectory) -> AnyReport:
+    def read(place: int, rows: Tensor) -> tuple[Tensor, Tensor]:
+        rivals, margins = trajectory.rivals[place, rows], trajectory.margins[place, rows]
+        chances = (-trajectory.losses[place, rows].float()).exp()
+        return predicted(rivals, margins, report.labels[rows]), chances
+
+    return _with_trail(report, trajectory.epochs.tolist(), read)
+
+
+def with_beliefs(report: AnyReport, beliefs: Sequence[Belief], numbers: Sequence[int]) -> AnyReport:
+    """For members or runs. A label that is not among a belief's leading classes has chance 0."""
+
+    def read(place: int, rows: Tensor) -> tuple[Tensor, Tensor]:
+        belief = beliefs[place].rows(rows)
+        return belief.classes[:, 0], belief.of(report.labels[rows])
+
+    return _with_trail(report, numbers, read)
+
+
+def with_models(report: AnyReport, models: Sequence[Predictions]) -> AnyReport:
+    def read(place: int, rows: Tensor) -> tuple[Tensor, Tensor]:
+        return models[place].top.classes[rows, 0].long(), models[place].own[rows]
+
+    return _with_trail(report, range(len(models)), read)
+
+
+def _with_trail(report: AnyReport, steps: Sequence[int], read: _Reader) -> AnyReport:
+    """One step makes no chart: the row's top classes say more."""
+    rows = by_score(report, report.flagged)[:MOST_ROWS]
+    if len(rows) < MOST_ROWS:
+        rows = torch.cat([rows, by_score(report, (report.score > 0) & ~report.flagged)])[:MOST_ROWS]
+    if len(steps) < 2 or not len(rows):
+        return report
+    places = _places(len(steps))
+    read_steps = zip(*(read(place, rows) for place in places), strict=True)
+    classes, chances = (torch.stack(column, 1) for column in read_steps)
+    trail = Trail(
+        rows=rows.clone(),
+        steps=torch.tensor([steps[place] for place in places]),
+        classes=classes.to(torch.int16 if report.num_classes < 2**15 else torch.int32),
+        chances=chances.detach().masked_fill(classes < 0, 0).half(),
+    )
+    return replace(report, _trail=trail)
+
+
+def _places(count: int) -> list[int]:
+    """The first, the last, and more early ones than late, since a network learns most early."""
+    kept = min(count, MOST_STEPS)
+    return [place + round((count - kept) * (place / (kept - 1)) ** 2) for place in range(kept)]

@@ -1,0 +1,217 @@
+"""The data sets behind a run's reports, which give those their samples and the user's ids."""
+
+import pickle
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import Trainer
+from PIL import Image
+from torch import Tensor
+
+from lightning_symnoise._capture import Mailbox, isolated
+from lightning_symnoise._compat import active_loop, is_spawned, loaders_of
+from lightning_symnoise._datasets import row_ids
+from lightning_symnoise._errors import RecordingError, only_warn
+from lightning_symnoise._report import AnyReport, BaseReport, suspects
+from lightning_symnoise._review import PAGE_ROWS, spot_check
+from lightning_symnoise._samples import Browser, Fields, Picture, Text, Viewable, viewables
+from lightning_symnoise._state import Ids, Run, SplitRecord, ids_to_array
+
+Key = tuple[str, int]
+TRAIN: Key = ("train", 0)
+
+
+@dataclass
+class _Entry:
+    """A data set, or None where a loader has none, and the ids that were read from it."""
+
+    dataset: Any
+    browser: Browser
+    ids: dict[int, Any] = field(default_factory=dict)
+
+
+class Shelf:
+    """Refers to the user's data sets, which neither a pickle nor a copy of it takes along.
+
+    Args:
+        samples: From a training row's id to what it holds.
+        ids: The name of a field, or the training rows' ids.
+    """
+
+    def __init__(self, samples: Callable[[Any], Any] | None, ids: Any) -> None:
+        if samples is not None and not callable(samples):
+            raise TypeError(
+                f"samples must be a function of a row's id, not a {type(samples).__name__}. For a "
+                "list or a data set, pass samples=data.__getitem__."
+            )
+        if not (ids is None or isinstance(ids, str)):
+            if not hasattr(ids, "__len__"):
+                raise TypeError(f"ids must be a field's name or one id a row, not {ids!r}.")
+            ids = row_ids(ids, len(ids))
+        self._samples, self._ids = samples, ids
+        self._entries: dict[Key, _Entry] = {}
+        self._mailbox = Mailbox()
+        self._sent: dict[Key, dict[str, Any]] = {}
+
+    def note(self, trainer: Trainer, split: str) -> None:
+        """Remember the data sets of the loop that is running."""
+        loaders = loaders_of(active_loop(trainer))
+        for number, loader in enumerate(loaders):
+            known = self._entries.get((split, number))
+            alone = split != "train" or len(loaders) == 1
+            dataset = getattr(loader, "dataset", None) if alone else None
+            if known is None or known.dataset is not dataset:
+                self._collect()  # or older mail would displace this later
+                self._entries[split, number] = _Entry(dataset, Browser(dataset))
+
+    def clear(self) -> None:
+        """For when the records are replaced by others, which may be of other data."""
+        self._entries = {}
+
+    def furnish_split(self, report: BaseReport, run: Run, key: Key, hurried: bool) -> BaseReport:
+        """`furnish`, for the report of one of a run's loaders."""
+        record = run.held_out.get(key)
+        if not isinstance(record, SplitRecord):
+            return self.furnish(report, key, run.usable_history().roster.positions, True, hurried)
+        alike = record.training_data or run.history is None or isinstance(report.ids, list)
+        return self.furnish(report, key, record.roster.positions, alike, hurried)
+
+    def furnish(
+        self,
+        report: AnyReport,
+        key: Key = TRAIN,
+        positions: Tensor | None = None,
+        training_ids: bool = True,
+        hurried: bool = False,
+    ) -> AnyReport:
+        """The report with its samples and the user's ids.
+
+        Args:
+            positions: Each row's place in the data set, -1 if unknown. By default, its own.
+            training_ids: Whether an id means here what it does in the training set.
+            hurried: Whether to leave the report as it is if that saves waiting for ids.
+        """
+        if hurried and isinstance(self._ids, str):
+            return report
+        self._collect()
+        entry, sent = self._entries.get(key), self._sent.get(key)
+        places = torch.arange(len(report)) if positions is None else positions
+        fetch: Callable[[int], Any] | None = None
+        ids = report.ids
+        if entry is None and sent is not None and sent["labels"].equal(report.labels):
+            ids = ids if self._ids is None else sent["ids"]
+            fetch = lambda row: _unpacked(sent["samples"].get(row))  # noqa: E731
+        else:
+            if entry is not None and (entry.dataset is None or places.min() < 0):
+                entry = None
+            if entry is not None:
+                fetch = lambda row: entry.browser.sample(int(places[row]))  # noqa: E731
+            with only_warn("The report keeps its usual ids, as ids= could not be used"):
+                ids = _distinct(self._named(report.ids, key, entry, places), report.ids)
+        renamed = key != TRAIN and self._ids is not None and not isinstance(self._ids, str)
+        if self._samples is _left_behind:
+            fetch = None if training_ids else fetch
+        elif self._samples is not None and training_ids and not renamed:
+            fetch = _by_id(self._samples, ids)
+        return replace(report, ids=ids, _samples=fetch)
+
+    def send_home(self, trainer: Trainer, report_of: Callable[[Key], BaseReport]) -> None:
+        """From a spawned process, whose data sets the user's process never sees."""
+        if not is_spawned(trainer) or trainer.local_rank != 0:
+            return
+        with only_warn("The suspects' samples could not be handed back to the main process"):
+            for key in list(self._entries):
+                try:
+                    report = report_of(key)
+                except RecordingError:  # the user hears why on asking for this report
+                    continue
+                rows = [*suspects(report)[:PAGE_ROWS].tolist(), *spot_check(report).tolist()]
+                found = zip(rows, viewables(report._samples, rows), strict=True)
+                self._sent[key] = {
+                    "labels": report.labels,
+                    "ids": report.ids,
+                    "samples": {row: _packed(shown) for row, shown in found},
+                }
+            self._mailbox.post({"reports": self._sent})
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._collect()  # before the next spawned process writes over it
+        samples = None if self._samples is None else _left_behind
+        if isinstance(self._samples, FunctionType):  # any other callable may hold the data
+            with suppress(pickle.PicklingError, AttributeError):  # a lambda or a local function
+                pickle.dumps(self._samples)
+                samples = self._samples
+        ids = self._ids.numpy() if isinstance(self._ids, Tensor) else self._ids
+        return {"samples": samples, "ids": ids, "mailbox": self._mailbox}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Shelf.__init__(self, state["samples"], state["ids"])
+        self._mailbox = state["mailbox"]
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Shelf":
+        return Shelf(self._samples, self._ids)
+
+    def _collect(self) -> None:
+        if (mail := self._mailbox.collect()) is not None:
+            self._sent, self._entries = self._sent | mail["reports"], {}
+
+    def _named(self, usual: Ids, key: Key, entry: _Entry | None, places: Tensor) -> Ids:
+        given = self._ids
+        if isinstance(given, str):
+            if entry is None:
+                raise ValueError("The rows' data set is not at hand")
+            for place in set(places.tolist()) - entry.ids.keys():
+                value = entry.browser.field(place, given)
+                entry.ids[place] = value.item() if isinstance(value, Tensor) else value
+            return row_ids([entry.ids[place] for place in places.tolist()], len(usual))
+        if given is None or key != TRAIN:
+            return usual
+        if len(given) == len(usual):
+            return given
+        if isinstance(usual, Tensor) and 0 <= usual.min() <= usual.max() < len(given):
+            return given[usual] if isinstance(given, Tensor) else [given[i] for i in usual.tolist()]
+        raise ValueError(f"There are {len(given):,} ids for {len(usual):,} rows")
+
+
+def _distinct(ids: Ids, usual: Ids) -> Ids:
+    """Fixes find their rows by id. Only a row that a Subset repeats may repeat its id."""
+    if ids is not usual:
+        ours, theirs = (len(np.unique(ids_to_array(one))) for one in (usual, ids))
+        if theirs < ours:
+            raise ValueError(f"{ours:,} rows have only {theirs:,} different ids")
+    return ids
+
+
+def _left_behind(_: Any) -> None:
+    """Stands in for a function that was not pickled, so that no other samples take its place."""
+
+
+def _by_id(samples: Callable[[Any], Any], ids: Ids) -> Callable[[int], Any]:
+    def fetch(row: int) -> Any:
+        cells = [cell.cell_contents for cell in getattr(samples, "__closure__", None) or ()]
+        with isolated(samples, cells):
+            return samples(ids[row] if isinstance(ids, list) else int(ids[row]))
+
+    return fetch
+
+
+def _packed(shown: Viewable | None) -> Any:
+    """As tensors and plain types, which is all that the mailbox takes."""
+    if isinstance(shown, Fields):
+        return shown.values, _packed(shown.picture), _packed(shown.text)
+    if isinstance(shown, Picture):
+        return torch.from_numpy(np.array(shown.image))
+    return shown and shown.text
+
+
+def _unpacked(packed: Any) -> Any:
+    if isinstance(packed, tuple):
+        return Fields(packed[0], _unpacked(packed[1]), _unpacked(packed[2]))
+    if isinstance(packed, Tensor):
+        return Picture(Image.fromarray(packed.numpy()))
+    return None if packed is None else Text(packed)

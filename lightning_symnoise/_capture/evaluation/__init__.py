@@ -1,0 +1,1 @@
+"""Recording the validation and test steps."""

@@ -1,0 +1,131 @@
+"""Overhear a validation or test step, which builds no graph that could be walked."""
+
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import Any, NamedTuple
+
+import torch
+from lightning.pytorch import Trainer
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from lightning_symnoise._capture.losses import LossCall, call_of
+from lightning_symnoise._capture.networks import logits_in
+from lightning_symnoise._compat import (
+    forward_hook,
+    has_compiled_step,
+    is_compiled,
+    is_compiled_in_place,
+    override,
+)
+
+_LARGEST_COPY = 1 << 22
+_MOST_CALLS = 8  # a decoding loop must not fill memory; so many are refused in any case
+
+
+class Heard(NamedTuple):
+    """One step's classification losses, and those outputs of its networks that could be logits."""
+
+    calls: list[LossCall]
+    outputs: list[Tensor]
+
+
+def _kept(tensor: Tensor) -> Tensor:
+    """A copy, as the step may go on to change it in place; but never one that could fill memory."""
+    return tensor.clone() if tensor.numel() <= _LARGEST_COPY else tensor
+
+
+class _Losses(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: list[LossCall] = []
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        result = func(*args, **kwargs)
+        if (call := call_of(func, args, kwargs)) is not None and len(self.calls) < _MOST_CALLS:
+            logits, target = _kept(call.logits), _kept(call.target)
+            self.calls.append(LossCall(logits, target, call.binary, call.ignore_index))
+        return result
+
+
+class _Outputs:
+    """A forward hook. It holds no module, so a step that copies its model copies little more."""
+
+    def __init__(self) -> None:
+        self.noted: list[tuple[int, Tensor | None]] = []
+
+    def __call__(self, module: nn.Module, args: Any, output: Any) -> None:
+        if torch.compiler.is_compiling():
+            return
+        if sum(caller == id(module) for caller, _ in self.noted) < _MOST_CALLS:
+            self.noted.append((id(module), _possible_logits(output)))
+
+
+def _possible_logits(output: Any) -> Tensor | None:
+    with suppress(Exception):  # most outputs are something else
+        logits = logits_in(output)
+        if logits.ndim and sum(size > 1 for size in logits.shape[1:]) <= 1:
+            return _kept(logits.detach()).reshape(len(logits), -1)
+    return None
+
+
+def _minds_a_mode(module: nn.Module) -> bool:
+    """Under a function mode attention leaves its fast path, and compiled code is built anew."""
+    return is_compiled(module) or isinstance(module, nn.MultiheadAttention)
+
+
+def _takes_a_hook(module: nn.Module) -> bool:
+    """A hook, too, takes an encoder layer off its fast path."""
+    unfit = isinstance(module, nn.TransformerEncoderLayer | torch.jit.ScriptModule)
+    return not unfit and not is_compiled_in_place(module)
+
+
+class Eavesdropper:
+    """Stands in for ``strategy.validation_step`` or ``test_step``, and changes no number in it.
+
+    Attributes:
+        wanted: Whether to listen to the next step.
+    """
+
+    def __init__(self, trainer: Trainer, step: str) -> None:
+        self._strategy, self._module = trainer.strategy, trainer.lightning_module
+        self._step = getattr(self._strategy, step)
+        self._losses, self._outputs = _Losses(), _Outputs()
+        self._hooked: list[nn.Module] = []
+        self._with_mode = self.wanted = False
+        self.detach = override(self._strategy, step, self)
+
+    def survey(self) -> None:
+        """Choose the means that leave the model's arithmetic alone, as the model now is."""
+        module = self._module
+        if has_compiled_step(
+            module
+        ):  # hooks are lost in there, and the fast path is not taken anyway
+            self._with_mode, self._hooked = True, []
+            return
+        self._with_mode = not any(map(_minds_a_mode, module.modules()))
+        networks = [one for one in module.children() if next(one.parameters(), None) is not None]
+        self._hooked = list(filter(_takes_a_hook, [module, *networks]))
+
+    def take(self) -> Heard:
+        """The module's own ``forward``, where it was called, speaks for the networks inside it."""
+        calls, outputs, root = self._losses.calls, self._outputs.noted, id(self._module)
+        self._losses.calls, self._outputs.noted = [], []
+        if outputs and outputs[-1][0] == root and self._strategy.model is not self._module:
+            outputs.pop()  # DDP runs the whole step as a forward call
+        own = [pair for pair in outputs if pair[0] == root]
+        return Heard(calls, [output for _, output in own or outputs if output is not None])
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        self._losses.calls, self._outputs.noted = [], []
+        wanted, self.wanted = self.wanted, False
+        with ExitStack() as listening:
+            if wanted:
+                for module in self._hooked:
+                    listening.enter_context(forward_hook(module, self._outputs))
+                if self._with_mode:
+                    listening.enter_context(self._losses)
+            return self._step(*args, **kwargs)

@@ -1,0 +1,162 @@
+"""Follow a Trainer's validation or test passes, and blend them into a run's held-out records."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import torch
+from lightning.pytorch import Trainer
+
+from lightning_symnoise._capture.distributed import from_all_ranks
+from lightning_symnoise._capture.evaluation.hook import Eavesdropper
+from lightning_symnoise._capture.evaluation.steps import LoaderSteps, Part
+from lightning_symnoise._capture.indices import IndexTap
+from lightning_symnoise._capture.messages import returning
+from lightning_symnoise._capture.reader import handed_over
+from lightning_symnoise._capture.strategies import unreadable
+from lightning_symnoise._errors import RecordingError
+from lightning_symnoise._maths import Belief
+from lightning_symnoise._state import OtherLabelsError, Run, SplitRecord, Visits
+
+_STEPS = {"val": "validation_step", "test": "test_step"}
+
+
+class Evaluations:
+    """Lives from ``setup`` to ``teardown``. It never raises or warns: a fault goes in the run."""
+
+    def __init__(self, trainer: Trainer, split: str) -> None:
+        self._trainer, self._split = trainer, split
+        self._tap = IndexTap.attach(trainer)
+        self._tap.evaluations = True
+        self._ear = Eavesdropper(trainer, _STEPS[split])
+        self._steps: dict[int, LoaderSteps] = {}
+        self._faults: dict[int, str] = {}
+        self._recorded: set[int] = set()
+        self._newly_loaded: set[int] = set()
+
+    def detach(self) -> None:
+        self._tap.detach()
+        self._ear.detach()
+
+    def begin_pass(self) -> None:
+        with self._guard(0):
+            self._ear.survey()
+
+    def begin_step(self, number: int) -> None:
+        if number not in self._steps and (cause := unreadable(self._trainer)):
+            self._faults[number] = cause
+        # Also in the sanity check, or a compiled step would be compiled once more after it.
+        self._ear.wanted = number not in self._faults
+
+    def end_step(self, run: Run, number: int, outputs: Any, batch: Any) -> None:
+        heard = self._ear.take()
+        if self._trainer.sanity_checking or number in self._faults or batch is None:
+            return
+        with self._guard(number):
+            given, steps = handed_over(outputs), self._steps.get(number)
+            if steps is not None and not (heard.calls or heard.outputs or given):
+                return  # the step skipped this batch
+            if steps is None or not steps.tap.is_current():
+                with warnings.catch_warnings():
+                    warnings.simplefilter("ignore")  # from loading a few rows again
+                    key = self._split, number
+                    steps = LoaderSteps(self._trainer, run, key, heard, given, batch)
+                self._steps[number] = steps
+                self._newly_loaded.add(number)
+            steps.record(heard, given, batch)
+
+    def end_pass(self, run: Run) -> None:
+        """Merge the ranks' records. Every rank calls this, whatever went wrong."""
+        if self._trainer.sanity_checking:
+            return
+        mine: dict[int, Part | None] = {}
+        streams: dict[int, SplitRecord] = {}  # for a rank whose share of one is empty
+        for number, steps in self._steps.items():
+            with self._guard(number):
+                mine[number] = steps.finish_pass()
+                if not len((empty := steps.empty_record()).roster):
+                    streams[number] = empty
+        # Tensors made in inference mode could never be changed in place by a report's user.
+        with torch.inference_mode(False), self._guard(0):
+            everyone, faults, empties = zip(
+                *from_all_ranks(self._trainer, (mine, self._faults, streams)), strict=True
+            )
+            self._faults = {n: fault for theirs in faults for n, fault in theirs.items()}
+            streams = {n: empty for theirs in empties for n, empty in theirs.items()}
+            for number in (self._steps.keys() | streams.keys()) - self._faults.keys():
+                if parts := [part for theirs in everyone if (part := theirs.get(number))]:
+                    with self._guard(number):
+                        own = self._steps.get(number)
+                        empty = streams[number] if own is None else own.empty_record()
+                        run.held_out[self._split, number] = self._merged(run, number, empty, parts)
+        for number, fault in self._faults.items():
+            run.held_out[self._split, number] = fault
+            self._steps.pop(number, None)
+
+    def _merged(self, run: Run, number: int, record: SplitRecord, parts: list[Part]) -> SplitRecord:
+        visits, belief = _joined(parts)
+        earlier = run.held_out.get((self._split, number))
+        if parts[0].outputs_unconfirmed and visits.labels.max() != record.num_classes - 1:
+            raise RecordingError(
+                f"No loss or training run confirms that an output of {record.num_classes} numbers "
+                f"is the logits, and the labels go up to {int(visits.labels.max())}. End the step "
+                "with" + returning("logits", "labels").rstrip()
+            )
+        new_data, again = number in self._newly_loaded, number in self._recorded
+        new_data = new_data or not again
+        self._newly_loaded.discard(number)
+        self._recorded.add(number)
+        try:
+            if isinstance(earlier, SplitRecord) and not (
+                new_data and _differs(earlier, record, parts)
+            ):
+                shared = earlier.training_data or record.training_data
+                try:
+                    return replace(earlier, training_data=shared).with_pass(visits, belief)
+                except OtherLabelsError:
+                    if not new_data:
+                        raise
+            return replace(record, restarted=again).with_pass(visits, belief)
+        except OtherLabelsError as error:
+            raise RecordingError(
+                f"{error}. If the collate function or the step reorders rows, end the step with"
+                + returning("ids").rstrip()
+            ) from None
+
+    @contextmanager
+    def _guard(self, number: int) -> Iterator[None]:
+        try:
+            yield
+        except RecordingError as error:  # some messages are shared with training
+            message = str(error).replace('"loss": loss, ', "").replace("training_step", "the step")
+            self._faults.setdefault(
+                number, message.replace("the step with", f"{_STEPS[self._split]} with")
+            )
+        except Exception as error:
+            self._faults.setdefault(number, f"{type(error).__name__}: {error}")
+
+
+def _differs(earlier: SplitRecord, record: SplitRecord, parts: list[Part]) -> bool:
+    """Whether newly loaded data is another set. A stream shows that only by its ids."""
+    if earlier.source.digest != record.source.digest or any(part.other_inputs for part in parts):
+        return True
+    visits = Visits.join([part.visits for part in parts])
+    return not record.source.rows and earlier.roster.share_known(visits) < 0.5
+
+
+def _joined(parts: list[Part]) -> tuple[Visits, Belief]:
+    visits = Visits.join([part.visits for part in parts])
+    belief = Belief(*map(torch.cat, zip(*(part.belief for part in parts), strict=True)))
+    if not parts[0].maybe_probabilities:
+        return visits, belief
+    # One batch cannot tell a probability from a small logit, but a whole pass can.
+    outputs = belief.of(torch.ones_like(visits.labels)).double().logit()
+    if ((outputs - 0.5).abs() > 0.5001).any():
+        return visits, belief
+    positive = outputs.clamp(1e-7, 1 - 1e-7).float()
+    both = torch.stack([1 - positive, positive], 1)
+    losses = -both.gather(1, visits.labels.clamp(min=0)[:, None])[:, 0].log()
+    probabilities, classes = both.topk(2)
+    return replace(visits, losses=losses), Belief(classes.int(), probabilities)

@@ -1,0 +1,50 @@
+"""The one-line ways out that refusals show."""
+
+import warnings
+
+from lightning_symnoise._errors import RecordingError
+
+
+def returning(*keys: str) -> str:
+    """The line of ``training_step`` that hands over ``keys``."""
+    items = ", ".join(f'"{key}": {key}' for key in keys)
+    return f'\n\n    return {{"loss": loss, "symnoise": {{{items}}}}}\n\n'
+
+
+SWEEP = "\n\n    CRTCallback(sweep=True)\n\n"
+SWEEP_FUNCTION = "\n\n    CRTCallback(sweep=lambda module, batch: (logits, labels))\n\n"
+ONE_CLASS_A_SAMPLE = "are not supported: each sample must have exactly one class."
+
+
+def untraceable(reason: str, step: str) -> RecordingError:
+    return RecordingError(
+        f"{reason}, so a prediction cannot be traced to its sample. Put an integer or a "
+        f"string for each sample in the batch, and end {step} with" + returning("ids").rstrip()
+    )
+
+
+def miscounted(samples: int, predictions: int) -> RecordingError:
+    found = f"A batch of {samples} samples gave {predictions} predictions."
+    if predictions > samples:
+        return RecordingError(
+            f"{found} Per-token and per-pixel targets {ONE_CLASS_A_SAMPLE} If each prediction is "
+            "a sample or a view of one, give each an id:" + returning("ids").rstrip()
+        )
+    return RecordingError(
+        f"{found} If the step leaves blank labels out of the loss, return the logits of the whole "
+        f"batch:{returning('logits')}If the collate function or the step drops rows for another "
+        "reason, return the ids of those that are left:" + returning("ids").rstrip()
+    )
+
+
+def announce_fault(fault: str, may_raise: bool, cause: Exception | None = None) -> None:
+    if may_raise:
+        raise RecordingError(
+            f"CRTCallback cannot record this run. {fault}\n\nTo train on without a report, use "
+            'CRTCallback(on_unsupported="warn").'
+        ) from cause
+    warnings.warn(
+        "CRTCallback has stopped recording. Training goes on, but there will be no report. "
+        + fault,
+        stacklevel=3,
+    )

@@ -1,0 +1,60 @@
+"""Bring logits and targets to one form, or say what kind of task they belong to."""
+
+import torch
+from torch import Tensor
+
+from lightning_symnoise._capture.messages import ONE_CLASS_A_SAMPLE, SWEEP, returning
+from lightning_symnoise._errors import RecordingError
+
+NOT_A_CLASS = -2
+_LABELS = returning("labels")
+
+
+def per_sample(logits: Tensor, target: Tensor, route: str = _LABELS) -> tuple[Tensor, Tensor]:
+    """Views of shape ``[B, outputs]`` and ``[B]``. Only shapes are read.
+
+    Args:
+        route: The line that a refusal shows for handing over class numbers.
+    """
+    if logits.ndim == 2 and target.ndim == 1 and len(logits) == len(target):
+        return logits, target
+    if target.numel() == 1 and logits.numel() == max(logits.shape, default=1):
+        return logits.reshape(1, -1), target.reshape(1)
+    rows = len(target) if target.ndim else 1
+    shapes = f"The logits are {list(logits.shape)} and the targets {list(target.shape)}."
+    if target.numel() == rows:
+        if logits.ndim and len(logits) == rows and sum(n > 1 for n in logits.shape[1:]) <= 1:
+            return logits.reshape(rows, -1), target.reshape(rows)
+        raise RecordingError(f"{shapes} Expected [batch, classes] or [batch], and [batch].")
+    if sum(n > 1 for n in target.shape[1:]) > 1:
+        raise RecordingError(f"{shapes} Per-pixel targets {ONE_CLASS_A_SAMPLE}")
+    if logits.numel() != target.numel():
+        raise RecordingError(f"{shapes} Per-token targets {ONE_CLASS_A_SAMPLE}")
+    raise RecordingError(
+        f"{shapes} Multi-label (multi-hot) and per-token targets {ONE_CLASS_A_SAMPLE} If these "
+        "rows are one-hot, return their class numbers as labels:" + route.rstrip()
+    )
+
+
+def class_logits(logits: Tensor) -> Tensor:
+    """A single logit is the second of two classes, against a first one fixed at 0."""
+    return torch.cat([torch.zeros_like(logits), logits], 1) if logits.shape[1] == 1 else logits
+
+
+def class_labels(target: Tensor, num_classes: int, ignore_index: int = -100) -> Tensor:
+    """int64 classes, -1 for a blank (negative, NaN or ignored), and NOT_A_CLASS for the rest."""
+    if not target.is_floating_point():  # torch cannot compare uint16 and its like
+        target = target.long()
+    labels = target.long()
+    blank = ~(target >= 0) | (labels == ignore_index)
+    unfit = (labels != target) | (labels >= num_classes)
+    return labels.masked_fill(unfit, NOT_A_CLASS).masked_fill(blank, -1)
+
+
+def check_labels(labels: Tensor, num_classes: int) -> None:
+    if (labels == NOT_A_CLASS).any():
+        raise RecordingError(
+            f"Some targets are not whole numbers below {num_classes}, the model's number of "
+            f"classes. If mixup made them soft, use{SWEEP}If they are smoothed or encoded, return "
+            "the class numbers, with -100 for a blank:" + returning("labels").rstrip()
+        )

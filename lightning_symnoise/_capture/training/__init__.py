@@ -1,0 +1,1 @@
+"""Recording the training steps, or a sweep after each epoch."""

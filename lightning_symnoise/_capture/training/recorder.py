@@ -1,0 +1,360 @@
+"""Follow one fit and write its epochs into a run's history."""
+
+import warnings
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import torch
+from lightning.pytorch import Trainer
+from torch import Tensor
+
+from lightning_symnoise._capture.distributed import from_all_ranks
+from lightning_symnoise._capture.head import head_input
+from lightning_symnoise._capture.identity import describe, holds_other_inputs
+from lightning_symnoise._capture.indices import IndexTap, current_rows, obstacle
+from lightning_symnoise._capture.losses import LossCall, LossListener, calls_behind
+from lightning_symnoise._capture.messages import announce_fault, returning
+from lightning_symnoise._capture.reader import alters_labels, handed_over
+from lightning_symnoise._capture.strategies import refuse_shards, unreadable
+from lightning_symnoise._capture.training.order import order_notes
+from lightning_symnoise._capture.training.steps import OwnPass, SecondPass
+from lightning_symnoise._capture.training.streams import laps
+from lightning_symnoise._capture.training.sweep import Predict
+from lightning_symnoise._compat import has_compiled_step
+from lightning_symnoise._datasets import class_names, resolve, row_sums
+from lightning_symnoise._errors import RecordingError
+from lightning_symnoise._state import (
+    History,
+    Ids,
+    LabelsChangedError,
+    Roster,
+    Run,
+    Settings,
+    Sketch,
+    Visits,
+    affordable_width,
+)
+
+_NO_LOSS_SEEN = (
+    "Batches were trained on, but Lightning saw no backward pass. Call self.manual_backward(loss) "
+    "instead of loss.backward(), or end training_step with" + returning("logits").rstrip()
+)
+
+
+class Recorder:
+    """Lives from ``setup`` to ``teardown``. Only the first step's checks ever raise.
+
+    Attributes:
+        epoch: The Trainer's number of the epoch that is open, if one is.
+    """
+
+    def __init__(
+        self, trainer: Trainer, settings: Settings, sweep: bool | Predict, strict: bool
+    ) -> None:
+        self._trainer, self._settings, self._sweep, self._strict = trainer, settings, sweep, strict
+        self._tap = IndexTap.attach(trainer)
+        compiled = has_compiled_step(trainer.lightning_module) and not sweep
+        self._listener = LossListener(trainer) if compiled else None
+        self._run = Run()
+        self._steps: OwnPass | SecondPass | None = None
+        self._load = 0
+        self._calls: list[LossCall] | None = None
+        self._head_input: Tensor | None = None
+        self._batch_rows = 0
+        self._sketch = Sketch(0)
+        self._new_fit = self._stopped = self._unconfirmed = self._refused = False
+        self._known_ids: Ids = []
+        self._first_global_step = 0
+        self.epoch: int | None = None
+
+    def detach(self) -> None:
+        self._tap.detach()
+        if self._listener is not None:
+            self._listener.detach()
+
+    def start(self, run: Run, resumed: bool) -> None:
+        self._run, self._new_fit = run, not resumed
+        self._first_global_step = self._trainer.global_step
+        if run.fault is not None:
+            run.forget()
+        if not resumed:
+            run.unfinished = None
+            if run.history is not None and run.history.epochs:
+                run.offset = run.history.epochs[-1] + 1 - self._trainer.current_epoch
+        elif run.unfinished and run.history and run.history.epochs[-1:] > [run.unfinished[0]]:
+            run.history = self._emptied(run.history)  # the laps of `so_far`, to be cut anew
+        try:
+            if cause := unreadable(self._trainer):
+                raise RecordingError(cause)
+            if self._sweep:
+                refuse_shards(self._trainer, "A sweep", "CRTCallback() without sweep")
+        except RecordingError as error:
+            self._refused = True
+            self._fail(error, may_raise=True)
+
+    def begin_step(self) -> None:
+        self.epoch, self._calls, self._head_input = self._trainer.current_epoch, None, None
+
+    def saw_backward(self, loss: Tensor) -> None:
+        planning = self._steps is None
+        if self._stopped or self._listener is not None or (self._sweep and not planning):
+            return
+        # LBFGS and SAM go backward again on the same samples, and the first pass is the one that
+        # predicts. A pass with other targets is another head, which the first step must refuse.
+        if self._calls and not planning:
+            return
+        if self._head_input is None and not self._sweep and self._may_want_features:
+            with suppress(Exception):  # the trajectory alone will do
+                self._head_input = head_input(loss)
+        try:
+            earlier = self._calls or []
+            self._calls = earlier + [
+                call
+                for call in calls_behind(loss)
+                if not any(call.target.equal(other.target) for other in earlier)
+            ]
+        except Exception as error:
+            self._fail(error, may_raise=planning)
+
+    def end_step(self, outputs: Any, batch: Any) -> None:
+        if self._stopped or batch is None:
+            return
+        first = self._steps is None
+        try:
+            given = handed_over(outputs)
+            calls, self._calls = self._step_calls(first), None
+            if calls is None and "logits" not in given and not self._sweep:
+                if first and self._trained_unseen(outputs):
+                    raise RecordingError(_NO_LOSS_SEEN)
+                return  # the step skipped this batch
+            if self._steps is None or self._load != self._tap.loads:
+                self._steps = self._plan(calls or [], given, batch)
+            samples = self._steps.record(calls or [], given, batch)
+            self._batch_rows = max(self._batch_rows, samples)
+            found, self._head_input = self._head_input, None
+            if not self._sweep:
+                self._record_features(found, samples)
+        except Exception as error:
+            self._fail(error, may_raise=first)
+
+    def so_far(self, together: bool = False) -> Run:
+        """A copy of the run with the open epoch: this rank's part, or all ranks' ``together``."""
+        run, visits = replace(self._run), None
+        if self.epoch is not None and not self._refused:
+            with suppress(Exception):  # closing the epoch will meet this again, and report it
+                visits = None if self._stopped or self._steps is None else self._steps.so_far()
+            parts = from_all_ranks(self._trainer, visits) if together else [visits]
+            if found := [part for part in parts if part is not None]:
+                visits = self._after_unfinished(Visits.join(found, interleave=True))
+                run.unfinished = self.epoch + run.offset, visits
+        if run.unfinished and run.history is not None and not run.history.epochs and self._endless:
+            with suppress(Exception):
+                history, (epoch, visits) = self._emptied(run.history), run.unfinished
+                for number, lap in enumerate(laps(visits)):
+                    history.add(epoch + number, lap)
+                if history.epochs and history.epochs[-1] > epoch:  # by which `start` knows them
+                    run.history = history
+        return run
+
+    def epoch_is_over(self) -> bool:
+        """Whether to close it now, for this step's checkpoint to hold it. Alike in all ranks."""
+        trainer = self._trainer
+        if self._sweep:
+            return trainer.is_last_batch or is_last_step(trainer)
+        # Where max_steps ends the run, one rank's share of a stream may be used up and another not.
+        return trainer.is_last_batch and not (
+            self._streaming and trainer.world_size > 1 and is_last_step(trainer)
+        )
+
+    def close_restored_epoch(self) -> None:
+        """Add the open epoch of a checkpoint that Lightning resumed after, and not inside."""
+        run = self._run
+        if run.unfinished is not None and not self._stopped:
+            (epoch, visits), run.unfinished = run.unfinished, None
+            try:
+                self._write(epoch, visits, self._endless)
+            except Exception as error:
+                self._fail(error)
+
+    def close_epoch(self) -> None:
+        """Merge the ranks' records. Every rank calls this once an epoch, whatever went wrong."""
+        if self.epoch is None:
+            return
+        run, epoch, visits = self._run, self.epoch, None
+        self.epoch = None
+        if self._refused:  # in every rank, and there may be no way to reach the others
+            return
+        try:
+            if not self._stopped and self._steps is not None and run.history is not None:
+                wanted = run.history.wants_features and self._sketch.width > 0
+                keep = self._record_features if wanted else None
+                visits = self._steps.finish_epoch(run.history.seen, keep)
+            elif not self._trainer.lightning_module.automatic_optimization:
+                raise RecordingError(_NO_LOSS_SEEN)  # an optimiser that Lightning does not see
+        except Exception as error:
+            self._fail(error)
+        mine = visits, run.fault, self._trainer.is_last_batch
+        parts, faults, ends = zip(*from_all_ranks(self._trainer, mine), strict=True)
+        try:
+            if fault := next(filter(None, faults), None):
+                raise RecordingError(fault)
+            if found := [part for part in parts if part is not None]:
+                endless = self._endless and not any(ends)
+                self._add(epoch, Visits.join(found, interleave=True), endless)
+        except Exception as error:
+            self._fail(error)
+
+    @property
+    def _streaming(self) -> bool:
+        return self._run.source is not None and not self._run.source.rows
+
+    @property
+    def _endless(self) -> bool:
+        return self._streaming and self._trainer.num_training_batches == float("inf")
+
+    @property
+    def _may_want_features(self) -> bool:
+        """A step that plans may find other data, and start a new history."""
+        history, planning = self._run.history, self._steps is None or self._load != self._tap.loads
+        return planning or history is None or history.wants_features
+
+    def _record_features(self, found: Tensor | None, samples: int) -> None:
+        history = self._run.history
+        assert self._steps is not None and history is not None
+        buffer, budget = self._steps.buffer, self._settings.features_mb
+        if found is None or len(found) != samples or not history.wants_features:
+            return buffer.append_features(None)
+        # A sampler that repeats rows, or a long stream, can make an epoch larger than the dataset.
+        fits = 0 < 2 * self._sketch.width * len(buffer) <= 2 * budget * 2**20
+        buffer.append_features(self._sketch.compact(found) if fits else None)
+
+    def _step_calls(self, first: bool) -> list[LossCall] | None:
+        if self._listener is None:
+            return self._calls
+        # A compiled step with a hand-written loss makes no call either: let the plan refuse it.
+        return self._listener.calls or ([] if first and not self._skipped() else None)
+
+    def _skipped(self) -> bool:
+        return all(weight.grad is None for weight in self._trainer.lightning_module.parameters())
+
+    def _trained_unseen(self, outputs: Any) -> bool:
+        if self._trainer.lightning_module.automatic_optimization:
+            return False
+        stepped = self._trainer.global_step != self._first_global_step
+        return bool(outputs) or stepped or not self._skipped()
+
+    def _plan(
+        self, calls: list[LossCall], given: Mapping[str, Any], batch: Any
+    ) -> OwnPass | SecondPass:
+        steps: OwnPass | SecondPass
+        if self._sweep:
+            predict = self._sweep if callable(self._sweep) else None
+            steps = SecondPass(self._trainer, self._tap, calls, predict)
+        else:
+            steps = OwnPass(self._tap, calls, given, batch)
+        self._load, self._unconfirmed = self._tap.loads, True
+        self._identify(steps.first_ids, steps.buffer.num_classes, batch)
+        run = self._run
+        run.alters_labels = alters_labels(calls, batch)
+        if run.unfinished is not None and run.unfinished[0] != (self.epoch or 0) + run.offset:
+            self.close_restored_epoch()
+        return steps
+
+    def _identify(self, own_ids: Ids | None, num_classes: int, batch: Any) -> None:
+        """Go on with the history if this is its data, and start a new one if not."""
+        run, names = self._run, None
+        naming = f"{num_classes} classes by {type(own_ids).__name__}"
+        self._known_ids = [] if isinstance(own_ids, list) else torch.empty(0).long()
+        if obstacle(self._tap) is not None:
+            source = describe(naming, None, [], torch.empty(0, 0))
+        else:
+            dataset, ids = resolve(self._tap.loader.dataset)
+            rows = [int(row) for row in current_rows(self._tap)]
+            source = describe(f"{naming} of {len(dataset)}", ids, rows, row_sums(batch, len(rows)))
+            names = class_names(dataset, num_classes)
+            # Own ids that only repeat the data set's leave room for the rows that are never drawn.
+            if own_ids is None or (
+                isinstance(own_ids, Tensor) and torch.isin(own_ids.cpu(), ids[rows]).all()
+            ):
+                self._known_ids, source = ids, replace(source, size=len(dataset))
+        if run.source is not None and (
+            run.source.digest != source.digest
+            or (source.rows and holds_other_inputs(self._tap.loader, run.source, source))
+        ):
+            self._start_again()
+        if run.history is None:
+            run.history = History(Roster.of(self._known_ids), num_classes, self._settings)
+        elif run.history.settings.tolerance != self._settings.tolerance:
+            warnings.warn(
+                "CRTCallback goes on with the zero_loss_tolerance that its history was recorded "
+                f"with, {run.history.settings.tolerance}.",
+                stacklevel=2,
+            )
+        run.source, run.class_names = source, names
+        whole: Any = () if obstacle(self._tap) is not None else self._tap.loader.dataset
+        self._sketch = Sketch(affordable_width(len(whole), self._settings.features_mb))
+
+    def _add(self, epoch: int, visits: Visits, endless: bool) -> None:
+        run = self._run
+        history = run.history
+        assert history is not None
+        # Labels, and a stream's ids, show only now whether newly loaded data is the same.
+        unconfirmed, self._unconfirmed = self._unconfirmed and bool(history.seen.any()), False
+        other = unconfirmed and self._streaming and self._new_fit
+        self._new_fit = False
+        if not (other and history.roster.share_known(visits) < 0.5):
+            try:
+                self._write(epoch + run.offset, self._after_unfinished(visits), endless)
+                run.unfinished = None
+                return
+            except LabelsChangedError:
+                if not unconfirmed:
+                    raise
+        source, names = run.source, run.class_names
+        self._start_again()
+        run.source, run.class_names = source, names
+        run.history = History(Roster.of(self._known_ids), history.num_classes, self._settings)
+        self._write(epoch, visits, endless)
+
+    def _write(self, epoch: int, visits: Visits, endless: bool) -> None:
+        run, parts = self._run, laps(visits) if endless else [visits]
+        assert run.history is not None
+        if not run.history.epochs and not self._sweep:
+            lag = self._batch_rows * self._trainer.world_size
+            run.notes.update(order_notes(visits.labels, lag))
+        for number, part in enumerate(parts):
+            run.history.add(epoch + number, part)
+        run.offset += len(parts) - 1
+
+    @staticmethod
+    def _emptied(stream: History) -> History:
+        return History(Roster.of(stream.roster.ids[:0]), stream.num_classes, stream.settings)
+
+    def _after_unfinished(self, visits: Visits) -> Visits:
+        earlier = self._run.unfinished
+        return visits if earlier is None else Visits.join([earlier[1], visits])
+
+    def _start_again(self) -> None:
+        message = (
+            f"At epoch {self._trainer.current_epoch} the rows, labels or classes were not those "
+            "recorded before, so CRTCallback started a new history. Earlier epochs are not in "
+            "this report. Use one callback for each data set."
+        )
+        self._run.forget()
+        self._run.notes["data_changed"] = message
+        warnings.warn(message, stacklevel=2)
+
+    def _fail(self, error: Exception, may_raise: bool = False) -> None:
+        if self._stopped:
+            return
+        known = isinstance(error, RecordingError)
+        self._stopped = True
+        self._run.fault = str(error) if known else f"{type(error).__name__}: {error}"
+        announce_fault(self._run.fault, may_raise and self._strict, None if known else error)
+
+
+def is_last_step(trainer: Trainer) -> bool:
+    """Whether ``max_steps`` ends the run with the step that was just taken."""
+    return 0 <= trainer.max_steps <= trainer.global_step

@@ -1,0 +1,25 @@
+"""An endless stream has no epochs, so each time round its rows stands in for one."""
+
+import numpy as np
+
+from lightning_symnoise._state import Visits, ids_from_array, ids_to_array
+
+
+def laps(visits: Visits) -> list[Visits]:
+    """Every row's first visit, then every row's second, for as long as most rows have one.
+
+    Counting visits by row makes the result the same for any order, workers or processes.
+    """
+    assert visits.ids is not None
+    _, rows, counts = np.unique(ids_to_array(visits.ids), return_inverse=True, return_counts=True)
+    full = int(np.sort(counts)[len(counts) // 2])
+    if full < 2:
+        return [visits]
+    by_row, starts = rows.argsort(kind="stable"), counts.cumsum() - counts
+    # Converted once: a list of string ids would otherwise be copied for each lap.
+    columns = {name: ids_to_array(one) for name, one in vars(visits).items() if one is not None}
+    picks = (by_row[starts[counts > lap] + lap] for lap in range(full))
+    return [
+        Visits(**{name: ids_from_array(column[pick]) for name, column in columns.items()})  # type: ignore[arg-type]
+        for pick in picks
+    ]

@@ -1,0 +1,168 @@
+"""Predict the training set with one fixed model, as the paper does at each epoch's end."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule, Trainer
+from torch import Tensor, nn
+from torch.utils.data import DataLoader
+
+from lightning_symnoise._capture.head import head_input
+from lightning_symnoise._capture.isolation import evaluating, isolated, side_loader
+from lightning_symnoise._capture.messages import SWEEP_FUNCTION
+from lightning_symnoise._capture.networks import ends_in_sigmoid, logits_in, own_network
+from lightning_symnoise._capture.shapes import per_sample
+from lightning_symnoise._capture.training.mixing import without_mixing
+from lightning_symnoise._compat import has_compiled_step, is_compiled, to_device, uncompiled
+from lightning_symnoise._datasets import follow, label_paths, tensors
+from lightning_symnoise._errors import RecordingError
+
+Predict = Callable[[LightningModule, Any], tuple[Tensor, Tensor]]
+
+
+def predict_by_convention(module: LightningModule, batch: Any) -> tuple[Tensor, Tensor]:
+    """Call ``forward``, or else the module's only network, on everything but the labels."""
+    rows = len(next(tensor for _, tensor in tensors(batch) if tensor.ndim))
+    paths = label_paths(batch, rows)
+    if isinstance(batch, list | tuple) and (1,) in paths:
+        paths = [(1,)]
+    if len(paths) != 1:
+        raise ValueError(f"the batch has {len(paths)} fields that could be the labels")
+    network = own_network(module)
+    return logits_in(_call(network, batch, paths[0][0])), follow(batch, paths[0])
+
+
+def _call(network: nn.Module, batch: Any, label_key: Any) -> Any:
+    parameters = inspect.signature(uncompiled(network).forward).parameters
+    kinds = {parameter.kind for parameter in parameters.values()}
+    if not isinstance(batch, Mapping):
+        inputs = list(batch[:label_key])
+        if isinstance(inputs[0], Mapping) and inputs[0].keys() & parameters.keys():
+            return network(**inputs[0])
+        return network(*inputs)
+    fields = {key: value for key, value in batch.items() if key != label_key}
+    if label_key in parameters and parameters[label_key].default is inspect.Parameter.empty:
+        fields[label_key] = batch[label_key]
+    if inspect.Parameter.VAR_KEYWORD in kinds:
+        return network(**fields)
+    if named := {key: value for key, value in fields.items() if key in parameters}:
+        return network(**named)
+    if len(fields) == 1 and "batch" not in parameters:
+        return network(*fields.values())
+    return network(batch)
+
+
+def _is_one_hot(logits: Tensor, target: Tensor) -> bool:
+    """Whether each row names one class, with or without smoothing."""
+    if target.ndim != 2 or target.shape != logits.shape or target.shape[1] < 2:
+        return False
+    rows = target.float().sort(1, descending=True).values
+    even = rows[:, 1:].allclose(rows[0, -1], atol=0.01)
+    return even and bool(((rows.sum(1) - 1).abs() < 0.01).all() and rows[0, 0] > rows[0, 1])
+
+
+class Sweep:
+    """Built and tried on the first batch, so that a model that it cannot call is refused early.
+
+    Args:
+        binary: Whether the step's loss is binary, so that a row of targets is not one-hot.
+
+    Attributes:
+        trial: The ``[B, outputs]`` logits and ``[B]`` targets of that batch.
+        has_features: Whether the input of the classifier head was found there.
+    """
+
+    def __init__(
+        self,
+        trainer: Trainer,
+        loader: DataLoader[Any],
+        first: Any,
+        predict: Predict | None,
+        binary: bool,
+    ) -> None:
+        self._trainer, self._loader = trainer, loader
+        self._predict = predict or predict_by_convention
+        self._batched = isinstance(first, list)
+        self._batch_size = len(first) if self._batched else 1
+        self._one_hot = self.has_features = False
+        self._to_logits: Callable[[Tensor], Tensor] | None = None
+        try:
+            with self._aside():
+                self._collate = without_mixing(loader, first)
+                self.trial = self._try(first, binary, conventional=predict is None)
+        except RecordingError:
+            raise
+        except Exception as error:
+            raise RecordingError(
+                f"The sweep could not get logits and labels from a batch ({error}). Pass a "
+                f"function that does:{SWEEP_FUNCTION.rstrip()}"
+            ) from error
+
+    def run(
+        self,
+        rows: list[int],
+        record: Callable[[Tensor, Tensor, list[int], Tensor | None], None],
+        features: bool = False,
+    ) -> None:
+        """Call ``record`` with the logits, targets, rows and head's input of each batch.
+
+        That input is read from the autograd graph, which is built only while ``features`` finds it.
+        """
+        size = max(self._batch_size, self._loader.batch_size or 1)
+        batches = [rows[start : start + size] for start in range(0, len(rows), size)]
+        if not batches:
+            return
+        with self._aside():
+            loader = side_loader(self._loader, batches if self._batched else rows, self._collate)
+            for indices, batch in zip(batches, loader, strict=True):
+                with torch.set_grad_enabled(features):
+                    outputs, target = self._outputs(batch)
+                found = head_input(outputs) if features else None
+                outputs, features = outputs.detach(), found is not None
+                record(*self._per_sample(outputs, target), indices, found)
+
+    def _try(self, first: Any, binary: bool, conventional: bool) -> tuple[Tensor, Tensor]:
+        """Learn in which form outputs and targets come."""
+        (batch,) = side_loader(self._loader, [first], self._collate)
+        found = self._outputs(batch)
+        with suppress(Exception), torch.enable_grad():  # a model may call numpy() in eval mode
+            (batch,) = side_loader(self._loader, [first], self._collate)
+            self.has_features = (
+                not self._compiled() and head_input(self._outputs(batch)[0]) is not None
+            )
+        self._one_hot = not binary and _is_one_hot(*found)
+        outputs = self._per_sample(*found)[0].float()
+        if ((outputs >= 0) & (outputs <= 1)).all():
+            if outputs.shape[1] > 1 and ((outputs.sum(1) - 1).abs() < 0.01).all():
+                self._to_logits = lambda shares: shares.float().clamp(min=1e-30).log()
+            elif outputs.shape[1] == 1 and conventional:
+                (batch,) = side_loader(self._loader, [first], self._collate)
+                with torch.enable_grad():
+                    if ends_in_sigmoid(self._outputs(batch)[0]):
+                        self._to_logits = lambda shares: shares.float().logit(1e-7)
+        return self._per_sample(*found)
+
+    def _compiled(self) -> bool:
+        """Its graph hides the head, and building one would compile the model once more."""
+        module = self._trainer.lightning_module
+        return has_compiled_step(module) or any(map(is_compiled, module.modules()))
+
+    def _outputs(self, batch: Any) -> tuple[Tensor, Tensor]:
+        batch = to_device(self._trainer, batch)
+        with self._trainer.precision_plugin.forward_context():
+            return self._predict(self._trainer.lightning_module, batch)
+
+    def _per_sample(self, outputs: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        if self._one_hot and target.ndim == 2:
+            target = target.float().argmax(1)
+        outputs, target = per_sample(outputs, target, SWEEP_FUNCTION)
+        return (outputs if self._to_logits is None else self._to_logits(outputs)), target
+
+    @contextmanager
+    def _aside(self) -> Iterator[None]:
+        owners = self._loader.dataset, self._loader.collate_fn, self._trainer.lightning_module
+        with isolated(*owners), evaluating(self._trainer):
+            yield

@@ -1,0 +1,31 @@
+"""Reading what users hold: datasets, batches, labels, features and images."""
+
+from lightning_symnoise._datasets.batches import (
+    LABEL_NAMES,
+    Path,
+    follow,
+    is_label_name,
+    label_paths,
+    row_sums,
+    tensors,
+)
+from lightning_symnoise._datasets.classes import checked_trusted, class_names, class_numbers
+from lightning_symnoise._datasets.features import (
+    MOST_COLUMNS,
+    MOST_LEVELS,
+    Matrix,
+    as_matrix,
+    repeats_labels,
+    scaled,
+)
+from lightning_symnoise._datasets.images import (
+    Picture,
+    are_colour_pictures,
+    is_picture_name,
+    open_picture,
+    picture_digest,
+)
+from lightning_symnoise._datasets.labels import encode
+from lightning_symnoise._datasets.npz import CLASS_KEYS, FEATURE_KEYS, read_array
+from lightning_symnoise._datasets.subsets import Selection, chosen, is_selection, resolve
+from lightning_symnoise._datasets.values import is_blank, plain_values, row_ids

@@ -1,0 +1,10 @@
+"""Texts and images as vectors, from pretrained models."""
+
+from lightning_symnoise._embedding.cache import cache_path
+from lightning_symnoise._embedding.encoders import (
+    PICTURE_MODEL,
+    TEXT_MODEL,
+    embed_pictures,
+    embed_texts,
+    import_transformers,
+)

@@ -1,0 +1,132 @@
+"""Texts and pictures as vectors, from a pretrained model of the transformers library."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+from tqdm.auto import tqdm
+
+from lightning_symnoise._datasets import Picture, open_picture, picture_digest
+from lightning_symnoise._embedding.cache import cached
+
+TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+PICTURE_MODEL = "facebook/dinov2-small"
+_MOST_TOKENS = 256
+
+
+def embed_texts(texts: list[str], name: str) -> np.ndarray:
+    """``[N, d]`` the mean over each text's first tokens, and NaN for an empty text."""
+    network = _network(name, "input_ids", "text")
+    tokenizer = _load(
+        name, import_transformers().AutoTokenizer.from_pretrained, trust_remote_code=False
+    )
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    room = getattr(network.config, "max_position_embeddings", _MOST_TOKENS)
+    most = min(_MOST_TOKENS, tokenizer.model_max_length, room)
+    encoded = [text.encode(errors="replace") for text in texts]
+
+    @torch.inference_mode()
+    def embed(rows: list[int]) -> np.ndarray:
+        batch = [encoded[row].decode() for row in rows]
+        tokens = tokenizer(
+            batch, padding=True, truncation=True, max_length=most, return_tensors="pt"
+        ).to(network.device)
+        mask = tokens["attention_mask"][..., None]
+        total = (network(**tokens).last_hidden_state * mask).sum(1)
+        return (total / mask.sum(1).clamp(min=1)).cpu().numpy()
+
+    model = _digest(network, [most, sorted(tokenizer.get_vocab().items())])
+    # Texts of one length waste no time on padding.
+    order = sorted((row for row, text in enumerate(texts) if text), key=lambda r: -len(texts[r]))
+    return cached(model, [hashlib.sha256(text).hexdigest() for text in encoded], order, embed)
+
+
+def embed_pictures(pictures: Sequence[Picture], name: str) -> np.ndarray:
+    """``[N, d]`` each picture's class token, and NaN for one that can't be read."""
+    network = _network(name, "pixel_values", "pictures")
+    file = _load(name, import_transformers().utils.cached_file, filename="preprocessor_config.json")
+    settings = json.loads(Path(file).read_text(encoding="utf-8"))
+    keys = [_key(one) for one in tqdm(pictures, "Checking", unit="file", delay=1, leave=False)]
+    if not (order := [row for row, key in enumerate(keys) if key]):
+        raise ValueError("None of the pictures can be read.")
+    side = _side(settings)
+    mean, spread = (np.array(settings.get(key, 0.5)) for key in ("image_mean", "image_std"))
+
+    @torch.inference_mode()
+    def embed(rows: list[int]) -> np.ndarray:
+        squares = [
+            np.asarray(
+                ImageOps.fit(open_picture(pictures[r]), (side, side), Image.Resampling.BICUBIC)
+            )
+            for r in rows
+        ]
+        pixels = torch.from_numpy((np.stack(squares) / 255 - mean) / spread).permute(0, 3, 1, 2)
+        states = network(pixel_values=pixels.to(network.device, torch.float32)).last_hidden_state
+        # A convolutional network has a map of features, and no class token.
+        return (states.mean((2, 3)) if states.ndim == 4 else states[:, 0]).cpu().numpy()
+
+    return cached(_digest(network, [side, settings]), keys, order, embed)
+
+
+def import_transformers() -> Any:
+    try:
+        import transformers
+    except ImportError as error:
+        raise ImportError(
+            "Text and pictures need a pretrained model. In your clone of lightning-symnoise, run "
+            "pip install '.[embed]'. `symnoise audit` can also --ignore a column of text."
+        ) from error
+    transformers.logging.set_verbosity_error()
+    return transformers
+
+
+def _load(name: str, load: Any, **options: Any) -> Any:
+    try:
+        return load(name, **options)
+    except (OSError, ValueError) as error:
+        raise OSError(
+            f"The model {name!r} can't be loaded. --model takes a name on the Hugging Face Hub, "
+            f"which needs the network once, or a folder from save_pretrained. {error}"
+        ) from error
+
+
+def _network(name: str, takes: str, what: str) -> Any:
+    # Weights that a checkpoint lacks are drawn at random, and must not change the cache's key.
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        network = _load(
+            name, import_transformers().AutoModel.from_pretrained, trust_remote_code=False
+        )
+    if takes == "pixel_values":
+        network = getattr(network, "vision_model", network)
+    if network.main_input_name != takes or network.config.is_encoder_decoder:
+        raise ValueError(f"The model {name!r} is not an encoder of {what}. Choose another --model.")
+    return network.to("cuda" if torch.cuda.is_available() else "cpu", torch.float32).eval()
+
+
+def _digest(network: Any, settings: list[Any]) -> str:
+    """By weights and not by name, because a folder or a name can come to hold another model."""
+    digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
+    for tensor in network.state_dict().values():
+        digest.update(tensor.cpu().numpy().tobytes())
+    return digest.hexdigest()[:32]
+
+
+def _key(picture: Picture) -> str:
+    try:
+        return picture_digest(picture)
+    except ValueError as error:
+        tqdm.write(f"Skipped the picture {str(picture)!r}: {error}.")
+        return ""
+
+
+def _side(settings: dict[str, Any]) -> int:
+    size = (settings.get("do_center_crop") and settings.get("crop_size")) or settings.get("size")
+    if isinstance(size, dict):
+        size = size.get("height") or size.get("shortest_edge")
+    return size or 224

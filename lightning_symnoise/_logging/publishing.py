@@ -1,0 +1,122 @@
+"""Where a report goes when a run ends, and where its samples may go with it."""
+
+import re
+import time
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import fsspec
+from lightning.pytorch import Trainer
+from lightning.pytorch.utilities import rank_zero_info
+
+from lightning_symnoise._errors import only_warn
+from lightning_symnoise._logging.files import announcement, save_beside
+from lightning_symnoise._logging.wandb import is_wandb, log_report
+from lightning_symnoise._report import AnyReport, BaseReport
+from lightning_symnoise._samples import Viewable, viewable
+
+_SECONDS_OF_READING = 10
+_WANDB_RUN = re.compile(r"(offline-)?run-\d{8}_\d{6}-.+")
+
+
+@dataclass(frozen=True)
+class Publisher:
+    """Saves a report beside the logs, and sends it to W&B.
+
+    Attributes:
+        author, prefix: The class that speaks, and the start of its keys.
+        save: Whether to write beside the logs.
+        log_samples: Whether samples may leave this machine.
+    """
+
+    author: str
+    prefix: str
+    save: bool
+    log_samples: bool
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.log_samples, bool):  # "no" must not count as consent
+            raise TypeError(f"log_samples must be True or False, not {self.log_samples!r}.")
+
+    def is_wanted(self, trainer: Trainer) -> bool:
+        """Whether this process has anywhere to put a report, which takes seconds to make."""
+        somewhere = self.save or any(map(is_wandb, trainer.loggers))
+        return somewhere and trainer.is_global_zero and not vars(trainer)["fast_dev_run"]
+
+    def publish(
+        self,
+        reports: Mapping[str, BaseReport],
+        loggers: list[Any],
+        log_dir: str,
+        step: int,
+        hurried: bool = False,
+    ) -> str | None:
+        """Returns the folder that was saved to, if one was.
+
+        Args:
+            reports: By the stem of their files; the training set's is "report".
+            hurried: Whether the run broke off. No sample is then read, and nothing is drawn.
+        """
+        clock = _Clock()
+        shown = {stem: clock.limit(report) for stem, report in reports.items()}
+        bare = {stem: replace(report, _samples=None) for stem, report in reports.items()}
+        folder = None
+        if self.save:
+            with only_warn(f"{self.author} could not save its report"):
+                private = not self.log_samples and not hurried and _is_uploaded(log_dir)
+                folder = save_beside(bare if private else shown, log_dir, pages=not hurried)
+                rank_zero_info(announcement(self.author, reports["report"], folder))
+                if private:
+                    rank_zero_info(
+                        "That folder leaves this machine, so its page shows no samples. "
+                        "log_samples=True adds them, and report().to_html(path) has them."
+                    )
+        sent = shown if self.log_samples and not hurried else bare
+        log_report(loggers, self.prefix, sent, step, hurried)
+        return folder
+
+
+class _Clock:
+    """Reads each sample once, and none after slow storage has used up the time."""
+
+    def __init__(self) -> None:
+        self._spent = 0.0
+
+    def limit(self, report: AnyReport) -> AnyReport:
+        if (fetch := report._samples) is None:
+            return report
+
+        @cache
+        def timed(row: int) -> Viewable | None:
+            if self._spent > _SECONDS_OF_READING:
+                return None
+            start = time.monotonic()
+            try:
+                return viewable(fetch(row))
+            finally:
+                self._spent += time.monotonic() - start
+                if self._spent > _SECONDS_OF_READING:
+                    warnings.warn(
+                        f"Samples took over {_SECONDS_OF_READING} s to load, so some are left out "
+                        "of what is saved and logged now. report().to_html(path) shows them all.",
+                        stacklevel=1,
+                    )
+
+        return replace(report, _samples=timed)
+
+
+def _is_uploaded(log_dir: str) -> bool:
+    """Whether it is remote, or in W&B's folder, from where files are synced."""
+    files, path = fsspec.url_to_fs(log_dir)
+    if "local" not in files.protocol:
+        return True
+    inside = Path(path).resolve() / "symnoise"
+    return any(
+        _WANDB_RUN.fullmatch(folder.name)
+        or (folder.name in ("wandb", ".wandb") and any(folder.glob("*run-*_*-*")))
+        for folder in inside.parents
+    )

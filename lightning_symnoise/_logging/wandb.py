@@ -1,0 +1,144 @@
+"""The charts, the table and the artifact that W&B gets at the end of a run."""
+
+import re
+import tempfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch.utilities import rank_zero_info
+from torch import Tensor
+
+from lightning_symnoise._export import plot_confusion
+from lightning_symnoise._logging.curves import MOST_CLASSES_SHOWN
+from lightning_symnoise._logging.files import write_files
+from lightning_symnoise._logging.loggers import harmless
+from lightning_symnoise._report import BaseReport, class_name, columns, suspects
+from lightning_symnoise._review import PAGE_ROWS
+from lightning_symnoise._samples import Fields, Picture, Text, viewables
+
+# W&B silently cuts a table at 10,000 rows, and a chart is a table with one row a point.
+_MOST_SUSPECTS = 1_000
+_MOST_POINTS_A_LINE = 200
+_QUANTILES = {"min": 0, "lower quartile": 0.25, "median": 0.5, "upper quartile": 0.75, "max": 1}
+
+
+def log_report(
+    loggers: Iterable[Any],
+    prefix: str,
+    reports: Mapping[str, BaseReport],
+    step: int,
+    hurried: bool = False,
+) -> None:
+    """Give each W&B logger the top suspects and, unless hurried, the heat map and the files.
+
+    Whatever samples the reports hold are sent. The training set's report is under "report".
+    """
+    report = reports["report"]
+    for logger in filter(is_wandb, loggers):
+        with harmless(logger):
+            logger.log_metrics(_suspects(report, prefix), step=step)
+        if hurried:
+            continue
+        with harmless(logger):
+            import wandb
+
+            heat_map = wandb.Image(plot_confusion(report))
+            logger.log_metrics({f"{prefix}/confusion": heat_map}, step=step)
+        with harmless(logger):
+            _log_files(logger.experiment, prefix, reports)
+
+
+def log_zero_loss(
+    loggers: Iterable[Any], report: BaseReport, epochs: Tensor, fractions: Tensor, step: int
+) -> None:
+    """Give each W&B logger a chart of ``[E, K]`` zero-loss fractions."""
+    for logger in filter(is_wandb, loggers):
+        with harmless(logger):
+            logger.log_metrics(_zero_loss_chart(report, epochs, fractions), step=step)
+
+
+def is_wandb(logger: Any) -> bool:
+    # By name, because each Lightning namespace has its own class.
+    return any(base.__name__ == "WandbLogger" for base in type(logger).__mro__)
+
+
+def _log_files(run: Any, prefix: str, reports: Mapping[str, BaseReport]) -> None:
+    import wandb
+
+    report = reports["report"]
+    artifact = wandb.Artifact(
+        re.sub(r"[^\w.-]", "-", f"{prefix}-report-{run.id}", flags=re.ASCII),
+        "noise-report",
+        metadata={
+            "rows": len(report),
+            "flagged": int(report.flagged.sum()),
+            "noise_rate": report.noise_rate,
+            "noise_rate_range": list(report.noise_rate_range),
+        },
+    )
+    # Written afresh, because the page beside the logs shows samples that may not be sent.
+    with tempfile.TemporaryDirectory() as folder:
+        write_files(reports, Path(folder), pages=True)
+        artifact.add_dir(folder, policy="mutable")  # which copies them
+    run.log_artifact(artifact)
+
+
+def _suspects(report: BaseReport, prefix: str) -> dict[str, Any]:
+    import wandb
+
+    rows = suspects(report)
+    shown = rows[: _MOST_SUSPECTS if report._samples is None else PAGE_ROWS]
+    table = {**_sample_columns(report, shown), **columns(report, shown)}
+    del table["flagged"]
+    # A browser rounds whole numbers beyond 2**53, which hashed ids are.
+    table["id"] = [str(name) for name in table["id"]]
+    if len(shown) < len(rows):
+        rank_zero_info(
+            f"The W&B table {prefix}/suspects holds the top {len(shown):,} of {len(rows):,} "
+            "suspects. The report has them all."
+        )
+    data = [list(row) for row in zip(*table.values(), strict=True)]
+    return {
+        f"{prefix}/worth_reviewing": len(rows),
+        f"{prefix}/suspects": wandb.Table(columns=list(table), data=data),
+        f"{prefix}/suspects_not_shown": len(rows) - len(shown),
+    }
+
+
+def _sample_columns(report: BaseReport, rows: Tensor) -> dict[str, list[Any]]:
+    """Those of "picture", "text" and "fields" that any row has. A column takes one type."""
+    import wandb
+
+    table: dict[str, list[Any]] = {"picture": [], "text": [], "fields": []}
+    for shown in viewables(report._samples, rows.tolist()):
+        values = shown.values if isinstance(shown, Fields) else {}
+        picture, text = (shown.picture, shown.text) if isinstance(shown, Fields) else (shown, shown)
+        table["picture"].append(
+            wandb.Image(picture.image) if isinstance(picture, Picture) else None
+        )
+        table["text"].append(text.text if isinstance(text, Text) else None)
+        table["fields"].append("\n".join(f"{k}: {value}" for k, value in values.items()) or None)
+    return {name: cells for name, cells in table.items() if any(c is not None for c in cells)}
+
+
+def _zero_loss_chart(report: BaseReport, epochs: Tensor, fractions: Tensor) -> dict[str, Any]:
+    import wandb
+
+    used = report.labels[report.labels >= 0].unique()
+    if not len(used) or not len(epochs):
+        return {}
+    kept = torch.linspace(0, len(epochs) - 1, min(len(epochs), _MOST_POINTS_A_LINE)).round().long()
+    lines = fractions[kept][:, used].T.float()
+    if len(used) <= MOST_CLASSES_SHOWN:
+        # With the number, because W&B would join two classes of one name into one line.
+        keys = [f"{k} {class_name(report, k)}".removesuffix(f" {k}") for k in used.tolist()]
+        title = "Zero-loss fraction by class"
+    else:
+        keys, lines = list(_QUANTILES), lines.quantile(torch.tensor([*_QUANTILES.values()]), dim=0)
+        title = f"Zero-loss fraction over {len(used):,} classes"
+    chart = wandb.plot.line_series(
+        epochs[kept].tolist(), lines.tolist(), keys=keys, title=title, xname="epoch"
+    )
+    return {"crt/zero_loss_chart": chart}

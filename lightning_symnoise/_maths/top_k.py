@@ -1,0 +1,122 @@
+"""Each row's likeliest classes, so that no array grows with the number of classes."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from lightning_symnoise._maths.chunks import row_chunks
+
+Listed = tuple[Tensor, Tensor]  # [N, M] leading classes, and their probabilities
+
+
+class Belief(NamedTuple):
+    """Each row's likeliest classes ``[N, M]`` and their probabilities, highest first.
+
+    An empty place holds class -1 and probability 0.
+    """
+
+    classes: Tensor
+    probabilities: Tensor
+
+    def of(self, classes: Tensor) -> Tensor:
+        """``[N]`` the probability of one class for each row."""
+        return (self.probabilities * (self.classes == classes[:, None])).sum(1)
+
+    def best_but(self, classes: Tensor) -> tuple[Tensor, Tensor]:
+        """Each row's likeliest other class, and its probability."""
+        best, place = self.probabilities.masked_fill(self.classes == classes[:, None], -1).max(1)
+        others = self.classes.gather(1, place[:, None])[:, 0].long()
+        return others.masked_fill(best <= 0, -1), best.clamp(min=0)
+
+    def rows(self, rows: slice | Tensor) -> "Belief":
+        return Belief(self.classes[rows], self.probabilities[rows])
+
+
+class Tally(NamedTuple):
+    """Each row's leading classes ``[N, M]`` and their weights; from `leading`, heaviest first.
+
+    An empty place holds class -1 and weight 0. ``total`` ``[N]`` is the weight of all votes,
+    including those for classes that found no place.
+    """
+
+    classes: Tensor
+    weights: Tensor
+    total: Tensor
+
+
+def leading(classes: Tensor, weights: Tensor, num_classes: int, keep: int) -> Tally:
+    """Add up ``[N, V]`` weighted votes by class, and keep each row's ``keep`` heaviest classes.
+
+    Votes for class -1 are ignored. Work and memory grow with V, not with the number of classes.
+    """
+    classes = classes.long()
+    if classes.numel() and classes.min() < 0:
+        weights = weights.masked_fill(classes < 0, 0)
+    rows, votes = classes.shape
+    names = None
+    if num_classes <= 4 * max(votes, keep):
+        width, places = max(num_classes, keep), classes.clamp(min=0)
+    else:
+        width = max(votes, keep)
+        classes, order = _sorted_rows(classes, num_classes)
+        weights = weights.gather(1, order)
+        places = (classes.diff(dim=1, prepend=classes[:, :1]) != 0).cumsum(1)
+        names = classes.new_full((rows, width), -1).scatter_(1, places, classes)
+    sums = weights.new_zeros(rows, width).scatter_add_(1, places, weights)
+    if keep == 1:
+        best, order = sums.max(1, keepdim=True)
+    else:
+        best, order = (part[:, :keep] for part in sums.sort(dim=1, descending=True, stable=True))
+    chosen = order if names is None else names.gather(1, order)
+    return Tally(chosen.masked_fill(best <= 0, -1), best, sums.sum(1))
+
+
+def _sorted_rows(classes: Tensor, num_classes: int) -> tuple[Tensor, Tensor]:
+    """A stable sort of each row. See `stable_order` for why it goes through NumPy."""
+    bits = classes.shape[1].bit_length()
+    if not classes.is_cpu or num_classes << bits >= 2**31:
+        return classes.sort(dim=1, stable=True)
+    packed = classes.to(torch.int32, memory_format=torch.contiguous_format) << bits
+    packed |= torch.arange(classes.shape[1], dtype=torch.int32)
+    packed.numpy().sort(axis=1)
+    return (packed >> bits).long(), (packed & (2**bits - 1)).long()
+
+
+def mean_belief(beliefs: Sequence[Belief], num_classes: int) -> Belief:
+    """The paper's renormalised sum. A member that has no belief about a row is left out there."""
+    rows, places = len(beliefs[0].classes), max(one.classes.shape[1] for one in beliefs)
+    mean = Belief(torch.empty(rows, places, dtype=torch.long), torch.empty(rows, places).float())
+    for chunk in row_chunks(rows, 4 * places * len(beliefs)):
+        classes, weights = zip(*(one.rows(chunk) for one in beliefs), strict=True)
+        voters = torch.stack([each[:, 0] >= 0 for each in classes]).sum(0).clamp(min=1)
+        tally = leading(torch.cat(classes, 1), torch.cat(weights, 1).float(), num_classes, places)
+        mean.classes[chunk] = tally.classes
+        mean.probabilities[chunk] = tally.weights / voters[:, None]
+    return mean
+
+
+def blend(old: Listed, new: Listed, weight: float) -> Listed:
+    """The leading classes of ``(1 - weight) * old + weight * new``."""
+    first = old[0][:, :1] < 0  # a sampler may draw a row for the first time in any epoch
+    old = torch.where(first, new[0], old[0]), torch.where(first, new[1], old[1])
+    places = new[0].shape[1]
+    if _lists_all(old[0]) and _lists_all(new[0]):
+        dense = torch.zeros_like(new[1]).scatter_(1, old[0].long(), (1 - weight) * old[1])
+        chances, best = dense.scatter_add_(1, new[0].long(), weight * new[1]).topk(places)
+        return best.to(torch.result_type(old[0], new[0])), chances
+    classes, order = torch.cat([old[0], new[0]], 1).sort(dim=1, stable=True)
+    chances = torch.cat([(1 - weight) * old[1], weight * new[1]], 1).gather(1, order)
+    twice = classes[:, 1:] == classes[:, :-1]
+    chances[:, :-1] += chances[:, 1:] * twice
+    chances[:, 1:].masked_fill_(twice, -1)
+    chances, best = chances.topk(places)
+    return classes.gather(1, best), chances.clamp(min=0)
+
+
+def _lists_all(classes: Tensor) -> bool:
+    """Whether there is a place for every class, as there is with few of them."""
+    return (
+        bool(classes.numel()) and 0 <= int(classes.min()) <= int(classes.max()) < classes.shape[1]
+    )

@@ -1,0 +1,4 @@
+"""`Relabelled`: a dataset that serves its rows with the fixes applied."""
+
+from lightning_symnoise._relabel.inputs import note_inputs
+from lightning_symnoise._relabel.relabelled import Relabelled

@@ -1,0 +1,158 @@
+"""A data set with fixes applied as its rows are served."""
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch.utilities.seed import isolate_rng
+from torch.utils.data import IterableDataset, Subset
+
+from lightning_symnoise._datasets import Selection, resolve
+from lightning_symnoise._files import PathLike
+from lightning_symnoise._relabel import inputs as _inputs
+from lightning_symnoise._relabel.label_field import like, plain, replaced, taken
+from lightning_symnoise._relabel.matching import ADVICE, by_row, match
+from lightning_symnoise._relabel.plan import Plan, Policy, plan_for
+from lightning_symnoise.report import NoiseReport
+
+_PASSED_ON = ("classes", "class_to_idx", "features")
+
+
+class Relabelled(Selection):
+    """A data set with its wrong labels changed, dropped or down-weighted. The original stays.
+
+    A set that was changed or reordered since the report raises a ``ValueError``.
+
+    Args:
+        dataset: The set that the report was made on, or the whole set under its Subsets. Samples
+            are tuples, lists or dicts.
+        report_or_fixes: A report, or the path of a saved report or a fixes file. Of a fixes file,
+            only its decisions apply.
+        policy: What happens to the rows that no person has settled.
+            ``"clean"`` relabels those whose action is relabel, and drops the others that are
+            flagged, unless they are most of what is left of their class.
+            ``"actions"`` leaves rows for review as they are.
+            ``"relabel"`` gives every flagged row our suggestion, and ``"drop"`` drops them all.
+            ``"weight"`` adds 1 - score to each sample: last, or under ``"weight"`` in a dict.
+            ``"decided"`` does nothing.
+        label: The label's key or place in a sample. By default, the field that fits the report.
+        check_inputs: Whether to compare a few inputs with those that the report was made on.
+
+    Attributes:
+        dataset: The original.
+        indices: Each row's position in it.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        report_or_fixes: NoiseReport | PathLike,
+        *,
+        policy: Policy = "clean",
+        label: str | int | None = None,
+        check_inputs: bool = True,
+    ) -> None:
+        indexed = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
+        if not indexed or isinstance(dataset, IterableDataset | Mapping | str):
+            raise TypeError(
+                "Relabelled needs a data set with a length, whose rows are read by index, not a "
+                f"{type(dataset).__name__}. Pass a loader's dataset, or one split of several."
+            )
+        plan = plan_for(report_or_fixes, policy)
+        with isolate_rng(include_cuda=False):  # loading a sample may draw an augmentation
+            entries, self._field, self._column = match(dataset, plan, label)
+            if check_inputs:
+                _compare_inputs(dataset, plan, entries)
+            self._weighted = policy == "weight"
+            if self._weighted and isinstance(first := dataset[0], Mapping) and "weight" in first:
+                raise ValueError('policy="weight" would replace the samples\' own field "weight".')
+        self.dataset = dataset
+        # Arrays, since workers would copy a list as they count references to its entries.
+        self._labels = by_row(entries, plan.labels, -1)
+        self._targets = by_row(entries, plan.targets, -1)
+        self._weights = by_row(entries, plan.weights, 1)
+        self.indices = (self._weights > 0).nonzero()[0]
+        self._names = self._field.names()
+        nameless = set(self._targets[self._targets >= 0].tolist()) - self._names.keys()
+        if self._names and nameless:
+            raise ValueError(
+                f"The labels are names, but that of class {min(nameless)} is unknown. Give the "
+                "report its class_names."
+            )
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, index: int) -> Any:
+        row = int(self.indices[operator.index(index)])
+        return self._fixed(self.dataset[row], row)
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Any]:
+        rows = self.indices[np.asarray(indices, np.int64)].tolist()
+        fetch = getattr(self.dataset, "__getitems__", None)
+        samples = fetch(rows) if fetch else [self.dataset[row] for row in rows]
+        return [self._fixed(samples[place], row) for place, row in enumerate(rows)]
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "targets" and self._column is not None:
+            return vars(self).setdefault(name, self._fixed_column())
+        if name not in _PASSED_ON:
+            raise AttributeError(f"'Relabelled' object has no attribute {name!r}")
+        dataset = self.dataset
+        while isinstance(dataset, Subset):
+            dataset = dataset.dataset
+        value = getattr(dataset, name)
+        if name == "features" and not isinstance(value, Mapping):  # rows, with the dropped ones
+            raise AttributeError(f"'Relabelled' object has no attribute {name!r}")
+        return value
+
+    def __repr__(self) -> str:
+        changed = int((self._targets[self.indices] >= 0).sum())
+        dropped = len(self._weights) - len(self)
+        return f"<Relabelled: {len(self):,} rows; {changed:,} relabelled, {dropped:,} dropped>"
+
+    def _fixed(self, sample: Any, row: int) -> Any:
+        label, expected = sample[self._field.key], self._labels[row]
+        if expected >= 0 and self._field.number(label) != expected:
+            raise ValueError(
+                f"The fixes don't fit this data set. Row {row} has the label {plain(label)!r:.60}, "
+                f"and the report has class {expected}. {ADVICE}"
+            )
+        if self._targets[row] >= 0:
+            sample = replaced(sample, self._field.key, self._new_label(label, row))
+        if not self._weighted:
+            return sample
+        weight = torch.tensor(self._weights[row])
+        if isinstance(sample, Mapping):
+            return replaced(sample, "weight", weight)
+        return [*sample, weight] if isinstance(sample, list) else (*sample, weight)
+
+    def _new_label(self, old: Any, row: int) -> Any:
+        target = int(self._targets[row])
+        return like(old, self._names.get(target, target))
+
+    def _fixed_column(self) -> Any:
+        column = taken(self._column, self.indices)
+        if isinstance(column, np.ndarray) and column.dtype.kind == "U":
+            column = column.astype(object)  # a longer name would be cut short
+        for place in (self._targets[self.indices] >= 0).nonzero()[0].tolist():
+            column[place] = self._new_label(column[place], self.indices[place])
+        return column
+
+
+def _compare_inputs(dataset: Any, plan: Plan, entries: np.ndarray) -> None:
+    inputs = plan.data.get("inputs")
+    if not inputs:
+        return
+    rows = np.array(inputs["rows"], np.int64)
+    placed = entries >= 0
+    if len(dataset) != plan.rows or (plan.positions[entries[placed]] != placed.nonzero()[0]).any():
+        # This is the set under the report's Subsets.
+        own = resolve(dataset)[1].numpy()
+        if not np.isin(inputs.get("ids", -1), own).all():
+            return
+        rows = own.searchsorted(inputs["ids"])
+    sums = torch.tensor(inputs["sums"], dtype=torch.float32).reshape(len(rows), -1)
+    _inputs.check_inputs(dataset, rows.tolist(), sums, inputs["batch"])

@@ -1,0 +1,35 @@
+"""A report as a value: its fields, what follows from them, and its file."""
+
+from lightning_symnoise._report.base import AnyReport, BaseReport, fingerprint
+from lightning_symnoise._report.confusion import (
+    class_noise_rates,
+    confused_pairs,
+    confusion_counts,
+    noisiest_classes,
+    transition,
+)
+from lightning_symnoise._report.rows import (
+    by_score,
+    class_name,
+    clip,
+    columns,
+    ids_at,
+    in_doubt,
+    judged,
+    newest,
+    ranking,
+    settled,
+    suspects,
+)
+from lightning_symnoise._report.scores import scores_of
+from lightning_symnoise._report.storage import read_fields, write_report
+from lightning_symnoise._report.thresholds import cut, cut_size
+from lightning_symnoise._report.types import (
+    Action,
+    Cut,
+    ReportWarning,
+    Scored,
+    Trail,
+    Uncalibrated,
+    action_codes,
+)

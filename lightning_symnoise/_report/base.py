@@ -1,0 +1,192 @@
+"""The fields of a report, and their checks."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from lightning_symnoise._report.types import (
+    COLUMNS,
+    Action,
+    ReportWarning,
+    Scored,
+    Trail,
+    Uncalibrated,
+)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class BaseReport:
+    """The value that the package works on. `NoiseReport` documents it, and adds the methods."""
+
+    ids: Tensor | list[str]
+    labels: Tensor
+    suggested: Tensor
+    flagged: Tensor
+    score: Tensor
+    action: Tensor
+    seen: Tensor
+    mass: Tensor
+    top_classes: Tensor
+    top_weights: Tensor
+    noise_rate: float
+    num_classes: int
+    source: str
+    class_names: tuple[str, ...] | None = None
+    window: tuple[int, int] | None = None
+    warnings: tuple[ReportWarning, ...] = ()
+    trusted_classes: tuple[int, ...] = ()
+    noise_rate_interval: tuple[float, float] | None = None
+    noise_rate_range: tuple[float, float] = (0.0, 1.0)
+    checked: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.int64))
+    answers: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.int64))
+    decided: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.int64))
+    decisions: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.int64))
+    conflicts: Tensor | None = None
+    _uncalibrated: Uncalibrated | None = None
+    _scored: Scored | None = None
+    _trail: Trail | None = None
+    # What else is known of the data, in JSON's types. It is saved, and travels in fixes files.
+    _data: dict[str, Any] = field(default_factory=dict)
+    # From a position to what that row holds. It is neither saved, pickled nor compared.
+    _samples: Callable[[int], Any] | None = None
+
+    def __post_init__(self) -> None:
+        # One form for each field, so that a report, its fingerprint and its file always agree.
+        settled: dict[str, Any] = {
+            name: _column(name, getattr(self, name), dtype) for name, dtype in COLUMNS.items()
+        }
+        settled.update(
+            ids=_ids(self.ids),
+            noise_rate=float(self.noise_rate),
+            num_classes=int(self.num_classes),
+            class_names=None if self.class_names is None else tuple(map(str, self.class_names)),
+            window=None if self.window is None else tuple(map(int, self.window)),
+            warnings=tuple(self.warnings),
+            trusted_classes=tuple(sorted(set(map(int, self.trusted_classes)))),
+            checked=_column("checked", self.checked, torch.int64),
+            answers=_column("answers", self.answers, torch.int64),
+            decided=_column("decided", self.decided, torch.int64),
+            decisions=_column("decisions", self.decisions, torch.int64),
+            _data=json.loads(json.dumps(self._data)),
+        )
+        ends = [*map(float, self.noise_rate_interval or self.noise_rate_range), self.noise_rate]
+        settled["noise_rate_range"] = float(min(ends)), float(max(ends))
+        if self.noise_rate_interval is not None:
+            settled["noise_rate_interval"] = settled["noise_rate_range"]
+        if self.conflicts is not None:
+            settled["conflicts"] = _column("conflicts", self.conflicts, torch.int64)
+        if self._uncalibrated is not None:
+            settled["_uncalibrated"] = Uncalibrated(*self._uncalibrated)
+        for name, value in settled.items():
+            object.__setattr__(self, name, value)
+        self._check_shapes()
+        self._check_values()
+
+    @property
+    def corrected(self) -> Tensor:
+        """``[N]`` labels after our fixes: ``suggested`` where the action is relabel."""
+        return torch.where(self.action == Action.RELABEL, self.suggested, self.labels)
+
+    @property
+    def fingerprint(self) -> str:
+        """A SHA-256 digest of ids and labels in their order, the same on every machine."""
+        return fingerprint(self.ids, self.labels)
+
+    @property
+    def expected_wrong(self) -> float:
+        """The expected number of wrong labels: the sum of the scores."""
+        return float(self.score.sum(dtype=torch.float64))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_samples": None}
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, BaseReport):
+            return NotImplemented
+        # These two describe the data, not the verdict: a resumed run notes other rows, say.
+        names = vars(self).keys() - {"_samples", "_data"}
+        return all(_same(getattr(self, name), getattr(other, name)) for name in names)
+
+    def _check_shapes(self) -> None:
+        places = self.top_classes.shape[-1:]
+        for name in COLUMNS if self.conflicts is None else [*COLUMNS, "conflicts"]:
+            expected = [len(self), *places] if name.startswith("top_") else [len(self)]
+            if (shape := list(getattr(self, name).shape)) != expected:
+                raise ValueError(
+                    f"With {len(self)} ids, `{name}` must have shape {expected}, but has {shape}."
+                )
+        for first, second in (("checked", "answers"), ("decided", "decisions")):
+            rows, classes = getattr(self, first), getattr(self, second)
+            if rows.ndim != 1 or rows.shape != classes.shape:
+                raise ValueError(
+                    f"`{first}` and `{second}` must be equally long, but have shapes "
+                    f"{list(rows.shape)} and {list(classes.shape)}."
+                )
+
+    def _check_values(self) -> None:
+        classes = (-1, self.num_classes - 1)
+        limits = {
+            "labels": classes,
+            "suggested": classes,
+            "top_classes": classes,
+            "answers": classes,
+            "checked": (0, len(self) - 1),
+            "decisions": classes,
+            "decided": (0, len(self) - 1),
+            "score": (0, 1),
+            "action": (0, len(Action) - 1),
+        }
+        for name, (low, high) in limits.items():
+            values = getattr(self, name)
+            if values.numel() and not low <= values.min().item() <= values.max().item() <= high:
+                outside = values[~((values >= low) & (values <= high))]
+                raise ValueError(
+                    f"`{name}` must lie between {low} and {high}, but holds {outside[0].item()}."
+                )
+        if not 0 <= self.noise_rate <= 1:
+            raise ValueError(f"`noise_rate` must lie between 0 and 1, but is {self.noise_rate}.")
+
+
+AnyReport = TypeVar("AnyReport", bound=BaseReport)
+
+
+def _column(name: str, values: Any, dtype: torch.dtype) -> Tensor:
+    tensor = torch.as_tensor(values)
+    if tensor.numel() and not torch.can_cast(tensor.dtype, dtype):
+        raise TypeError(f"`{name}` must hold {dtype}, but holds {tensor.dtype}.")
+    return tensor.detach().to("cpu", dtype).contiguous()
+
+
+def _ids(ids: Tensor | list[str]) -> Tensor | list[str]:
+    if not isinstance(ids, Tensor) and any(isinstance(one, str) for one in ids):
+        return [str(one) for one in ids]
+    return _column("ids", ids, torch.int64)
+
+
+def _same(ours: object, theirs: object) -> bool:
+    if isinstance(ours, Tensor) and isinstance(theirs, Tensor):
+        return torch.equal(ours, theirs)
+    if isinstance(ours, Uncalibrated | Scored | Trail) and isinstance(theirs, type(ours)):
+        # A trail may hold NaN where there was no prediction.
+        return all(
+            torch.equal(one.nan_to_num(-1), other.nan_to_num(-1))
+            for one, other in zip(ours, theirs, strict=True)
+        )
+    return type(ours) is type(theirs) and ours == theirs
+
+
+def fingerprint(ids: Tensor | list[str], labels: Tensor) -> str:
+    if isinstance(ids, Tensor):
+        digest = hashlib.sha256(b"int:" + ids.numpy().astype("<i8").tobytes())
+    else:
+        digest = hashlib.sha256(b"str:" + json.dumps(ids).encode())
+    digest.update(labels.numpy().astype("<i8").tobytes())
+    return digest.hexdigest()

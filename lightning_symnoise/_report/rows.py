@@ -1,0 +1,92 @@
+"""A report's rows in the order and the words in which people read them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lightning_symnoise._maths import stable_order
+from lightning_symnoise._report.base import BaseReport
+from lightning_symnoise._report.types import Action
+
+
+def ranking(report: BaseReport) -> Tensor:
+    """The positions of all rows, most suspect first. Ties keep the data set's order."""
+    return stable_order(report.score, descending=True)
+
+
+def suspects(report: BaseReport) -> Tensor:
+    """The positions of the flagged rows, most suspect first."""
+    return by_score(report, report.flagged)
+
+
+def by_score(report: BaseReport, chosen: Tensor) -> Tensor:
+    """The positions that a mask chooses, in the order of `ranking`."""
+    rows = chosen.nonzero()[:, 0]
+    return rows[stable_order(report.score[rows], descending=True)]
+
+
+def judged(report: BaseReport) -> Tensor:
+    """A mask of the rows that have a verdict: those that were seen and have a label."""
+    return report.seen & (report.labels >= 0)
+
+
+def in_doubt(report: BaseReport) -> Tensor:
+    """A mask of the judged rows whose label is not trusted."""
+    trusted = torch.tensor(report.trusted_classes, dtype=torch.long)
+    return judged(report) & ~torch.isin(report.labels, trusted)
+
+
+def newest(rows: Sequence[Tensor], classes: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """Each row's last class among several lists, by rising row."""
+    ordered, order = torch.cat(list(rows)).sort(stable=True)
+    distinct, counts = ordered.unique_consecutive(return_counts=True)
+    return distinct, torch.cat(list(classes))[order[counts.cumsum(0) - 1]]
+
+
+def settled(report: BaseReport) -> tuple[Tensor, Tensor]:
+    """The rows that a person has checked or decided, and the class of each; -1 for none."""
+    return newest([report.checked, report.decided], [report.answers, report.decisions])
+
+
+def ids_at(report: BaseReport, rows: Tensor) -> list[int] | list[str]:
+    if isinstance(report.ids, Tensor):
+        return report.ids[rows].tolist()
+    return [report.ids[row] for row in rows.tolist()]
+
+
+def class_name(report: BaseReport, number: int) -> str:
+    """A class's name, or its number where it has none. A blank gives the empty string."""
+    if number < 0:
+        return ""
+    names = report.class_names or ()
+    return names[number] if number < len(names) else str(number)
+
+
+def columns(report: BaseReport, rows: Tensor) -> dict[str, list[Any]]:
+    """Some rows as plain values by column name, with ``None`` for a blank class."""
+    classes = {"label": report.labels[rows].tolist(), "suggested": report.suggested[rows].tolist()}
+    actions = [action.name.lower() for action in Action]
+    table = {
+        "index": rows.tolist(),
+        "id": ids_at(report, rows),
+        **{key: [k if k >= 0 else None for k in numbers] for key, numbers in classes.items()},
+        "score": report.score[rows].tolist(),
+        "flagged": report.flagged[rows].tolist(),
+        "action": [actions[code] for code in report.action[rows].tolist()],
+    }
+    if report.class_names is not None:
+        for key, numbers in classes.items():
+            names = {k: class_name(report, k) for k in set(numbers)}
+            table[f"{key}_name"] = [names[k] for k in numbers]
+    if report.conflicts is not None:
+        table["conflict"] = [k if k >= 0 else None for k in report.conflicts[rows].tolist()]
+    return table
+
+
+def clip(text: object, width: int) -> str:
+    """Users' text on one printable line. A long one keeps its end, where paths differ."""
+    line = "".join(char if char.isprintable() else " " for char in str(text))
+    half = (width - 3) // 2
+    return line if len(line) <= width else f"{line[:half]}...{line[-half:]}"

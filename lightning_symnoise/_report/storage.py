@@ -1,0 +1,131 @@
+"""A report's file: safetensors, with a version and a checksum.
+
+A reader passes over the tensors and the keys of ``fields`` that it doesn't know, so optional
+parts can join without a new version. The version rises only when an older reader would misread.
+"""
+
+import hashlib
+import json
+from dataclasses import asdict
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from lightning_symnoise._files import PathLike, atomic_write
+from lightning_symnoise._report.base import BaseReport
+from lightning_symnoise._report.types import COLUMNS, ReportWarning, Scored, Trail, Uncalibrated
+
+FORMAT = "lightning-symnoise/report"
+VERSION = 1
+_PLAIN_FIELDS = ("noise_rate", "num_classes", "source", "class_names", "window")
+_OPTIONAL = ("checked", "answers", "decided", "decisions", "conflicts")
+# By a report's attribute: its type, and the stored keys of that type's fields, in their order.
+_PARTS: dict[str, tuple[Any, list[str]]] = {
+    "_uncalibrated": (
+        Uncalibrated,
+        ["uncalibrated_score", "uncalibrated_suggested", "uncalibrated_mass"],
+    ),
+    "_scored": (Scored, ["scored_best_other", "scored_share", "scored_rate_range"]),
+    "_trail": (Trail, ["trail_rows", "trail_steps", "trail_classes", "trail_chances"]),
+}
+
+
+def write_report(report: BaseReport, path: PathLike) -> None:
+    # Copies, because safetensors refuses tensors that share memory, as two fields may.
+    tensors = {name: getattr(report, name).clone() for name in COLUMNS}
+    if isinstance(report.ids, Tensor):
+        tensors["ids"] = report.ids.clone()
+    else:
+        # In a tensor, because the header holds at most 100 MB.
+        text = bytearray(json.dumps(report.ids).encode())
+        tensors["ids_json"] = torch.frombuffer(text, dtype=torch.uint8)
+    fields = {name: getattr(report, name) for name in _PLAIN_FIELDS}
+    fields["trusted_classes"] = report.trusted_classes
+    if len(report.checked):
+        tensors.update(checked=report.checked.clone(), answers=report.answers.clone())
+    if len(report.decided):
+        tensors.update(decided=report.decided.clone(), decisions=report.decisions.clone())
+    if report._data:
+        fields["data"] = report._data
+    if report.conflicts is not None:
+        tensors["conflicts"] = report.conflicts.clone()
+    for part, (_, keys) in _PARTS.items():
+        for key, column in zip(keys, getattr(report, part) or (), strict=False):
+            tensors[key] = column.contiguous().clone()
+    fields["noise_rate_interval"] = report.noise_rate_interval
+    fields["noise_rate_range"] = report.noise_rate_range
+    fields["warnings"] = [asdict(warning) for warning in report.warnings]
+    metadata = {"format": FORMAT, "version": str(VERSION), "fields": json.dumps(fields)}
+    metadata["sha256"] = checksum(metadata["fields"], tensors)
+    with atomic_write(path) as file:
+        file.write(safetensors.torch.save(tensors, metadata))
+
+
+def read_fields(path: PathLike) -> dict[str, Any]:
+    """The keyword arguments that rebuild the report saved at ``path``."""
+    with open(path, "rb") as file:
+        start = file.read(4)
+    if start == b"PK\x03\x04":
+        raise ValueError(
+            f"{path} is a zip archive, not a saved NoiseReport. If it is a Lightning checkpoint, "
+            "use NoiseReport.from_checkpoint."
+        )
+    try:
+        with safetensors.safe_open(path, framework="pt") as stored:
+            metadata = stored.metadata() or {}
+            _check_kind(metadata, path)
+            names = stored.keys()
+            # Copies, so that the report doesn't lean on a mapping of the file.
+            tensors = {name: stored.get_tensor(name).clone() for name in names}
+    except safetensors.SafetensorError as error:
+        raise ValueError(
+            f"{path} is not a file from NoiseReport.save, or it is damaged or cut short ({error})."
+        ) from error
+    if metadata.get("sha256") != checksum(metadata.get("fields", ""), tensors):
+        raise ValueError(f"{path} is damaged: its contents don't match its checksum.")
+    fields = json.loads(metadata["fields"])
+    parts = {
+        part: kind(*(tensors[key] for key in keys))
+        for part, (kind, keys) in _PARTS.items()
+        if keys[0] in tensors
+    }
+    return {
+        "ids": tensors["ids"] if "ids" in tensors else json.loads(_bytes(tensors["ids_json"])),
+        **{name: tensors[name] for name in COLUMNS},
+        **{name: fields[name] for name in _PLAIN_FIELDS},
+        "trusted_classes": fields.get("trusted_classes", ()),
+        **{name: tensors[name] for name in _OPTIONAL if name in tensors},
+        "_data": fields.get("data", {}),
+        "noise_rate_interval": fields.get("noise_rate_interval"),
+        "noise_rate_range": fields.get("noise_rate_range", (0.0, 1.0)),
+        **parts,
+        "warnings": [ReportWarning(one["code"], one["message"]) for one in fields["warnings"]],
+    }
+
+
+def checksum(fields: str, tensors: dict[str, Tensor]) -> str:
+    """safetensors checks only the layout; a flipped bit would pass for another label."""
+    digest = hashlib.sha256(fields.encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        digest.update(_bytes(tensor))
+    return digest.hexdigest()
+
+
+def _bytes(tensor: Tensor) -> bytes:
+    return tensor.numpy().tobytes()
+
+
+def _check_kind(metadata: dict[str, str], path: PathLike) -> None:
+    if metadata.get("format") != FORMAT:
+        raise ValueError(f"{path} is a safetensors file, but not one from NoiseReport.save.")
+    version = metadata.get("version", "")
+    if not version.isdecimal() or int(version) < 1:
+        raise ValueError(f"{path} is damaged: its format version is {version!r}.")
+    if int(version) > VERSION:
+        raise ValueError(
+            f"{path} has format version {version}, and this lightning-symnoise reads versions "
+            f"up to {VERSION}. Upgrade lightning-symnoise to read it."
+        )

@@ -1,0 +1,63 @@
+"""Put the template, the style, the scripts and a report's data into one file."""
+
+import base64
+import hashlib
+from functools import cache
+from importlib.resources import files
+from numbers import Integral
+from typing import Any
+
+from lightning_symnoise._files import PathLike, atomic_write
+from lightning_symnoise._report import BaseReport
+from lightning_symnoise._review.page.data import page_data
+from lightning_symnoise._review.page.overview import overview
+from lightning_symnoise._samples import lookup
+
+PAGE_ROWS = 500
+
+
+# They become one script, and each uses only those before it.
+_SCRIPTS = ("report", "decisions", "draw", "picker", "suspects", "spot", "main")
+
+
+def write_html(
+    report: BaseReport, path: PathLike | None, samples: Any = None, *, max_rows: int = 10_000
+) -> str:
+    """Return the page and, given a path, write it there atomically."""
+    if not isinstance(max_rows, Integral) or max_rows < 1:
+        raise ValueError(f"max_rows must be a number of rows, at least 1, but is {max_rows!r}.")
+    data = page_data(report, lookup(report, samples), int(max_rows))
+    style, script = _read("page.css"), "\n".join(_read(f"{name}.js") for name in _SCRIPTS)
+    page = _template().render(
+        overview(report),
+        data=data,
+        style=style,
+        script=script,
+        style_hash=_hash(style),
+        script_hash=_hash(script),
+    )
+    encoded = page.encode(errors="replace")  # a class named after a folder may not be Unicode
+    if path is not None:
+        with atomic_write(path) as file:
+            file.write(encoded)
+    return encoded.decode()
+
+
+@cache
+def _template() -> Any:
+    import jinja2
+
+    templates = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    return templates.from_string(_read("page.html"))
+
+
+def _read(name: str) -> str:
+    return files("lightning_symnoise._review.page").joinpath(name).read_text(encoding="utf-8")
+
+
+def _hash(source: str) -> str:
+    """The page's security policy lets the browser run only what has this digest."""
+    return "sha256-" + base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()

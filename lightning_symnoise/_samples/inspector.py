@@ -1,0 +1,219 @@
+"""Read single rows of a user's data set in their least processed form, leaving no trace."""
+
+import os
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from types import MethodType
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.utils.data import ConcatDataset, Dataset
+
+from lightning_symnoise._capture import isolated
+from lightning_symnoise._datasets import is_selection
+from lightning_symnoise._samples.items import content
+from lightning_symnoise._samples.thumbnails import IMAGE_SUFFIXES
+
+_TEXTS = {"text", "texts", "sentences", "documents", "docs"}
+_PICTURES = {"data", "images", "imgs", "x"}
+
+
+class Browser:
+    """One data set, and through it those that it is made of."""
+
+    def __init__(self, dataset: Any) -> None:
+        self._dataset = dataset
+        self._parts: dict[int, Browser] = {}
+        self._assigned: dict[int, dict[str, Any]] = {}
+
+    def sample(self, row: int) -> Any:
+        if below := self._below(row):
+            return below[0].sample(below[1])
+        if _is_hugging_face(self._dataset):
+            return content(self._plain[row])
+        stored = {name: column[row] for name, column in self._columns.items()}
+        # Of several paths, one may be a mask's or another view's.
+        if len(paths := set(filter(None, map(_image_path, stored.values())))) == 1:
+            (path,) = paths
+            if os.path.isfile(path):
+                return {"image": path, "path": path}
+            return {"image": content(self._item(row)), "path": path}
+        for name, value in stored.items():
+            if _is_raw(name, value):
+                return value
+        if self._inner is not None:
+            return self._inner.sample(row)
+        return content(self._item(row), getattr(self._dataset, "tokenizer", None))
+
+    def field(self, row: int, name: str) -> Any:
+        """A row's value in a column, an attribute or a dict's field. "path" finds a picture's."""
+        if below := self._below(row):
+            return below[0].field(below[1], name)
+        if _is_hugging_face(self._dataset):
+            return self._plain[name][row]
+        if name in self._columns:
+            return self._columns[name][row]
+        if name == "path":
+            for column in self._columns.values():
+                if path := _image_path(column[row]):
+                    return path
+        if self._inner is not None:
+            return self._inner.field(row, name)
+        item = self._item(row)
+        if not isinstance(item, Mapping) or name not in item:
+            known = [*self._columns, *(item if isinstance(item, Mapping) else ())]
+            raise ValueError(f"The data set has no {name!r}; it has {known}")
+        return item[name]
+
+    def _below(self, row: int) -> "tuple[Browser, int] | None":
+        dataset = self._dataset
+        if is_selection(dataset):
+            part, row = dataset.dataset, int(dataset.indices[row]) % len(dataset.dataset)
+        elif type(dataset).__getitem__ is ConcatDataset.__getitem__:
+            number = bisect_right(dataset.cumulative_sizes, row)
+            part, row = dataset.datasets[number], row - [0, *dataset.cumulative_sizes][number]
+        else:
+            return None
+        return self._parts.setdefault(id(part), Browser(part)), row
+
+    @cached_property
+    def _plain(self) -> Any:
+        """A Hugging Face data set without its format and transform. The two share their data."""
+        with isolated():
+            return self._dataset.with_format(None)
+
+    @cached_property
+    def _aligned(self) -> dict[str, Any]:
+        """The attributes that have an entry for each row, in the rows' order.
+
+        A data set may permute what it stores, and a wrong picture is worse than a processed one.
+        So a few rows are loaded to see that each is read from its own place.
+        """
+        size = len(self._dataset)
+        found = {
+            name: value
+            for name, value in getattr(self._dataset, "__dict__", {}).items()
+            if (_is_column(value) or _is_dataset(value)) and len(value) == size
+        }
+        if not found:
+            return {}
+        for row in {0, size // 3, size // 2, size - 1}:
+            asked: list[Any] = []
+            try:
+                with self._reading({}) as copy:
+                    if copy is not self._dataset:
+                        vars(copy).update({k: _Spy(v, asked) for k, v in found.items()})
+                        copy[row]
+            except Exception:  # such as a corrupt file, which comes after the look-up
+                pass
+            if not asked or not all(_is_row(key, row) for key in asked):
+                return {}
+        return found
+
+    @cached_property
+    def _columns(self) -> dict[str, Any]:
+        return {name: value for name, value in self._aligned.items() if _is_column(value)}
+
+    @cached_property
+    def _inner(self) -> "Browser | None":
+        """The data set that this one only transforms."""
+        inner = [value for value in self._aligned.values() if _is_dataset(value)]
+        return Browser(inner[0]) if len(inner) == 1 else None
+
+    def _item(self, row: int) -> Any:
+        with self._reading(self._assigned) as copy:
+            return copy[row]
+
+    @contextmanager
+    def _reading(self, assigned: dict[int, dict[str, Any]]) -> Iterator[Any]:
+        """A shallow copy takes what a read assigns, such as a file that must not cross a fork.
+
+        That is kept in ``assigned`` for the next read, so that a file is opened once.
+        """
+        pairs: list[tuple[Any, Any]] = []
+        top = _shallow_copy(self._dataset, pairs)
+        starts = [dict(vars(copy)) for _, copy in pairs]
+        for original, copy in pairs:
+            vars(copy).update(assigned.get(id(original), {}))
+        try:
+            with isolated(self._dataset), torch.no_grad():
+                yield top
+        finally:
+            for (original, copy), start in zip(pairs, starts, strict=True):
+                changed = (k for k, v in vars(copy).items() if k not in start or start[k] is not v)
+                assigned[id(original)] = {name: vars(copy)[name] for name in changed}
+
+
+class _Spy:
+    """Stands in for an attribute, and notes which entries are asked for."""
+
+    def __init__(self, values: Any, asked: list[Any]) -> None:
+        self._values, self._asked = values, asked
+
+    def __getitem__(self, key: Any) -> Any:
+        self._asked.append(key)
+        return self._values[key]
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._values, name)
+
+
+def _shallow_copy(dataset: Any, pairs: list[tuple[Any, Any]], depth: int = 4) -> Any:
+    """Of the datasets within it too. ``copy.copy`` would run the user's own pickling code."""
+    kind = type(dataset)
+    slotted = any(vars(base).get("__slots__") for base in kind.__mro__)
+    if not depth or slotted or not hasattr(dataset, "__dict__") or isinstance(dataset, list | dict):
+        return dataset
+    if hasattr(kind, "__del__"):  # which would close the files that the two share
+        kind = type(kind.__name__, (kind,), {"__del__": lambda _: None})
+    copy: Any = object.__new__(kind)
+    pairs.append((dataset, copy))
+    for name, value in vars(dataset).items():
+        if isinstance(value, MethodType) and value.__self__ is dataset:
+            value = MethodType(value.__func__, copy)
+        elif isinstance(value, Dataset):
+            value = _shallow_copy(value, pairs, depth - 1)
+        vars(copy)[name] = value
+    return copy
+
+
+def _is_row(key: Any, row: int) -> bool:
+    key = key[0] if isinstance(key, tuple) else key
+    return np.ndim(key) == 0 and bool(key == row)
+
+
+def _is_column(value: Any) -> bool:
+    return isinstance(value, list | tuple | np.ndarray | Tensor) and getattr(value, "ndim", 1) > 0
+
+
+def _is_hugging_face(value: Any) -> bool:
+    return type(value).__module__ == "datasets.arrow_dataset"
+
+
+def _is_dataset(value: Any) -> bool:
+    return (isinstance(value, Dataset) or _is_hugging_face(value)) and hasattr(value, "__len__")
+
+
+def _image_path(entry: Any) -> str | None:
+    """From a path, or from a path and its label."""
+    path = entry[0] if isinstance(entry, tuple | list) and entry else entry
+    if not isinstance(path, str | os.PathLike):
+        return None
+    return str(path) if str(path).lower().endswith(IMAGE_SUFFIXES) else None
+
+
+def _is_raw(name: str, value: Any) -> bool:
+    if name.lower() in _TEXTS:
+        return isinstance(value, str)
+    pixels = isinstance(value, Tensor | np.ndarray) and value.ndim >= 2
+    return name.lower() in _PICTURES and (
+        isinstance(value, Image.Image) or (pixels and str(value.dtype).endswith("uint8"))
+    )

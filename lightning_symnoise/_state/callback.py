@@ -1,0 +1,100 @@
+"""All that CRTCallback knows of a run, and its form in a checkpoint."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from lightning_symnoise._errors import RecordingError
+from lightning_symnoise._scoring import Window
+from lightning_symnoise._state.checkpoints import opened
+from lightning_symnoise._state.epoch import VISITS_KEYS, Visits
+from lightning_symnoise._state.fingerprint import SOURCE_KEYS, Source
+from lightning_symnoise._state.held_out import SplitRecord
+from lightning_symnoise._state.history import History
+from lightning_symnoise._state.keys import Keys
+
+STATE_KEY = "CRTCallback"
+STATE_VERSION = 3
+SORTED = "sorted_by_class"  # a note that the verdict heeds too
+_KEYS = Keys("offset fault notes class_names window trusted_classes alters_labels")
+
+
+@dataclass
+class Run:
+    """A history and what surrounds it.
+
+    Attributes:
+        history, source: None until the first step.
+        unfinished: The number and visits of an epoch that was interrupted.
+        offset: Added to the Trainer's epoch, so that a second fit numbers on from the first.
+        fault: Why the history cannot be trusted, if it cannot.
+        notes: Warnings about the recording, by code.
+        window, trusted_classes: The user's choices, which outlive a history.
+        alters_labels: Whether the training step changes a batch's labels before its loss.
+        held_out: For each split and loader number, its record or why there is none.
+    """
+
+    history: History | None = None
+    source: Source | None = None
+    unfinished: tuple[int, Visits] | None = None
+    offset: int = 0
+    fault: str | None = None
+    notes: dict[str, str] = field(default_factory=dict)
+    class_names: list[str] | None = None
+    window: Window = "auto"
+    trusted_classes: list[int | str] = field(default_factory=list)
+    alters_labels: bool = False
+    held_out: dict[tuple[str, int], SplitRecord | str] = field(default_factory=dict)
+
+    def forget(self) -> None:
+        vars(self).update(vars(Run(window=self.window, trusted_classes=self.trusted_classes)))
+
+    def usable_history(self) -> History:
+        """The finished epochs or, while there are none, what there is of the first."""
+        if self.fault is not None:
+            raise RecordingError(f"This run was not recorded correctly. {self.fault}")
+        history = self.history
+        if history is not None and not history.epochs and self.unfinished is not None:
+            history = History.from_state(history.state())
+            history.add(*self.unfinished)
+        if history is not None and not history.epochs and history.not_finite:
+            raise RecordingError("Every logit of this run was NaN or infinite: training diverged.")
+        if history is None or not history.epochs:
+            raise RecordingError(
+                "Nothing has been recorded yet. Pass the callback to Trainer(callbacks=[...]) and "
+                "call fit; with sweep=True, let an epoch finish."
+            )
+        return history
+
+    def state(self) -> dict[str, Any]:
+        """Tensors and plain types only, so that it loads with ``weights_only=True``."""
+        unfinished = self.unfinished
+        return {
+            **_KEYS.dump(self),
+            "version": STATE_VERSION,
+            "history": self.history and self.history.state(),
+            "source": self.source and SOURCE_KEYS.dump(self.source),
+            "unfinished": unfinished and (unfinished[0], VISITS_KEYS.dump(unfinished[1])),
+            "notes": dict(self.notes),
+            "held_out": [
+                (*key, record if isinstance(record, str) else record.state())
+                for key, record in self.held_out.items()
+            ],
+        }
+
+    @staticmethod
+    def from_state(state: dict[str, Any]) -> "Run":
+        if state.get("version") in (1, 2):  # later versions only added fields
+            state = {"held_out": [], **state, "version": STATE_VERSION}
+        state = opened(state, "CRTCallback", "version", STATE_VERSION)
+        history, source, unfinished = map(state.pop, ("history", "source", "unfinished"))
+        held_out = {
+            (split, number): record if isinstance(record, str) else SplitRecord.from_state(record)
+            for split, number, record in state.pop("held_out")
+        }
+        return Run(
+            held_out=held_out,
+            history=history and History.from_state(history),
+            source=source and Source(**SOURCE_KEYS.load(source)),
+            unfinished=unfinished and (unfinished[0], Visits(**VISITS_KEYS.load(unfinished[1]))),
+            **_KEYS.load(state),
+        )

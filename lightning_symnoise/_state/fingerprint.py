@@ -1,0 +1,26 @@
+"""Enough about a data set to tell it from another."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from lightning_symnoise._state.keys import Keys
+
+SOURCE_KEYS = Keys("digest rows sums size")
+
+
+@dataclass(frozen=True)
+class Source:
+    """A digest of a data set's shape, and a sample of its content.
+
+    Attributes:
+        digest: Of its length and row ids, and of how rows are named; the same for all streams.
+        rows: The positions of a few rows.
+        sums: ``[rows, fields]`` checksums of what those rows held.
+        size: The length of the data set under its Subsets, where the ids are indices in it.
+    """
+
+    digest: str
+    rows: list[int]
+    sums: Tensor
+    size: int | None = None

@@ -1,0 +1,1 @@
+"""A reader, and a writer of corrected copies, for each format."""

@@ -1,0 +1,71 @@
+"""Parquet. The copy has the schema of the original."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from lightning_symnoise._files import atomic_write
+from lightning_symnoise._tables.table import (
+    MOST_UNPACKED_MB,
+    Column,
+    Edits,
+    Table,
+    as_column,
+    check_rows,
+    check_size,
+)
+
+
+def read_parquet(path: Path) -> Table:
+    try:
+        with pq.ParquetFile(path) as file:
+            check_rows(file.metadata.num_rows, path)
+            groups = [file.metadata.row_group(n) for n in range(file.num_row_groups)]
+            size = sum(group.total_byte_size for group in groups)
+            check_size(size, MOST_UNPACKED_MB, f"Unpacked, {path}")
+            stored = file.read()
+    except pa.ArrowException as error:
+        raise ValueError(f"{path} is damaged, or is not a Parquet file ({error}).") from error
+    names = _class_names(stored.schema.metadata or {})
+    columns = {name: _column(stored[name], names.get(name)) for name in stored.column_names}
+
+    def write(edits: Edits, out: Path) -> None:
+        sources = np.arange(len(stored))
+        sources[list(edits.donors)] = list(edits.donors.values())
+        place = stored.column_names.index(edits.label)
+        copy = stored.set_column(place, stored.field(place), stored[place].take(sources))
+        kept = np.delete(np.arange(len(stored)), list(edits.dropped))
+        with atomic_write(out) as file:
+            pq.write_table(copy.take(kept), file)
+
+    return Table(columns, write)
+
+
+def _class_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:
+    """Hugging Face data sets store classes as numbers, and their names beside the schema."""
+    features = json.loads(metadata.get(b"huggingface", "{}")).get("info", {}).get("features", {})
+    return {
+        name: one["names"]
+        for name, one in features.items()
+        if isinstance(one, dict) and one.get("_type") == "ClassLabel"
+    }
+
+
+def _column(stored: Any, names: list[str] | None) -> Column:
+    kind = stored.type
+    if names:
+        known = dict(enumerate(names))
+        return [known.get(number, "") for number in stored.to_pylist()]
+    if pa.types.is_floating(kind) or (pa.types.is_integer(kind) and not stored.null_count):
+        return stored.to_numpy()
+    listed = pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind)
+    if listed and pa.types.is_floating(kind.value_type) and not stored.null_count:
+        # Embeddings, as Python's floats, would take ten times the memory.
+        vectors = stored.to_numpy()
+        if len({len(one) for one in vectors}) == 1:
+            return np.stack(vectors)
+    return as_column(stored.to_pylist())

@@ -1,0 +1,42 @@
+"""The used columns of a table, as the one matrix that `audit` takes."""
+
+import numpy as np
+import pandas as pd
+
+from lightning_symnoise._datasets import MOST_LEVELS
+from lightning_symnoise._embedding import embed_pictures, embed_texts
+from lightning_symnoise._tables.roles import Kind, Role
+
+_MOST_COPIES = 32
+
+
+def build_matrix(roles: list[Role], text_model: str, picture_model: str) -> np.ndarray:
+    wide = [role.values for role in roles if role.kind is Kind.VECTORS]
+    wide += [
+        embed_pictures(one.values, picture_model) for one in roles if one.kind is Kind.PICTURES
+    ]
+    if texts := [role.values for role in roles if role.kind is Kind.TEXT]:
+        # A title and a body say more together, and take the room of one embedding.
+        joined = ["\n".join(filter(None, cells)) for cells in zip(*texts, strict=True)]
+        wide.append(embed_texts(joined, text_model))
+    narrow = [
+        _indicators(role.values) if role.kind is Kind.CATEGORIES else _centred(role.values)
+        for role in roles
+        if role.kind in (Kind.NUMBERS, Kind.DATES, Kind.CATEGORIES)
+    ]
+    # `audit` gives each column one scale, so copies are the way to give a column more weight.
+    # Without them, hundreds of embedded dimensions would drown a few measurements.
+    widths = [sum(part.shape[1] for part in parts) for parts in (wide, narrow)]
+    copies = int(np.clip(widths[0] // max(2 * widths[1], 1), 1, _MOST_COPIES))
+    parts = wide + narrow * copies
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1, dtype=np.float32)
+
+
+def _centred(values: np.ndarray) -> np.ndarray:
+    """Large offsets, such as those of time stamps, would not survive float32."""
+    return (values - np.nanmedian(values)).astype(np.float32)[:, None]
+
+
+def _indicators(cells: list[str]) -> np.ndarray:
+    codes = pd.factorize(np.array(cells, dtype=object))[0]
+    return codes[:, None] == np.argsort(-np.bincount(codes), kind="stable")[:MOST_LEVELS]

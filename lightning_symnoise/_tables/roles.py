@@ -1,0 +1,147 @@
+"""Decides what each column of a table is, and whether it describes the rows."""
+
+import re
+from collections import Counter
+from enum import Enum
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from lightning_symnoise._datasets import (
+    MOST_LEVELS,
+    are_colour_pictures,
+    is_picture_name,
+    repeats_labels,
+)
+from lightning_symnoise._tables.numbers import (
+    decimal_mark,
+    look_like_dates,
+    read_dates,
+    read_numbers,
+)
+from lightning_symnoise._tables.table import Column, Table, listing
+
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(ids?|uuid|guid)$)|[a-z]I[dD]$")
+_COUNTER_NAME = re.compile(r"(?i)(^|[\W_])(idx|index|key|no|nr|row|unnamed)($|[\W_])")
+_SAMPLE = 1_000
+
+
+class Kind(Enum):
+    NUMBERS = "as numbers"
+    DATES = "as dates"
+    CATEGORIES = "as categories"
+    VECTORS = "as vectors"
+    TEXT = "as text"
+    PICTURES = "as pictures"
+    ID = "look like ids"
+    CONSTANT = "empty, or the same in every row"
+    LEAK = "repeat the labels"
+    UNCLEAR_DATES = "dates with day and month in doubt; write them as 2024-12-31"
+    REMARKS = "text in few rows"
+    NESTED = "nested values"
+    UNCHOSEN = "not chosen; see --columns and --ignore"
+
+    @property
+    def used(self) -> bool:
+        return self.value.startswith("as ")
+
+
+class Role(NamedTuple):
+    kind: Kind
+    values: Any = None
+    note: str = ""
+
+
+def assign_roles(
+    table: Table, names: list[str], labels: list[str], folder: Path, forced: set[str]
+) -> dict[str, Role]:
+    """The roles of the named columns.
+
+    Args:
+        folder: Where the paths of pictures start.
+        forced: Columns that the user chose, and that are not taken for ids.
+    """
+    mark = decimal_mark(table.columns[name] for name in names)
+    codes = pd.factorize(np.array([one or None for one in labels], dtype=object))[0]
+    roles = {}
+    for name in names:
+        role = _read(table.columns[name], mark, folder)
+        if role.kind in (Kind.NUMBERS, Kind.DATES, Kind.CATEGORIES, Kind.TEXT):
+            cells = np.asarray(role.values, dtype=object if isinstance(role.values, list) else None)
+            if len(pd.unique(cells)) == 1:
+                role = Role(Kind.CONSTANT)
+            elif repeats_labels(cells, codes):
+                role = Role(Kind.LEAK)
+            elif name not in forced and _is_id(name, role):
+                role = Role(Kind.ID)
+            elif name not in forced and role.kind is Kind.TEXT and (cells != "").mean() < 0.05:
+                role = Role(Kind.REMARKS)
+        roles[name] = role
+    return roles
+
+
+def _read(column: Column, mark: str, folder: Path) -> Role:
+    if isinstance(column, np.ndarray):
+        if are_colour_pictures(column):
+            return Role(Kind.PICTURES, column)
+        if column.size != len(column):
+            return Role(Kind.VECTORS, column.reshape(len(column), -1))
+        return _measured(column.ravel().astype(np.float64), [], ".")
+    cells = [cell.replace("\xa0", " ").strip() for cell in column]
+    sample = [cell for cell in cells if cell]
+    sample = sample[:: 1 + len(sample) // _SAMPLE]
+    if sample and all(cell[0] + cell[-1] in ("[]", "{}") for cell in sample):
+        return Role(Kind.NESTED)
+    pictures = 2 * sum(map(is_picture_name, sample)) > len(sample)
+    if pictures and any(is_picture_name(one) and (folder / one).is_file() for one in sample):
+        return Role(Kind.PICTURES, [folder / cell for cell in cells])
+    if look_like_dates(sample):
+        seconds = read_dates(cells)
+        return Role(Kind.UNCLEAR_DATES) if seconds is None else Role(Kind.DATES, seconds)
+    if _are_numbers(sample, mark):
+        return _measured(*read_numbers(cells, mark))
+    counts = Counter(filter(None, cells))
+    once = sum(count == 1 for count in counts.values())
+    wordy = sum(len(cell.split()) for cell in sample) >= 4 * len(sample)
+    if 2 * once > counts.total() or (wordy and len(counts) > MOST_LEVELS):
+        return Role(Kind.TEXT, cells)
+    return Role(Kind.CATEGORIES, cells)
+
+
+def _are_numbers(sample: list[str], mark: str) -> bool:
+    """A few words such as "unknown" don't make categories of a column of measurements."""
+    values, stray, _ = read_numbers(sample, mark)
+    numbers = values[~np.isnan(values)]
+    if not stray:
+        return len(numbers) > 0
+    few = len(set(stray)) <= 3 or len(stray) < 0.05 * len(numbers)
+    return few and len(set(numbers)) > 2 * len(set(stray))
+
+
+def _measured(values: np.ndarray, stray: list[str], mark: str) -> Role:
+    endless = np.abs(values) > 1e38
+    stray = stray + [str(value) for value in values[endless]]
+    note = f"{len(stray):,} cell(s) read as empty, such as {listing(dict.fromkeys(stray), 3)}"
+    notes = ["decimal comma"] * (mark == ",") + [note] * bool(stray)
+    return Role(Kind.NUMBERS, np.where(endless, np.nan, values), "; ".join(notes))
+
+
+def _is_id(name: str, role: Role) -> bool:
+    """In a table that is sorted by label, an id would vouch for every label."""
+    named = bool(_ID_NAME.search(name))
+    if role.kind is Kind.TEXT:
+        sample = [cell for cell in role.values if cell][:_SAMPLE]
+        # Words have no digits, and scripts without spaces are not ASCII.
+        codes = sum(one.isascii() and " " not in one and not one.isalpha() for one in sample)
+        return named or codes > 0.9 * len(sample) or all(map(is_picture_name, sample))
+    if role.kind is not Kind.NUMBERS:
+        return named
+    numbers = role.values[~np.isnan(role.values)]
+    if (numbers % 1).any():
+        return False
+    if named or len(np.unique(numbers)) < len(numbers) or 2 * len(numbers) < len(role.values):
+        return named
+    counted = np.ptp(numbers) < 1.25 * len(numbers) or (np.diff(numbers) > 0).all()
+    return bool(counted or _COUNTER_NAME.search(name))

@@ -1,1 +1,0 @@
-"""Users' files as tables, each of which can write a corrected copy of itself."""

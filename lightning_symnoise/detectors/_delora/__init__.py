@@ -1,0 +1,1 @@
+"""Delora, on tokens or on features."""

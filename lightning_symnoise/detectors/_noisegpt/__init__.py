@@ -1,0 +1,1 @@
+"""NoiseGPT, and its stand-in for features."""

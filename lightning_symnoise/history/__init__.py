@@ -1,3 +1,0 @@
-"""Per-epoch predictions within a memory budget, and their stored form."""
-
-__all__: list[str] = []

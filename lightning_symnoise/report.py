@@ -1,0 +1,242 @@
+"""`NoiseReport`, which every entry point returns. Its methods lead to the other packages."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor
+
+from lightning_symnoise._builders import (
+    Stability,
+    from_checkpoint,
+    from_probabilities,
+    pool_reports,
+)
+from lightning_symnoise._export import rate_range, summarise, summary_html, to_pandas, write_csv
+from lightning_symnoise._files import PathLike
+from lightning_symnoise._report import Action as Action
+from lightning_symnoise._report import (
+    BaseReport,
+    Cut,
+    ReportWarning,
+    class_noise_rates,
+    cut,
+    read_fields,
+    transition,
+    write_report,
+)
+from lightning_symnoise._review import (
+    calibrate,
+    decisions_of,
+    read_fixes,
+    spot_check,
+    with_decisions,
+    with_fixes,
+    write_fixes,
+    write_html,
+)
+from lightning_symnoise._scoring import Window
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+__all__ = ["Cut", "ReportWarning", "Stability"]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class NoiseReport(BaseReport):
+    """A verdict on each label of a data set. Print it for a summary.
+
+    Rows are CPU tensors in the order of the data set that was trained on. Unseen and unlabelled
+    rows are kept, unflagged, with score 0. Two reports are equal when all their fields are.
+
+    Attributes:
+        ids: ``[N]`` indices in the underlying data set, or the user's own ids.
+        labels: ``[N]`` given classes; -1 for a blank label or a row that was never seen.
+        suggested: ``[N]`` our best guess, or -1 where we have none.
+        flagged: ``[N]`` whether the label looks wrong. A flag is a suspicion, not a finding.
+        score: ``[N]`` the chance that the label is wrong.
+        action: ``[N]`` `Action` codes.
+        seen: ``[N]`` false for a row that was never trained on.
+        mass: ``[N]`` Theorem 4's mass: the share of the vote that went to ``suggested``.
+        top_classes: ``[N, M]`` the likeliest classes, -1 for an empty place.
+        top_weights: ``[N, M]`` their weights, heaviest first, adding up to at most 1.
+        noise_rate: The estimated share of wrong labels among the seen and labelled rows.
+        noise_rate_range: A 90% range for that share, which holds ``noise_rate``. ``(0, 1)`` where
+            nothing bounds it.
+        num_classes: K, the number of classes that the model chooses from.
+        source: The route that made the report, such as ``"crt"``.
+        class_names: Names by class number. Classes past its end go by their number.
+        window: The epochs that voted, from the first up to but not including the second.
+        warnings: Reasons to doubt the verdict.
+        trusted_classes: Classes whose labels were taken to be right wherever they are given.
+        noise_rate_interval: ``noise_rate_range`` once `calibrate` has set it; ``None`` before.
+        checked: ``[C]`` the positions of the rows that a person has judged, rising.
+        answers: ``[C]`` the true classes that they gave; -1 for "wrong, and no class to give".
+        decided: ``[D]`` the positions of the rows that a person settled outside a spot check.
+        decisions: ``[D]`` the class that each should have; -1 to drop it.
+        conflicts: ``[N]`` from `audit`, a number shared by the rows whose features are the same
+            but whose labels are not, and -1 for all others. ``None`` from other routes.
+    """
+
+    @property
+    def transition(self) -> Tensor:
+        """``[K, K]`` the chance that a row of true class ``i`` has label ``j``, built on demand."""
+        return transition(self)
+
+    @property
+    def class_noise_rates(self) -> Tensor:
+        """``[K]`` the expected share of wrong labels among the rows with each given label."""
+        return class_noise_rates(self)
+
+    def cut(
+        self,
+        *,
+        score: float | None = None,
+        precision: float | None = None,
+        recall: float | None = None,
+        budget: int | None = None,
+    ) -> Cut:
+        """The top of the list, with its expected precision and recall. By default, the flags.
+
+        Give at most one argument. Rows with score 0 are never taken.
+
+        Args:
+            score: Take the rows with at least this score.
+            precision: Take as many rows as keep this expected precision.
+            recall: Take as few rows as reach this expected recall.
+            budget: Take this many rows.
+        """
+        return cut(self, score=score, precision=precision, recall=recall, budget=budget)
+
+    def spot_check(self, n: int = 200, seed: int = 0) -> Tensor:
+        """The positions of ``n`` rows for a person to judge, shuffled, for `calibrate`.
+
+        Blank, unseen, trusted, checked and decided rows are left out, so there may be fewer.
+        """
+        return spot_check(self, n, seed)
+
+    def calibrate(self, rows: Any, true_labels: Any) -> "NoiseReport":
+        """A new report whose scores, flags, actions and rate have learnt from a person's answers.
+
+        Answers add to those already in the report, and a row's newest one counts.
+
+        Args:
+            rows: Positions in the report, best from `spot_check`.
+            true_labels: Each row's true class, by number or name. ``None`` or -1 says that the
+                label is wrong and that there is no class to give, which drops the row.
+        """
+        return calibrate(self, rows, true_labels)
+
+    def decide(self, rows: Any, labels: Any) -> "NoiseReport":
+        """A new report in which some rows are settled, whatever their scores said.
+
+        Unlike `calibrate`, it learns nothing about other rows, so the rows may be any.
+
+        Args:
+            rows: Positions in the report.
+            labels: The class that each should have, by number or name: its given label to keep
+                it, another to relabel it, and ``None`` or -1 to drop it.
+        """
+        return with_decisions(self, rows, labels)
+
+    def with_fixes(self, path: PathLike) -> "NoiseReport":
+        """A new report that follows a fixes file, and is calibrated by its spot-check answers.
+
+        The file may come from an earlier report on the same data; rows are then matched by id.
+        Fixes for other data raise a ``ValueError``.
+        """
+        return with_fixes(self, read_fixes(path))
+
+    def save_fixes(self, path: PathLike) -> None:
+        """Write the decided and checked rows as a fixes file, atomically."""
+        write_fixes(self, decisions_of(self), path)
+
+    def save(self, path: PathLike) -> None:
+        """Write the whole report to a safetensors file, atomically."""
+        write_report(self, path)
+
+    @classmethod
+    def load(cls, path: PathLike) -> "NoiseReport":
+        """Read what `save` wrote. Any other file raises a ``ValueError`` that says why."""
+        return cls(**read_fields(path))
+
+    @classmethod
+    def from_checkpoint(
+        cls,
+        path: PathLike,
+        *,
+        window: Window | None = None,
+        split: str = "train",
+        dataloader_idx: int = 0,
+    ) -> "NoiseReport":
+        """The report of the run that wrote a Lightning checkpoint, without its model or data.
+
+        ``window`` is as for ``CRTCallback``; by default, the one that the run was given. An
+        ``HSTEnsemble``'s checkpoint gives its report, unless a window asks for the callback's.
+        ``split`` and ``dataloader_idx`` are as for ``CRTCallback.report``.
+        """
+        return cls(**vars(from_checkpoint(path, window, split, dataloader_idx)))
+
+    @classmethod
+    def from_probabilities(
+        cls,
+        probabilities: Any,
+        labels: Any,
+        *,
+        ids: Any = None,
+        class_names: Iterable[Any] | None = None,
+        trusted_classes: Iterable[int | str] = (),
+    ) -> "NoiseReport":
+        """The report on ``labels`` ``[N]``, from any model's ``probabilities`` ``[N, K]``.
+
+        They must be held out: from a model that was not trained on the row that it predicts.
+        ``class_names``, such as a scikit-learn model's ``classes_``, says which class each column
+        is for; by default, a DataFrame's columns do. A single column is the chance of class 1,
+        and a row of NaN has no prediction.
+        """
+        found = from_probabilities(
+            probabilities, labels, ids=ids, class_names=class_names, trusted_classes=trusted_classes
+        )
+        return cls(**vars(found))
+
+    @classmethod
+    def pool(cls, reports: "Iterable[NoiseReport | PathLike]") -> "NoiseReport":
+        """One verdict from finished runs on the same data: reports, their files, or checkpoints.
+
+        Runs on other rows or labels raise a ``ValueError``.
+        """
+        return cls(**vars(pool_reports(reports)))
+
+    def to_csv(self, path: PathLike) -> None:
+        """Write one line a row, most suspect first, atomically."""
+        write_csv(self, path)
+
+    def to_html(
+        self, path: PathLike | None = None, samples: Any = None, *, max_rows: int = 10_000
+    ) -> str:
+        """A self-contained page for reviewing the suspects, also written to ``path`` if given.
+
+        Args:
+            path: The file to write, atomically.
+            samples: A function from a row's position to its picture, text or table row.
+            max_rows: The most suspects to show.
+        """
+        return write_html(self, path, samples, max_rows=max_rows)
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """The columns of `to_csv`, with the rows in the data set's order."""
+        return to_pandas(self)
+
+    def _repr_html_(self) -> str:
+        return summary_html(self)
+
+    def __str__(self) -> str:
+        return summarise(self)
+
+    def __repr__(self) -> str:
+        return (
+            f"<NoiseReport: {int(self.flagged.sum()):,} of {len(self):,} rows flagged, "
+            f"noise rate {rate_range(self)}, warnings {[w.code for w in self.warnings]}>"
+        )

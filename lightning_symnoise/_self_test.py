@@ -1,4 +1,4 @@
-"""Plant wrong labels in a copy of the user's own, and count how many a route finds."""
+"""Plant wrong labels in a copy of the user's own, and count how many an entry point finds."""
 
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_symnoise._datasets import is_blank, plain_values
+from lightning_symnoise._datasets import is_unlabelled, plain_values
 from lightning_symnoise._report import in_doubt
 from lightning_symnoise.report import NoiseReport
 
@@ -79,7 +79,7 @@ def self_test(
     Args:
         judge: Takes the copy and returns a report on its rows, in their order; for instance
             ``lambda y: audit(x, y)``. It is called once.
-        labels: A tensor, array, list or pandas Series of numbers or names. Blanks stay blank.
+        labels: A tensor, array, list or pandas Series of numbers or names. Unlabelled rows stay so.
         n: How many to flip; by default 2% of the labels, but from 10 to 200. Fewer are flipped
             where a class would lose or gain more than a quarter of its rows.
         seed: Chooses the flips.
@@ -89,7 +89,7 @@ def self_test(
         raise ValueError(f"n must be a positive number of labels, but is {n!r}.")
     codes, classes = _encode(plain_values(labels, "labels"))
     n = min(max(int((codes >= 0).sum()) // 50, 10), 200) if n is None else int(n)
-    rows, targets = choose_flips(codes, n, _trusted(trusted_classes, classes), seed)
+    rows, targets = inject_flips(codes, n, _trusted(trusted_classes, classes), seed)
     if not len(rows):
         raise ValueError(
             "No label can be flipped. That takes a class of at least 4 rows, and another class "
@@ -130,8 +130,8 @@ def self_test(
 
 
 def _encode(values: list[Any]) -> tuple[Tensor, list[Any]]:
-    """Number the classes, with -1 for a blank. A negative label is one, unless classes are ±1."""
-    classes = [value for value in dict.fromkeys(values) if not is_blank(value)]
+    """Number the classes, with -1 if unlabelled. A negative label is one, unless classes are ±1."""
+    classes = [value for value in dict.fromkeys(values) if not is_unlabelled(value)]
     if odd := [value for value in classes if isinstance(value, float) and not value.is_integer()]:
         raise ValueError(f"`labels` holds {odd[0]:g}, which is not a class.")
     if set(classes) != {-1, 1}:
@@ -171,7 +171,7 @@ def _copy_over(labels: Any, rows: list[int], donors: list[int]) -> Any:
     return tuple(values) if isinstance(labels, tuple) else values
 
 
-def choose_flips(
+def inject_flips(
     labels: Tensor, n: int, trusted: Sequence[int], seed: int
 ) -> tuple[Tensor, Tensor]:
     """Up to ``n`` rising rows and a new label for each. Rows labelled -1 are left alone.

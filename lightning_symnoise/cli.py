@@ -65,9 +65,9 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _add_audit(commands: Any) -> None:
-    text = "Find the wrong labels in a table or a folder of pictures, and write a review page."
+    text = "Find the wrong labels in a table or a folder of images, and write a review page."
     limits = (
-        "Limits: 1,000,000 rows or 200,000 pictures; 250 MB of CSV, JSON Lines or unpacked Excel; "
+        "Limits: 1,000,000 rows or 200,000 images; 250 MB of CSV, JSON Lines or unpacked Excel; "
         "2,000 MB of unpacked Parquet or .npz."
     )
     parser = commands.add_parser(
@@ -78,7 +78,7 @@ def _add_audit(commands: Any) -> None:
         "path",
         type=Path,
         metavar="PATH",
-        help="a CSV, TSV, Excel, Parquet, JSON Lines or .npz file, or a folder of pictures with "
+        help="a CSV, TSV, Excel, Parquet, JSON Lines or .npz file, or a folder of images with "
         "one subfolder for each class",
     )
     add("--label", metavar="COLUMN", help="the column of labels; not needed for a folder")
@@ -112,10 +112,10 @@ def _add_apply(commands: Any) -> None:
 
 def _run(options: argparse.Namespace, rest: list[str]) -> None:
     if options.command == "audit":
-        from lightning_symnoise._commands._settings import Settings
+        from lightning_symnoise._commands._settings import AuditOptions
         from lightning_symnoise._commands.audit import audit_path
 
-        audit_path(options.path, options.out, Settings.of(vars(options)), options.fixes)
+        audit_path(options.path, options.out, AuditOptions.of(vars(options)), options.fixes)
     elif options.command == "apply":
         from lightning_symnoise._commands.apply import apply_fixes
 

@@ -1,6 +1,6 @@
 """torchmetrics classes for the paper's vote and for scoring a detector.
 
-A negative label is a blank, and its row is ignored. Every state has a fixed shape, so the
+A row with a negative label is unlabelled, and is ignored. Every state has a fixed shape, so the
 processes of a distributed run agree even when one of them had no batch.
 """
 
@@ -75,7 +75,7 @@ class CRTVote(_Metric):
     spans the run: don't reset it between epochs.
 
     Args:
-        num_samples: N, the length of the data set.
+        num_samples: N, the length of the dataset.
         num_classes: K, the number of classes.
         num_epochs: The most epochs that can vote. The state takes 4 bytes a sample and epoch.
         tolerance: As for `ZeroLossFraction`.
@@ -215,8 +215,8 @@ def _read(
         raise ValueError(
             f"Expected logits of shape {[len(labels), num_classes]}, but got {list(preds.shape)}."
         )
-    rivals, margins, losses = observe(preds.detach(), labels)
-    classes = predicted(rivals, margins, labels)
+    best_other, margins, losses = observe(preds.detach(), labels)
+    classes = predicted(best_other, margins, labels)
     return classes, classes == labels if tolerance is None else losses <= tolerance
 
 

@@ -43,11 +43,11 @@ class MLP(nn.Module):
 
 
 class CNN(nn.Module):
-    """Stages of convolution, batch norm and pooling, for ``[B, C, H, W]`` pictures of any size.
+    """Stages of convolution, batch norm and pooling, for ``[B, C, H, W]`` images of any size.
 
     Args:
         outputs: The number of logits.
-        channels: The width of each stage. A stage halves the picture.
+        channels: The width of each stage. A stage halves the image.
         in_channels: C; taken from the first batch by default.
     """
 
@@ -66,8 +66,8 @@ class CNN(nn.Module):
                 if before
                 else nn.LazyConv2d(after, 3, padding=1, bias=False)
             )
-            pool = nn.MaxPool2d(2, ceil_mode=True)
-            self.layers.extend([convolution, nn.BatchNorm2d(after), pool, nn.ReLU()])
+            ensemble = nn.MaxPool2d(2, ceil_mode=True)
+            self.layers.extend([convolution, nn.BatchNorm2d(after), ensemble, nn.ReLU()])
         self.layers.extend(
             [nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(4 * channels[-1], outputs)]
         )
@@ -75,7 +75,7 @@ class CNN(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         if inputs.ndim != 4:
             raise ValueError(
-                f"The CNN takes pictures [B, C, H, W], but got {list(inputs.shape)}. "
+                f"The CNN takes images [B, C, H, W], but got {list(inputs.shape)}. "
                 "Use the MLP for feature vectors."
             )
         return self.layers(inputs)
@@ -131,7 +131,7 @@ class Classifier(LightningModule):
 
     def training_step(self, batch: Sequence[Tensor], batch_idx: int) -> Tensor:
         inputs, labels = batch
-        # The usual mean is NaN for a batch whose labels are all blank.
+        # The usual mean is NaN for a batch whose labels are all unlabelled.
         total = nn.functional.cross_entropy(self(inputs), labels, reduction="sum")
         loss = total / (labels >= 0).sum().clamp(min=1)
         self._log_mean("train_loss", loss, len(labels))

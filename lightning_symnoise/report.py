@@ -46,14 +46,14 @@ __all__ = ["Cut", "ReportWarning", "Stability"]
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class NoiseReport(BaseReport):
-    """A verdict on each label of a data set. Print it for a summary.
+    """A verdict on each label of a dataset. Print it for a summary.
 
-    Rows are CPU tensors in the order of the data set that was trained on. Unseen and unlabelled
+    Rows are CPU tensors in the order of the dataset that was trained on. Unseen and unlabelled
     rows are kept, unflagged, with score 0. Two reports are equal when all their fields are.
 
     Attributes:
-        ids: ``[N]`` indices in the underlying data set, or the user's own ids.
-        labels: ``[N]`` given classes; -1 for a blank label or a row that was never seen.
+        ids: ``[N]`` indices in the underlying dataset, or the user's own ids.
+        labels: ``[N]`` given classes; -1 for a row that is unlabelled or one that was never seen.
         suggested: ``[N]`` our best guess, or -1 where we have none.
         flagged: ``[N]`` whether the label looks wrong. A flag is a suspicion, not a finding.
         score: ``[N]`` the chance that the label is wrong.
@@ -66,7 +66,7 @@ class NoiseReport(BaseReport):
         noise_rate_range: A 90% range for that share, which holds ``noise_rate``. ``(0, 1)`` where
             nothing bounds it.
         num_classes: K, the number of classes that the model chooses from.
-        source: The route that made the report, such as ``"crt"``.
+        source: The entry point that made the report, such as ``"crt"``.
         class_names: Names by class number. Classes past its end go by their number.
         window: The epochs that voted, from the first up to but not including the second.
         warnings: Reasons to doubt the verdict.
@@ -77,7 +77,7 @@ class NoiseReport(BaseReport):
         decided: ``[D]`` the positions of the rows that a person settled outside a spot check.
         decisions: ``[D]`` the class that each should have; -1 to drop it.
         conflicts: ``[N]`` from `audit`, a number shared by the rows whose features are the same
-            but whose labels are not, and -1 for all others. ``None`` from other routes.
+            but whose labels are not, and -1 for all others. ``None`` from other entry points.
     """
 
     @property
@@ -113,7 +113,7 @@ class NoiseReport(BaseReport):
     def spot_check(self, n: int = 200, seed: int = 0) -> Tensor:
         """The positions of ``n`` rows for a person to judge, shuffled, for `calibrate`.
 
-        Blank, unseen, trusted, checked and decided rows are left out, so there may be fewer.
+        Unlabelled, unseen, trusted, checked and decided rows are left out, so there may be fewer.
         """
         return spot_check(self, n, seed)
 
@@ -220,13 +220,13 @@ class NoiseReport(BaseReport):
 
         Args:
             path: The file to write, atomically.
-            samples: A function from a row's position to its picture, text or table row.
+            samples: A function from a row's position to its image, text or table row.
             max_rows: The most suspects to show.
         """
         return write_html(self, path, samples, max_rows=max_rows)
 
     def to_pandas(self) -> "pd.DataFrame":
-        """The columns of `to_csv`, with the rows in the data set's order."""
+        """The columns of `to_csv`, with the rows in the dataset's order."""
         return to_pandas(self)
 
     def _repr_html_(self) -> str:

@@ -21,14 +21,14 @@ from tests.detectors import tiny_vlm
 ROWS, CLASSES, SHAPE = 60, ["cat", "dog", "fox"], (3, 4, 4)
 # A folder with a model's name spares the download.
 TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-PICTURE_MODEL = "facebook/dinov2-small"
+IMAGE_MODEL = "facebook/dinov2-small"
 VISION_LANGUAGE_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 TRUTH = torch.arange(ROWS) % 3
 LABELS = (TRUTH + (torch.arange(ROWS) % 10 == 0)) % 3
-PICTURES = torch.rand(ROWS, *SHAPE, generator=torch.Generator().manual_seed(0)) / 4
-PICTURES[torch.arange(ROWS), TRUTH] += 0.75
-FEATURES = PICTURES.flatten(1)
+IMAGES = torch.rand(ROWS, *SHAPE, generator=torch.Generator().manual_seed(0)) / 4
+IMAGES[torch.arange(ROWS), TRUTH] += 0.75
+FEATURES = IMAGES.flatten(1)
 WORDS = np.random.default_rng(0).choice(tiny_models.WORDS, (ROWS, 8))
 TEXTS = [" ".join([CLASSES[k], *words]) for k, words in zip(TRUTH, WORDS, strict=True)]
 
@@ -60,7 +60,7 @@ class DataModule(L.LightningDataModule):
 
 
 def loader(*columns):
-    data = TensorDataset(PICTURES, LABELS, *columns)
+    data = TensorDataset(IMAGES, LABELS, *columns)
     data.classes = CLASSES
     return DataLoader(data, batch_size=20)
 
@@ -89,7 +89,7 @@ def for_python(code):
         "features": FEATURES,
         "labels": LABELS,
         "true_labels": TRUTH,
-        "probabilities": model(PICTURES)[:, : len(CLASSES)].softmax(1).detach(),
+        "probabilities": model(IMAGES)[:, : len(CLASSES)].softmax(1).detach(),
         "texts": TEXTS,
         "table": pd.DataFrame({"text": TEXTS}),
         "paths": save_pictures(),
@@ -122,9 +122,9 @@ def for_commands(script):
     if "news.csv" in script:
         pd.DataFrame({"text": TEXTS, "label": names}).to_csv("news.csv", index=False)
         tiny_models.text_model(Path(TEXT_MODEL))
-    if "audit pictures" in script:
+    if "audit images" in script:
         save_pictures()
-        tiny_models.picture_model(Path(PICTURE_MODEL))
+        tiny_models.image_model(Path(IMAGE_MODEL))
     if "mine.npz" in script:
         np.savez("mine.npz", x=FEATURES, species=names)
     if "symnoise fit" in script:
@@ -135,7 +135,7 @@ def for_commands(script):
 
 def save_pictures():
     paths = [f"pictures/{CLASSES[k]}/{row}.png" for row, k in enumerate(LABELS)]
-    for path, picture in zip(paths, PICTURES, strict=True):
+    for path, picture in zip(paths, IMAGES, strict=True):
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray((picture.permute(1, 2, 0) * 255).byte().numpy()).save(path)
     return paths

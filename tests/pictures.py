@@ -1,4 +1,4 @@
-"""Data sets whose every sample says which row it is, for tests of what reports show."""
+"""Datasets whose every sample says which row it is, for tests of what reports show."""
 
 from pathlib import Path
 

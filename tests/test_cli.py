@@ -10,7 +10,7 @@ import yaml
 from matplotlib.image import imread
 
 from lightning_symnoise import NoiseReport, cli
-from lightning_symnoise._state import Pool
+from lightning_symnoise._state import EnsembleState
 from lightning_symnoise.cli import main
 from lightning_symnoise.data import DigitsDataModule
 from tests.data import stand_ins
@@ -171,7 +171,7 @@ def test_a_pool_reports_by_itself_and_its_saved_config_repeats_the_run():
     one, other = map(NoiseReport.load, saved_reports())
     assert one == other
     state = torch.load(max(Path().rglob("*.ckpt")), weights_only=True)["state_dict"]["_extra_state"]
-    assert Pool.from_state(state["pool"]).noise_rate == 0.3
+    assert EnsembleState.from_state(state["pool"]).noise_rate == 0.3
 
 
 def test_a_pool_with_a_callback_prints_both_reports(capsys):

@@ -14,12 +14,12 @@ from lightning_symnoise.functional import asymmetric_noise, symmetric_noise, zer
 
 def record(logits, labels):
     """The trajectory of ``[E, N, K]`` logits."""
-    rivals, margins, losses = map(
+    best_other, margins, losses = map(
         torch.stack, zip(*(observe(x, labels) for x in logits), strict=True)
     )
     fractions = torch.stack([zero_loss_fractions(m >= 0, labels, logits.shape[2]) for m in margins])
     epochs = torch.arange(len(logits))
-    return Trajectory(labels, epochs, rivals.short(), margins.half(), losses.half(), fractions)
+    return Trajectory(labels, epochs, best_other.short(), margins.half(), losses.half(), fractions)
 
 
 def train(features, labels, epochs, outputs=None, rate=3e-3, batch=64):

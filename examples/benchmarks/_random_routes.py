@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from lightning_symnoise import NoiseReport, RecordingError
-from lightning_symnoise._builders import from_held_out, from_pool, from_split, pool_evidence
+from lightning_symnoise._builders import ensemble_evidence, from_ensemble, from_held_out, from_split
 from lightning_symnoise._builders.from_run import from_run
-from lightning_symnoise._maths import Belief
+from lightning_symnoise._maths import TopK
 from lightning_symnoise._scoring import Evidence, Predictions, steady_state
 from lightning_symnoise._scoring.verdict import run_evidence
-from lightning_symnoise._state import Pool, Run
+from lightning_symnoise._state import CallbackState, EnsembleState
 
 
 class Route(NamedTuple):
@@ -26,7 +26,7 @@ class Route(NamedTuple):
 
 
 def predictions(plain: list[tuple[Tensor, ...]]) -> list[Predictions]:
-    return [Predictions(Belief(classes, values), own) for classes, values, own in plain]
+    return [Predictions(TopK(classes, values), own) for classes, values, own in plain]
 
 
 def audit_report(evidence: Evidence) -> NoiseReport:
@@ -41,12 +41,12 @@ def routes(record: dict[str, Any]) -> Iterator[Route]:
         yield from _of_callback(record)
     if "pool" in record:
         pool, probes = (
-            Pool.from_state(record["pool"]["state"]),
+            EnsembleState.from_state(record["pool"]["state"]),
             predictions(record["pool"]["probes"]),
         )
         if pool.voters():
-            report = partial(from_pool, pool, probes=probes)
-            yield Route("pool", truth, partial(pool_evidence, pool, probes), report)
+            report = partial(from_ensemble, pool, probes=probes)
+            yield Route("pool", truth, partial(ensemble_evidence, pool, probes), report)
     if "audit" in record:
         audited = Evidence(labels, classes, predictions(record["audit"]))
         yield Route("audit", truth, partial(replace, audited), partial(audit_report, audited))
@@ -58,7 +58,7 @@ def routes(record: dict[str, Any]) -> Iterator[Route]:
 
 
 def _of_callback(record: dict[str, Any]) -> Iterator[Route]:
-    run = Run.from_state(record["callback"]["state"])
+    run = CallbackState.from_state(record["callback"]["state"])
     trajectory = run.usable_history().trajectory()
     kinds = {"callback": "probes", "callback, 32 features": "narrow_probes"}
     found = {name: predictions(record["callback"][key]) for name, key in kinds.items()}
@@ -68,7 +68,7 @@ def _of_callback(record: dict[str, Any]) -> Iterator[Route]:
         evidence = partial(run_evidence, trajectory, steady_state(trajectory), probes)
         yield Route(name, record["truth"], evidence, partial(from_run, run, probes=probes))
     if (split := run.held_out.get(("val", 0))) is not None and split.seen.any():
-        models = [Predictions(split.belief, split.own)]
+        models = [Predictions(split.top_k, split.own)]
         evidence = partial(Evidence, split.labels, split.num_classes, models)
         report = partial(from_split, run, "val", 0, None)
         yield Route("validation", record["validation_truth"], evidence, report)

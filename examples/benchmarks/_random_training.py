@@ -188,7 +188,7 @@ def pool(run: Run, rows: Rows, _: Rows) -> dict[str, Any]:
         save_report=False,
     )
     _trainer(run.epochs, []).fit(ensemble, _training_loader(run, rows))
-    found = ensemble._pool
+    found = ensemble._state
     return {
         "state": found.state(),
         "probes": _plain(probed(found.features, found.labels, rows.num_classes)),

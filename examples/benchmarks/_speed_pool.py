@@ -20,14 +20,14 @@ def ten_seeds(size: float, _: int) -> Iterator[Figure]:
         run(Model(mlp()), data, 1, device)
         apart = sum(run(Model(mlp()), data, EPOCHS, device) for _ in range(SEEDS))
         for batched, how in (True, ""), (False, ", `batched=False`"):
-            together = statistics.median(_pool(data, device, batched) for _ in range(3))
+            together = statistics.median(_state(data, device, batched) for _ in range(3))
             what = f"Ten MLP seeds in a pool{where}{how}"
             yield Figure(what, "Ten separate runs", together, apart)
 
 
-def _pool(data: DataLoader, device: str, batched: bool) -> float:
+def _state(data: DataLoader, device: str, batched: bool) -> float:
     pool = HSTEnsemble.from_seeds(lambda _: mlp(), 10, SEEDS, batched=batched, save_report=False)
     taken = run(pool, data, EPOCHS, device)
-    if any(len(member.errors) < EPOCHS for member in pool._pool.members):
+    if any(len(member.errors) < EPOCHS for member in pool._state.members):
         raise RuntimeError("A member stopped early, which would flatter the pool.")
     return taken

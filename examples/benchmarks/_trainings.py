@@ -61,7 +61,7 @@ def ensemble(task: Task, seed: int) -> dict[str, Any]:
 
 def audit(task: Task, seed: int) -> list[tuple[Tensor, ...]]:
     views = predict(task.features, task.labels, duplicate_sets(task.features), seed, False)
-    return [(*belief, own) for belief, own in views]
+    return [(*top_k, own) for top_k, own in views]
 
 
 def five_folds(task: Task, seed: int) -> Tensor:

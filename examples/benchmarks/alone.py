@@ -15,8 +15,8 @@ from _common import Task, f1, set_up, train
 from _trainings import Lab
 
 from lightning_symnoise import HSTEnsemble, detectors
-from lightning_symnoise._builders import from_pool
-from lightning_symnoise._state import Pool
+from lightning_symnoise._builders import from_ensemble
+from lightning_symnoise._state import EnsembleState
 from lightning_symnoise.models import MLP
 
 NAMES = [
@@ -42,8 +42,8 @@ def row(lab: Lab, name: str, data: str, noise: str) -> str:
 
     training.__name__ = name
     state, seconds = lab.trained(training, data, noise)
-    pool, task = Pool.from_state(state), lab.task(data, noise)
-    report = from_pool(pool)
+    pool, task = EnsembleState.from_state(state), lab.task(data, noise)
+    report = from_ensemble(pool)
     error = 100 * (report.corrected != task.truth).double().mean()
     score = f1(report.flagged, task.labels != task.truth)
     return f"| `{name}` | {error:.2f} | {score:.1f} | {pool.epochs} | {seconds:.0f} |"

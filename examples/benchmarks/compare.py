@@ -22,10 +22,10 @@ from sklearn.metrics import average_precision_score
 from torch import Tensor
 
 from lightning_symnoise import NoiseReport
-from lightning_symnoise._builders import from_pool
+from lightning_symnoise._builders import from_ensemble
 from lightning_symnoise._builders.from_run import from_run
 from lightning_symnoise._scoring import Evidence
-from lightning_symnoise._state import Pool, Run
+from lightning_symnoise._state import CallbackState, EnsembleState
 
 NOISES = {
     "digits": "clean sym20 asym40",
@@ -94,11 +94,15 @@ def aum(lab: Lab, name: str, noise: str, task: Task) -> list[Result]:
 
 
 ROUTES = {
-    "callback": ours(trainings.callback, lambda state, _: from_run(Run.from_state(state))),
-    "paper's vote": ours(
-        trainings.callback, lambda state, _: from_run(Run.from_state(state), "all")
+    "callback": ours(
+        trainings.callback, lambda state, _: from_run(CallbackState.from_state(state))
     ),
-    "ensemble": ours(trainings.ensemble, lambda state, _: from_pool(Pool.from_state(state))),
+    "paper's vote": ours(
+        trainings.callback, lambda state, _: from_run(CallbackState.from_state(state), "all")
+    ),
+    "ensemble": ours(
+        trainings.ensemble, lambda state, _: from_ensemble(EnsembleState.from_state(state))
+    ),
     "probabilities": ours(
         trainings.five_folds, lambda p, task: NoiseReport.from_probabilities(p, task.labels)
     ),

@@ -2,7 +2,7 @@
 
     python examples/benchmarks/noisegpt.py DATA --minutes 10
 
-The classifier trains on the features of the first 5,000 pictures. The model is asked about them in
+The classifier trains on the features of the first 5,000 images. The model is asked about them in
 order until the CPU time is spent, and the rows that have answers are scored. A further run goes on
 from there, and --minutes 0 scores what is cached.
 """
@@ -60,7 +60,7 @@ def score(state: dict[str, Any], task: Task) -> None:
     asked = state["asked"]
     labels, truth, targets = task.labels[asked], task.truth[asked], state["targets"][asked]
     wrong, flagged = labels != truth, targets != labels
-    print(f"{len(labels)} pictures have answers, and {int(wrong.sum())} of their labels are wrong.")
+    print(f"{len(labels)} images have answers, and {int(wrong.sum())} of their labels are wrong.")
     if wrong.all() or not wrong.any():
         return
     right = state["exemplar_labels"] == task.truth[state["exemplars"]]
@@ -100,7 +100,7 @@ def main() -> None:
         pictures=[np.asarray(Image.open(io.BytesIO(one.tobytes()))) for one in jpegs],
         cache=arguments.cache,
         image_size=arguments.image_size,
-        per_class=1,  # each costs nearly as much as a picture that is judged
+        per_class=1,  # each costs nearly as much as an image that is judged
         seed=0,
     )
     detector.seconds = 60 * arguments.minutes

@@ -19,8 +19,8 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from lightning_symnoise import HSTEnsemble
-from lightning_symnoise._builders import from_pool
-from lightning_symnoise._state import Pool
+from lightning_symnoise._builders import from_ensemble
+from lightning_symnoise._state import EnsembleState
 from lightning_symnoise.data._rows import Rows, collate
 from lightning_symnoise.models import MLP
 
@@ -49,7 +49,7 @@ class Lab:
 
     def run(
         self, name: str, noise: str, n: int | None, repeat: int = 0, factor: float | None = None
-    ) -> tuple[Pool, Tensor]:
+    ) -> tuple[EnsembleState, Tensor]:
         """A finished pool of ``n`` seeds, or the paper's for None, and the true labels.
 
         ``repeat`` changes the weights and the order of the data, but not the labels. With a
@@ -78,15 +78,15 @@ class Lab:
             torch.save({"pool": pool.get_extra_state()["pool"], "truth": task.truth}, unfinished)
             unfinished.replace(path)
         stored = torch.load(path, weights_only=True)
-        return Pool.from_state(stored["pool"]), stored["truth"]
+        return EnsembleState.from_state(stored["pool"]), stored["truth"]
 
 
-def error(pool: Pool, truth: Tensor, rule: str = "auto") -> float:
+def error(pool: EnsembleState, truth: Tensor, rule: str = "auto") -> float:
     """The percentage of wrong labels after correction."""
-    return _percent(from_pool(pool, rule).corrected != truth)
+    return _percent(from_ensemble(pool, rule).corrected != truth)
 
 
-def member_errors(pool: Pool, truth: Tensor) -> Tensor:
+def member_errors(pool: EnsembleState, truth: Tensor) -> Tensor:
     """The same for each member, as the only one in the pool."""
     return torch.tensor([error(replace(pool, members=[one]), truth) for one in pool.members])
 
@@ -109,7 +109,7 @@ def mnist_table(lab: Lab) -> None:
 def clean_table(lab: Lab) -> None:
     def cells(n: int | None) -> list[str]:
         pool, truth = lab.run("mnist", "clean", n)
-        figures = 100 * pool.noise_rate, _percent(from_pool(pool).flagged), error(pool, truth)
+        figures = 100 * pool.noise_rate, _percent(from_ensemble(pool).flagged), error(pool, truth)
         return [*(f"{figure:.2f}" for figure in figures), str(pool.epochs)]
 
     _head("Clean MNIST, %", "Estimated", "Flagged", "Relabelled", "Epochs")
@@ -118,7 +118,7 @@ def clean_table(lab: Lab) -> None:
 
 
 def spread_table(lab: Lab) -> None:
-    def cells(score: Callable[[Pool, Tensor], Tensor | float]) -> list[str]:
+    def cells(score: Callable[[EnsembleState, Tensor], Tensor | float]) -> list[str]:
         runs = (lab.run(SUBSET, "sym20", 10, repeat) for repeat in range(5))
         errors = torch.stack([torch.as_tensor(score(*run)) for run in runs])
         return [f"{errors.mean():.2f}", f"{errors.std(0).mean():.3f}"]
@@ -147,7 +147,7 @@ def human_table(lab: Lab) -> None:
         figures = (
             _percent(wrong),
             100 * pool.noise_rate,
-            f1(from_pool(pool).flagged, wrong),
+            f1(from_ensemble(pool).flagged, wrong),
             max(f1(member.flagged, wrong) for member in pool.members),
         )
         return [f"{figure:.1f}" for figure in figures]

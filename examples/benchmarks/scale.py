@@ -137,7 +137,7 @@ class NaiveVote(L.Callback):
 
 
 def held(thing: Any, met: set[int]) -> int:
-    """The bytes of all arrays that the package's objects refer to, short of the data set."""
+    """The bytes of all arrays that the package's objects refer to, short of the dataset."""
     key = thing.untyped_storage().data_ptr() if isinstance(thing, Tensor) else id(thing)
     if key in met or isinstance(thing, Dataset):
         return 0

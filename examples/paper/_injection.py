@@ -23,7 +23,7 @@ class Injection(NamedTuple):
 class InjectionDataModule(LightningDataModule):
     """Starts with the first ``rows`` samples, and gives each injection the ones that follow.
 
-    The data set is fixed and only the sampler widens, so a row keeps its index and CRTCallback's
+    The dataset is fixed and only the sampler widens, so a row keeps its index and CRTCallback's
     history stays whole. The Trainer needs ``reload_dataloaders_every_n_epochs=1``.
 
     Args:

@@ -109,7 +109,7 @@ def seed_pools(study: Study) -> str:
         return [title, *(f"{figure(study['mnist', n].of(key))} ({p:.2f})" for n, p in pairs)]
 
     rows = row("Five methods, twice each", "NLS with HST"), row("Ten seeds", "seeds")
-    return table("Table 8: error on mnist, %", ["Pool", *INJECTED], rows)
+    return table("Table 8: error on mnist, %", ["EnsembleState", *INJECTED], rows)
 
 
 def details(study: Study) -> list[str]:

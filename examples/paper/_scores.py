@@ -10,9 +10,9 @@ import numpy as np
 from _trials import SUBSTRATES, NotMeasuredError, Trial, joined, watched_run
 
 from lightning_symnoise import NoiseReport
-from lightning_symnoise._builders import from_pool
+from lightning_symnoise._builders import from_ensemble
 from lightning_symnoise._builders.from_run import from_run
-from lightning_symnoise._state import Pool
+from lightning_symnoise._state import EnsembleState
 
 METHODS = ("", " with HST", " with CRT")
 ROWS = [substrate + method for substrate in SUBSTRATES for method in METHODS]
@@ -63,8 +63,8 @@ class Scorer:
         first = self.trial.member(SUBSTRATES[substrate], 0)
         return self.watched(first) if method == "CRT" else self.pool(joined([first]))
 
-    def pool(self, pool: Pool) -> Score:
-        return self._score(from_pool(pool, RULES[self.rules][0]))
+    def pool(self, pool: EnsembleState) -> Score:
+        return self._score(from_ensemble(pool, RULES[self.rules][0]))
 
     def watched(self, training: dict[str, Any]) -> Score:
         return self._score(from_run(watched_run(training), RULES[self.rules][1]))

@@ -1,4 +1,4 @@
-"""The data sets of the paper's tables, each under one of its noise settings."""
+"""The datasets of the paper's tables, each under one of its noise settings."""
 
 import hashlib
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ NOISES = {
     "tfinance": HIDDEN,
     "clothing1m": ("real",),
 }
-Cell = tuple[str, str]  # a data set and a noise setting
+Cell = tuple[str, str]  # a dataset and a noise setting
 # Two rare-class tables stand in for T-Finance, and crowd workers' labels for Clothing1M.
 STAND_INS = [("annthyroid", "hidden30"), ("shuttle", "hidden30"), ("cifar10", "worst")]
 GRID = [(name, noise) for name, noises in NOISES.items() for noise in noises] + STAND_INS

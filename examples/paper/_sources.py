@@ -1,4 +1,4 @@
-"""The two data sets."""
+"""The two datasets."""
 
 from pathlib import Path
 

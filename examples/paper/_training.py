@@ -37,7 +37,7 @@ class Run:
 
 
 class Trainings:
-    """Runs on one data set, kept in a folder of ``cache`` that is named by the data's digest."""
+    """Runs on one dataset, kept in a folder of ``cache`` that is named by the data's digest."""
 
     def __init__(self, train: tuple[Tensor, Tensor], test: tuple[Tensor, Tensor], cache: Path):
         self._train, self._test, self.cache = train, test, cache

@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader
 
 from lightning_symnoise import CRTCallback, HSTEnsemble, detectors
 from lightning_symnoise._files import atomic_write
-from lightning_symnoise._state import Pool, Run
+from lightning_symnoise._state import CallbackState, EnsembleState
 from lightning_symnoise.data._rows import Rows, collate
 from lightning_symnoise.models import MLP, Classifier
 
@@ -81,7 +81,7 @@ class Trial:
         families = SUBSTRATES[substrate], *COMMON
         return [self.member(family, copy, oracle) for copy in (0, 1) for family in families]
 
-    def seeds(self) -> Pool:
+    def seeds(self) -> EnsembleState:
         """Table 8's pool: ten seeds of plain cross-entropy."""
 
         def training() -> dict[str, Any]:
@@ -95,7 +95,9 @@ class Trial:
             )
             return self._fit(pool, self.epochs, watched=False)
 
-        return Pool.from_state(self._cached(f"seeds-epochs{self.epochs}", training)["pool"])
+        return EnsembleState.from_state(
+            self._cached(f"seeds-epochs{self.epochs}", training)["pool"]
+        )
 
     def refined(self, step: int) -> dict[str, Any]:
         """A watched run of plain cross-entropy, 1.1 times longer and slower for each step."""
@@ -154,8 +156,8 @@ def epochs_at(step: int) -> int:
     return round(FIRST_EPOCHS * STEP**step)
 
 
-def joined(members: list[dict[str, Any]]) -> Pool:
-    pools = [Pool.from_state(member["pool"]) for member in members]
+def joined(members: list[dict[str, Any]]) -> EnsembleState:
+    pools = [EnsembleState.from_state(member["pool"]) for member in members]
     return replace(
         pools[0],
         members=[pool.members[0] for pool in pools],
@@ -164,8 +166,8 @@ def joined(members: list[dict[str, Any]]) -> Pool:
     )
 
 
-def watched_run(training: dict[str, Any]) -> Run:
-    return Run.from_state(training["run"])
+def watched_run(training: dict[str, Any]) -> CallbackState:
+    return CallbackState.from_state(training["run"])
 
 
 def _adam(rate: float) -> Callable[..., torch.optim.Adam]:

@@ -1,4 +1,4 @@
-"""Clothing1M (Xiao et al., 2015): pictures from shops, labelled by the text around them."""
+"""Clothing1M (Xiao et al., 2015): images from shops, labelled by the text around them."""
 
 import hashlib
 import os
@@ -14,8 +14,8 @@ from PIL import Image, ImageOps
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from lightning_symnoise._datasets import open_picture
-from lightning_symnoise._embedding import PICTURE_MODEL, embed_pictures
+from lightning_symnoise._datasets import open_image
+from lightning_symnoise._embedding import IMAGE_MODEL, embed_images
 from lightning_symnoise._files import atomic_write
 
 CACHE_VERSION = 1
@@ -33,7 +33,7 @@ class Listing:
 
 @dataclass(eq=False)
 class Pictures(Dataset[tuple[Tensor, Tensor]]):
-    """Opens a picture when it is drawn. The report and its page find ``paths`` and ``classes``."""
+    """Opens an image when it is drawn. The report and its page find ``paths`` and ``classes``."""
 
     paths: list[str]
     labels: Tensor
@@ -46,21 +46,21 @@ class Pictures(Dataset[tuple[Tensor, Tensor]]):
     def __getitem__(self, index: int) -> tuple[Tensor, Tensor]:
         path = self.paths[index]
         try:
-            picture = open_picture(Path(path))
+            picture = open_image(Path(path))
         except ValueError as error:
-            raise OSError(f"The picture {path} can't be read: {error}.") from error
+            raise OSError(f"The image {path} can't be read: {error}.") from error
         square = ImageOps.fit(picture, (self.side, self.side), Image.Resampling.BICUBIC)
         return torch.from_numpy(np.array(square)).permute(2, 0, 1) / 255, self.labels[index]
 
 
 class Clothing1MDataModule(LightningDataModule):
-    """Every picture that has a noisy label, under that label.
+    """Every image that has a noisy label, under that label.
 
     Args:
-        root: The folder with the list files and the pictures.
-        side: A picture's central square is scaled to this many pixels.
+        root: The folder with the list files and the images.
+        side: An image's central square is scaled to this many pixels.
         batch_size: Rows in a batch.
-        num_workers: Loader processes, which decode the pictures.
+        num_workers: Loader processes, which decode the images.
     """
 
     def __init__(
@@ -101,7 +101,7 @@ class Clothing1MDataModule(LightningDataModule):
 
 
 def read(folder: Path) -> Listing:
-    """Reads the lists and makes sure that their pictures exist, without opening any."""
+    """Reads the lists and makes sure that their images exist, without opening any."""
     folder = folder.expanduser()
     classes = [name for _, name in _lines(folder, "category_names_eng.txt")]
     noisy = _labels(folder, "noisy_label_kv.txt", len(classes))
@@ -109,10 +109,10 @@ def read(folder: Path) -> Listing:
     listed = [key for _, key in _lines(folder, "noisy_train_key_list.txt")]
     if bare := next((key for key in listed if key not in noisy), None):
         raise OSError(f"noisy_train_key_list.txt lists {bare}, which noisy_label_kv.txt lacks.")
-    # That list leaves out the pictures with both labels, and only those can be scored.
+    # That list leaves out the images with both labels, and only those can be scored.
     keys = list(dict.fromkeys([*listed, *(key for key in noisy if key in clean)]))
     if not keys:
-        raise OSError(f"The lists in {folder} name no picture to train on.")
+        raise OSError(f"The lists in {folder} name no image to train on.")
     labels = torch.tensor([noisy[key] for key in keys])
     true_labels = torch.tensor([clean.get(key, -1) for key in keys])
     return Listing(_paths(folder, keys), labels, true_labels, classes)
@@ -121,20 +121,20 @@ def read(folder: Path) -> Listing:
 def embedded(folder: Path, cache: Path) -> tuple[Tensor, Tensor, Tensor]:
     """Standardised features, noisy labels and true labels, which are -1 where nobody checked.
 
-    The package's cache lets an interrupted embedding go on, but opens every picture to find its
+    The package's cache lets an interrupted embedding go on, but opens every image to find its
     entry. So the finished array is kept too, in the folder ``cache``.
     """
     rows = read(folder)
-    digest = hashlib.sha256(PICTURE_MODEL.encode())
+    digest = hashlib.sha256(IMAGE_MODEL.encode())
     for path in rows.paths:
         file = os.stat(path)
         digest.update(f"{path} {file.st_size} {file.st_mtime_ns}\n".encode())
     kept = cache / f"clothing1m-v{CACHE_VERSION}-{digest.hexdigest()[:12]}.npy"
     if not kept.exists():
-        vectors = embed_pictures([Path(path) for path in rows.paths], PICTURE_MODEL)
+        vectors = embed_images([Path(path) for path in rows.paths], IMAGE_MODEL)
         if len(broken := np.flatnonzero(np.isnan(vectors[:, 0]))):
             raise OSError(
-                f"{len(broken):,} of the pictures can't be read, such as {rows.paths[broken[0]]}."
+                f"{len(broken):,} of the images can't be read, such as {rows.paths[broken[0]]}."
             )
         with atomic_write(kept) as file:
             np.save(file, vectors)
@@ -180,7 +180,7 @@ def _paths(folder: Path, keys: list[str]) -> list[str]:
     paths = [os.path.join(folder, key.removeprefix(absent)) for key in keys]
     if missing := [key for key, path in zip(keys, paths, strict=True) if not os.path.isfile(path)]:
         raise FileNotFoundError(
-            f"{folder} lacks {len(missing):,} of the {len(keys):,} listed pictures, such as "
+            f"{folder} lacks {len(missing):,} of the {len(keys):,} listed images, such as "
             f"{missing[0]}. Are all archives unpacked?"
         )
     return paths

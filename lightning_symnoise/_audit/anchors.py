@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from lightning_symnoise._maths import surest
+from lightning_symnoise._maths import most_confident
 
 
 class Anchors(NamedTuple):
-    """The rows that the models are surest of, and the class that they predict there."""
+    """The rows that the models are most confident of, and the class that they predict there."""
 
     rows: Tensor
     classes: Tensor
@@ -16,7 +16,7 @@ class Anchors(NamedTuple):
     @staticmethod
     def among(classes: Tensor, top: Tensor, share: float) -> "Anchors":
         """From ``[n, M]`` leading classes and how strongly each is predicted."""
-        rows = surest(classes[:, 0], top[:, 0] - top[:, 1], share).nonzero()[:, 0]
+        rows = most_confident(classes[:, 0], top[:, 0] - top[:, 1], share).nonzero()[:, 0]
         return Anchors(rows, classes[rows, 0])
 
     def rate(self, labels: Tensor) -> float:

@@ -40,7 +40,7 @@ def audit(
         features: One row for each label: a tensor, an array, a sparse matrix or a DataFrame.
             Columns need no scaling, and may hold NaN or, in a DataFrame, categories and dates.
             Ids, free text and a copy of the labels are left out, with a warning.
-        labels: Class numbers or names. None, NaN, ``""`` and negative numbers are blank.
+        labels: Class numbers or names. None, NaN, ``""`` and negative numbers are unlabelled.
         seed: The same seed gives the same report on one machine.
         groups: One value for each row. Rows of one group never judge each other.
         trusted_classes: Classes, by number or name, whose labels are right wherever given.

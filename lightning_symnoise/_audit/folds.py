@@ -38,9 +38,9 @@ def deal(unit: Tensor, labels: Tensor, folds: int) -> Tensor:
 
 def conflicts(duplicates: Tensor, labels: Tensor) -> Tensor:
     """``[N]`` a number from 0 for each set of duplicates with several labels, and else -1."""
-    known, blank = labels >= 0, torch.zeros(int(duplicates.max()) + 1, dtype=torch.long)
+    known, unlabelled = labels >= 0, torch.zeros(int(duplicates.max()) + 1, dtype=torch.long)
     low, high = (
-        blank.scatter_reduce(0, duplicates[known], labels[known], end, include_self=False)
+        unlabelled.scatter_reduce(0, duplicates[known], labels[known], end, include_self=False)
         for end in ("amin", "amax")
     )
     torn = low != high

@@ -3,9 +3,9 @@
 from lightning_symnoise._builders.from_checkpoint import from_checkpoint
 from lightning_symnoise._builders.from_ensemble import (
     checked_rule,
-    from_pool,
-    pool_evidence,
-    pool_verdict,
+    ensemble_evidence,
+    ensemble_verdict,
+    from_ensemble,
 )
 from lightning_symnoise._builders.from_probabilities import from_held_out, from_probabilities
 from lightning_symnoise._builders.from_run import (
@@ -16,5 +16,5 @@ from lightning_symnoise._builders.from_run import (
 )
 from lightning_symnoise._builders.from_split import from_split
 from lightning_symnoise._builders.pooling import pool_reports
-from lightning_symnoise._builders.sample_provider import Shelf
+from lightning_symnoise._builders.sample_provider import SampleProvider
 from lightning_symnoise._builders.stability import Stability, stability

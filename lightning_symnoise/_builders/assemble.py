@@ -1,4 +1,4 @@
-"""A report from a verdict, whichever route reached it."""
+"""A report from a verdict, whichever entry point reached it."""
 
 from collections.abc import Iterable, Sequence
 

@@ -7,22 +7,29 @@ from typing import Any
 from torch import Tensor
 
 from lightning_symnoise._builders.assemble import assemble
-from lightning_symnoise._builders.prediction_history import with_beliefs
-from lightning_symnoise._diagnostics import diagnose_pool
+from lightning_symnoise._builders.prediction_history import with_members
+from lightning_symnoise._diagnostics import diagnose_ensemble
 from lightning_symnoise._errors import RecordingError
 from lightning_symnoise._maths import (
-    Belief,
     Rule,
+    TopK,
     class_sizes,
     is_trusted,
     low_entropy_test,
-    mean_belief,
+    mean_top_k,
     unanimous_test,
     usual_torch,
 )
 from lightning_symnoise._report import BaseReport
-from lightning_symnoise._scoring import Evidence, Predictions, Verdict, by_rule, decide, score
-from lightning_symnoise._state import Pool, probed
+from lightning_symnoise._scoring import (
+    Evidence,
+    Predictions,
+    Verdict,
+    by_rule,
+    choose_actions,
+    score,
+)
+from lightning_symnoise._state import EnsembleState, probed
 
 
 def checked_rule(rule: Any) -> Rule:
@@ -31,42 +38,47 @@ def checked_rule(rule: Any) -> Rule:
     return rule
 
 
-def pool_evidence(pool: Pool, probes: Sequence[Predictions] | None = None) -> Evidence:
-    voters, labels, classes = pool.voters(), pool.labels, pool.num_classes
+def ensemble_evidence(
+    ensemble: EnsembleState, probes: Sequence[Predictions] | None = None
+) -> Evidence:
+    voters, labels, classes = ensemble.voters(), ensemble.labels, ensemble.num_classes
     if labels is None or not voters:
         raise RecordingError(
             "Every member diverged in its first epoch: lower the learning rate."
-            if pool.epochs
-            else "The pool has not finished an epoch yet. Pass it to Trainer.fit first."
+            if ensemble.epochs
+            else "The ensemble has not finished an epoch yet. Pass it to Trainer.fit first."
         )
     if probes is None:
-        probes = probed(pool.features, labels, classes)
-    mean = Predictions.listed(mean_belief(_averaged(pool), classes), labels, classes)
-    return Evidence(labels, classes, probes, mean, pool.trusted())
+        probes = probed(ensemble.features, labels, classes)
+    mean = Predictions.listed(mean_top_k(_averaged(ensemble), classes), labels, classes)
+    return Evidence(labels, classes, probes, mean, ensemble.trusted())
 
 
 @usual_torch()
-def pool_verdict(
-    pool: Pool, rule: Rule, max_entropy: float, probes: Sequence[Predictions] | None = None
+def ensemble_verdict(
+    ensemble: EnsembleState,
+    rule: Rule,
+    max_entropy: float,
+    probes: Sequence[Predictions] | None = None,
 ) -> Verdict:
     """Every rule has the default one's scores."""
-    evidence = pool_evidence(pool, probes)
+    evidence = ensemble_evidence(ensemble, probes)
     labels, classes, scores = evidence.labels, evidence.num_classes, score(evidence)
-    if not evidence.held_out and not pool.informative:  # the members may only have memorised
+    if not evidence.held_out and not ensemble.informative:  # the members may only have memorised
         scores = replace(scores.unbounded(), learnt=False)
-    actions, top = decide(scores, labels, classes), evidence.models[0].top
+    actions, top = choose_actions(scores, labels, classes), evidence.models[0].top
     open_to_doubt = scores.judged & ~is_trusted(labels, evidence.trusted)
     if rule != "auto":
-        top = mean_belief(pool.beliefs(), classes)
+        top = mean_top_k(ensemble.top_ks(), classes)
         if rule == "unanimous":
-            flagged = unanimous_test(pool.beliefs(), labels)
+            flagged = unanimous_test(ensemble.top_ks(), labels)
         else:
             flagged = low_entropy_test(top, labels, classes, max_entropy)
         other = _best_other(top, labels, classes)
         actions = by_rule(
             actions, labels, flagged & open_to_doubt, other, other == top.classes[:, 0]
         )
-    elif len(voters := pool.voters()) == 1:  # a detector alone speaks for itself
+    elif len(voters := ensemble.voters()) == 1:  # a detector alone speaks for itself
         assert voters[0].flagged is not None
         flagged = voters[0].flagged & open_to_doubt & scores.learnt
         other = _best_other(top, labels, classes)
@@ -76,38 +88,41 @@ def pool_verdict(
     return Verdict.listing(top, scores, actions)
 
 
-def _best_other(mean: Belief, labels: Tensor, num_classes: int) -> Tensor:
+def _best_other(mean: TopK, labels: Tensor, num_classes: int) -> Tensor:
     """Each row's likeliest other class, among those that some row has."""
     present = class_sizes(labels, num_classes) > 0
-    return Belief(mean.classes, mean.probabilities * present[mean.classes]).best_but(labels)[0]
+    return TopK(mean.classes, mean.probabilities * present[mean.classes]).best_but(labels)[0]
 
 
-def from_pool(
-    pool: Pool,
+def from_ensemble(
+    ensemble: EnsembleState,
     rule: Rule | None = None,
     max_entropy: float | None = None,
     probes: Sequence[Predictions] | None = None,
 ) -> BaseReport:
-    """``probes`` are those of the pool's features, where the caller has them already."""
-    rule = pool.rule if rule is None else checked_rule(rule)
-    max_entropy = pool.max_entropy if max_entropy is None else max_entropy
-    found = pool_verdict(pool, rule, max_entropy, probes)
-    assert pool.ids is not None and pool.labels is not None and pool.seen is not None
+    """``probes`` are those of the ensemble's features, where the caller has them already."""
+    rule = ensemble.rule if rule is None else checked_rule(rule)
+    max_entropy = ensemble.max_entropy if max_entropy is None else max_entropy
+    found = ensemble_verdict(ensemble, rule, max_entropy, probes)
+    assert ensemble.ids is not None and ensemble.labels is not None and ensemble.seen is not None
     report = assemble(
         found,
-        diagnose_pool(pool, found),
-        ids=pool.ids,
-        labels=pool.labels,
-        seen=pool.seen,
-        num_classes=pool.num_classes,
-        class_names=pool.class_names,
+        diagnose_ensemble(ensemble, found),
+        ids=ensemble.ids,
+        labels=ensemble.labels,
+        seen=ensemble.seen,
+        num_classes=ensemble.num_classes,
+        class_names=ensemble.class_names,
         source="hst",
-        trusted_classes=pool.trusted(),
+        trusted_classes=ensemble.trusted(),
     )
-    beliefs = _averaged(pool) if rule == "auto" else pool.beliefs()
-    numbers = [number for number, one in enumerate(pool.members) if one.classes is not None]
-    return with_beliefs(report, beliefs, numbers)
+    top_ks = _averaged(ensemble) if rule == "auto" else ensemble.top_ks()
+    numbers = [number for number, one in enumerate(ensemble.members) if one.classes is not None]
+    return with_members(report, top_ks, numbers)
 
 
-def _averaged(pool: Pool) -> list[Belief]:
-    return [one.averaged() or last for one, last in zip(pool.voters(), pool.beliefs(), strict=True)]
+def _averaged(ensemble: EnsembleState) -> list[TopK]:
+    return [
+        one.averaged() or last
+        for one, last in zip(ensemble.voters(), ensemble.top_ks(), strict=True)
+    ]

@@ -11,9 +11,9 @@ from lightning_symnoise._diagnostics import diagnose_recording, diagnose_run
 from lightning_symnoise._report import BaseReport
 from lightning_symnoise._review import with_source
 from lightning_symnoise._scoring import Predictions, Verdict, Window, judge_run
-from lightning_symnoise._state import SORTED, History, Run, probed
+from lightning_symnoise._state import SORTED, CallbackState, History, probed
 
-KnownVerdict = Callable[[Run, Window], Verdict | None]
+KnownVerdict = Callable[[CallbackState, Window], Verdict | None]
 
 
 def checked_window(window: Any) -> Window:
@@ -32,11 +32,13 @@ def covers(window: Window, history: History) -> bool:
     return isinstance(window, str) or any(window[0] <= e < window[1] for e in history.epochs)
 
 
-def trusted_numbers(run: Run) -> tuple[int, ...]:
+def trusted_numbers(run: CallbackState) -> tuple[int, ...]:
     return class_numbers(run.trusted_classes, run.usable_history().num_classes, run.class_names)
 
 
-def run_verdict(run: Run, window: Window, probes: Sequence[Predictions] | None = None) -> Verdict:
+def run_verdict(
+    run: CallbackState, window: Window, probes: Sequence[Predictions] | None = None
+) -> Verdict:
     history = run.usable_history()
     if probes is None:
         probes = probed(history.features, history.labels, history.num_classes)
@@ -51,7 +53,7 @@ def run_verdict(run: Run, window: Window, probes: Sequence[Predictions] | None =
 
 
 def from_run(
-    run: Run,
+    run: CallbackState,
     window: Window | None = None,
     probes: Sequence[Predictions] | None = None,
     known: KnownVerdict | None = None,
@@ -78,7 +80,7 @@ def from_run(
     report = assemble(
         verdict,
         notes,
-        ids=history.roster.ids,
+        ids=history.row_index.ids,
         labels=history.labels,
         seen=history.seen,
         num_classes=history.num_classes,

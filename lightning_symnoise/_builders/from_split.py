@@ -7,14 +7,18 @@ from lightning_symnoise._diagnostics import diagnose_split
 from lightning_symnoise._errors import RecordingError
 from lightning_symnoise._report import BaseReport
 from lightning_symnoise._scoring import Evidence, Predictions, Window
-from lightning_symnoise._state import Run, SplitRecord
+from lightning_symnoise._state import CallbackState, SplitRecord
 
 _NAMES = {"val": "validation", "test": "test"}
 _CALLS = {"val": "fit with a validation loader, or validate", "test": "test"}
 
 
 def from_split(
-    run: Run, split: str, number: int, window: Window | None, known: KnownVerdict | None = None
+    run: CallbackState,
+    split: str,
+    number: int,
+    window: Window | None,
+    known: KnownVerdict | None = None,
 ) -> BaseReport:
     if split == "train":
         if number != 0:
@@ -29,13 +33,13 @@ def from_split(
     names = (run.class_names if same_task else None) or record.class_names
     if names is not None:
         names = names + [str(missing) for missing in range(len(names), record.num_classes)]
-    predictions = Predictions(record.belief, record.own)
+    predictions = Predictions(record.top_k, record.own)
     trusted = class_numbers(run.trusted_classes, record.num_classes, names)
     return from_held_out(
         Evidence(record.labels, record.num_classes, [predictions], trusted=trusted),
-        ids=record.roster.ids[:]
-        if isinstance(record.roster.ids, list)
-        else record.roster.ids.clone(),
+        ids=record.row_index.ids[:]
+        if isinstance(record.row_index.ids, list)
+        else record.row_index.ids.clone(),
         seen=record.seen,
         class_names=names,
         source=_NAMES[split],
@@ -43,7 +47,7 @@ def from_split(
     )
 
 
-def _usable(run: Run, split: str, number: int) -> SplitRecord:
+def _usable(run: CallbackState, split: str, number: int) -> SplitRecord:
     record, name = run.held_out.get((split, number)), _NAMES[split]
     if record is None:
         if others := sorted(known for kind, known in run.held_out if kind == split):

@@ -1,4 +1,4 @@
-"""One verdict from the reports of finished runs on one data set."""
+"""One verdict from the reports of finished runs on one dataset."""
 
 import os
 import zipfile
@@ -10,12 +10,12 @@ from torch import Tensor
 
 from lightning_symnoise._builders.assemble import assemble
 from lightning_symnoise._builders.from_checkpoint import from_checkpoint
-from lightning_symnoise._builders.prediction_history import with_beliefs
+from lightning_symnoise._builders.prediction_history import with_members
 from lightning_symnoise._files import PathLike
-from lightning_symnoise._maths import Belief, is_trusted, mean_belief, usual_torch
+from lightning_symnoise._maths import TopK, is_trusted, mean_top_k, usual_torch
 from lightning_symnoise._report import BaseReport, read_fields, scores_of
 from lightning_symnoise._review import inherit
-from lightning_symnoise._scoring import Scores, Verdict, decide
+from lightning_symnoise._scoring import Scores, Verdict, choose_actions
 
 
 @usual_torch()
@@ -29,12 +29,12 @@ def pool_reports(runs: Iterable[BaseReport | PathLike]) -> BaseReport:
     if len(reports) == 1:
         return reports[0]
     classes = max(report.num_classes for report in reports)
-    beliefs = [Belief(one.top_classes, one.top_weights) for one in reports]
+    top_ks = [TopK(one.top_classes, one.top_weights) for one in reports]
     trusted = sorted({number for report in reports for number in report.trusted_classes})
     scores = _mean_scores(list(map(scores_of, reports)), is_trusted(labels, trusted), classes)
-    actions = decide(scores, labels, classes)
+    actions = choose_actions(scores, labels, classes)
     pooled = assemble(
-        Verdict.listing(mean_belief(beliefs, classes), scores, actions),
+        Verdict.listing(mean_top_k(top_ks, classes), scores, actions),
         _notes(reports),
         ids=reports[0].ids,
         labels=labels,
@@ -44,7 +44,7 @@ def pool_reports(runs: Iterable[BaseReport | PathLike]) -> BaseReport:
         source="pool",
         trusted_classes=trusted,
     )
-    return inherit(with_beliefs(pooled, beliefs, range(len(reports))), reports)
+    return inherit(with_members(pooled, top_ks, range(len(reports))), reports)
 
 
 def _mean_scores(runs: Sequence[Scores], trusted: Tensor, num_classes: int) -> Scores:
@@ -52,12 +52,12 @@ def _mean_scores(runs: Sequence[Scores], trusted: Tensor, num_classes: int) -> S
     runs = [one for one in runs if one.learnt] or runs
     voters = torch.stack([one.judged for one in runs]).sum(0)
     chance = torch.stack([one.chance for one in runs]).sum(0) / voters.clamp(min=1)
-    others = [Belief(one.best_other[:, None], one.share[:, None]) for one in runs]
+    others = [TopK(one.best_other[:, None], one.share[:, None]) for one in runs]
     low, high = torch.tensor([one.rate_range for one in runs], dtype=torch.float64).mean(0).tolist()
     return Scores(
         chance.masked_fill(trusted, 0),
         voters > 0,
-        mean_belief(others, num_classes),
+        mean_top_k(others, num_classes),
         (low, high),
         runs[0].learnt,
     )

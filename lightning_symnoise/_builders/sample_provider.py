@@ -1,4 +1,4 @@
-"""The data sets behind a run's reports, which give those their samples and the user's ids."""
+"""The datasets behind a run's reports, which give those their samples and the user's ids."""
 
 import pickle
 from collections.abc import Callable
@@ -13,14 +13,21 @@ from lightning.pytorch import Trainer
 from PIL import Image
 from torch import Tensor
 
-from lightning_symnoise._capture import Mailbox, isolated
+from lightning_symnoise._capture import Mailbox, preserve_rng
 from lightning_symnoise._compat import active_loop, is_spawned, loaders_of
 from lightning_symnoise._datasets import row_ids
 from lightning_symnoise._errors import RecordingError, only_warn
 from lightning_symnoise._report import AnyReport, BaseReport, suspects
 from lightning_symnoise._review import PAGE_ROWS, spot_check
-from lightning_symnoise._samples import Browser, Fields, Picture, Text, Viewable, viewables
-from lightning_symnoise._state import Ids, Run, SplitRecord, ids_to_array
+from lightning_symnoise._samples import (
+    DatasetInspector,
+    Fields,
+    Text,
+    Thumbnail,
+    Viewable,
+    viewables,
+)
+from lightning_symnoise._state import CallbackState, Ids, SplitRecord, ids_to_array
 
 Key = tuple[str, int]
 TRAIN: Key = ("train", 0)
@@ -28,15 +35,15 @@ TRAIN: Key = ("train", 0)
 
 @dataclass
 class _Entry:
-    """A data set, or None where a loader has none, and the ids that were read from it."""
+    """A dataset, or None where a loader has none, and the ids that were read from it."""
 
     dataset: Any
-    browser: Browser
+    inspector: DatasetInspector
     ids: dict[int, Any] = field(default_factory=dict)
 
 
-class Shelf:
-    """Refers to the user's data sets, which neither a pickle nor a copy of it takes along.
+class SampleProvider:
+    """Refers to the user's datasets, which neither a pickle nor a copy of it takes along.
 
     Args:
         samples: From a training row's id to what it holds.
@@ -47,7 +54,7 @@ class Shelf:
         if samples is not None and not callable(samples):
             raise TypeError(
                 f"samples must be a function of a row's id, not a {type(samples).__name__}. For a "
-                "list or a data set, pass samples=data.__getitem__."
+                "list or a dataset, pass samples=data.__getitem__."
             )
         if not (ids is None or isinstance(ids, str)):
             if not hasattr(ids, "__len__"):
@@ -59,7 +66,7 @@ class Shelf:
         self._sent: dict[Key, dict[str, Any]] = {}
 
     def note(self, trainer: Trainer, split: str) -> None:
-        """Remember the data sets of the loop that is running."""
+        """Remember the datasets of the loop that is running."""
         loaders = loaders_of(active_loop(trainer))
         for number, loader in enumerate(loaders):
             known = self._entries.get((split, number))
@@ -67,36 +74,40 @@ class Shelf:
             dataset = getattr(loader, "dataset", None) if alone else None
             if known is None or known.dataset is not dataset:
                 self._collect()  # or older mail would displace this later
-                self._entries[split, number] = _Entry(dataset, Browser(dataset))
+                self._entries[split, number] = _Entry(dataset, DatasetInspector(dataset))
 
     def clear(self) -> None:
         """For when the records are replaced by others, which may be of other data."""
         self._entries = {}
 
-    def furnish_split(self, report: BaseReport, run: Run, key: Key, hurried: bool) -> BaseReport:
-        """`furnish`, for the report of one of a run's loaders."""
+    def attach_split(
+        self, report: BaseReport, run: CallbackState, key: Key, interrupted: bool
+    ) -> BaseReport:
+        """`attach`, for the report of one of a run's loaders."""
         record = run.held_out.get(key)
         if not isinstance(record, SplitRecord):
-            return self.furnish(report, key, run.usable_history().roster.positions, True, hurried)
+            return self.attach(
+                report, key, run.usable_history().row_index.positions, True, interrupted
+            )
         alike = record.training_data or run.history is None or isinstance(report.ids, list)
-        return self.furnish(report, key, record.roster.positions, alike, hurried)
+        return self.attach(report, key, record.row_index.positions, alike, interrupted)
 
-    def furnish(
+    def attach(
         self,
         report: AnyReport,
         key: Key = TRAIN,
         positions: Tensor | None = None,
         training_ids: bool = True,
-        hurried: bool = False,
+        interrupted: bool = False,
     ) -> AnyReport:
         """The report with its samples and the user's ids.
 
         Args:
-            positions: Each row's place in the data set, -1 if unknown. By default, its own.
+            positions: Each row's place in the dataset, -1 if unknown. By default, its own.
             training_ids: Whether an id means here what it does in the training set.
-            hurried: Whether to leave the report as it is if that saves waiting for ids.
+            interrupted: Whether to leave the report as it is if that saves waiting for ids.
         """
-        if hurried and isinstance(self._ids, str):
+        if interrupted and isinstance(self._ids, str):
             return report
         self._collect()
         entry, sent = self._entries.get(key), self._sent.get(key)
@@ -110,7 +121,7 @@ class Shelf:
             if entry is not None and (entry.dataset is None or places.min() < 0):
                 entry = None
             if entry is not None:
-                fetch = lambda row: entry.browser.sample(int(places[row]))  # noqa: E731
+                fetch = lambda row: entry.inspector.sample(int(places[row]))  # noqa: E731
             with only_warn("The report keeps its usual ids, as ids= could not be used"):
                 ids = _distinct(self._named(report.ids, key, entry, places), report.ids)
         renamed = key != TRAIN and self._ids is not None and not isinstance(self._ids, str)
@@ -120,8 +131,8 @@ class Shelf:
             fetch = _by_id(self._samples, ids)
         return replace(report, ids=ids, _samples=fetch)
 
-    def send_home(self, trainer: Trainer, report_of: Callable[[Key], BaseReport]) -> None:
-        """From a spawned process, whose data sets the user's process never sees."""
+    def send_to_main(self, trainer: Trainer, report_of: Callable[[Key], BaseReport]) -> None:
+        """From a spawned process, whose datasets the user's process never sees."""
         if not is_spawned(trainer) or trainer.local_rank != 0:
             return
         with only_warn("The suspects' samples could not be handed back to the main process"):
@@ -150,23 +161,23 @@ class Shelf:
         return {"samples": samples, "ids": ids, "mailbox": self._mailbox}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        Shelf.__init__(self, state["samples"], state["ids"])
+        SampleProvider.__init__(self, state["samples"], state["ids"])
         self._mailbox = state["mailbox"]
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Shelf":
-        return Shelf(self._samples, self._ids)
+    def __deepcopy__(self, memo: dict[int, Any]) -> "SampleProvider":
+        return SampleProvider(self._samples, self._ids)
 
     def _collect(self) -> None:
-        if (mail := self._mailbox.collect()) is not None:
-            self._sent, self._entries = self._sent | mail["reports"], {}
+        if (message := self._mailbox.collect()) is not None:
+            self._sent, self._entries = self._sent | message["reports"], {}
 
     def _named(self, usual: Ids, key: Key, entry: _Entry | None, places: Tensor) -> Ids:
         given = self._ids
         if isinstance(given, str):
             if entry is None:
-                raise ValueError("The rows' data set is not at hand")
+                raise ValueError("The rows' dataset is not at hand")
             for place in set(places.tolist()) - entry.ids.keys():
-                value = entry.browser.field(place, given)
+                value = entry.inspector.field(place, given)
                 entry.ids[place] = value.item() if isinstance(value, Tensor) else value
             return row_ids([entry.ids[place] for place in places.tolist()], len(usual))
         if given is None or key != TRAIN:
@@ -194,7 +205,7 @@ def _left_behind(_: Any) -> None:
 def _by_id(samples: Callable[[Any], Any], ids: Ids) -> Callable[[int], Any]:
     def fetch(row: int) -> Any:
         cells = [cell.cell_contents for cell in getattr(samples, "__closure__", None) or ()]
-        with isolated(samples, cells):
+        with preserve_rng(samples, cells):
             return samples(ids[row] if isinstance(ids, list) else int(ids[row]))
 
     return fetch
@@ -203,8 +214,8 @@ def _by_id(samples: Callable[[Any], Any], ids: Ids) -> Callable[[int], Any]:
 def _packed(shown: Viewable | None) -> Any:
     """As tensors and plain types, which is all that the mailbox takes."""
     if isinstance(shown, Fields):
-        return shown.values, _packed(shown.picture), _packed(shown.text)
-    if isinstance(shown, Picture):
+        return shown.values, _packed(shown.thumbnail), _packed(shown.text)
+    if isinstance(shown, Thumbnail):
         return torch.from_numpy(np.array(shown.image))
     return shown and shown.text
 
@@ -213,5 +224,5 @@ def _unpacked(packed: Any) -> Any:
     if isinstance(packed, tuple):
         return Fields(packed[0], _unpacked(packed[1]), _unpacked(packed[2]))
     if isinstance(packed, Tensor):
-        return Picture(Image.fromarray(packed.numpy()))
+        return Thumbnail(Image.fromarray(packed.numpy()))
     return None if packed is None else Text(packed)

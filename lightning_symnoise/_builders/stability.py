@@ -1,4 +1,4 @@
-"""Whether a pool has enough members."""
+"""Whether an ensemble has enough members."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,12 +6,12 @@ from typing import Any
 import torch
 
 from lightning_symnoise._maths import agreement, settling, theorem_5
-from lightning_symnoise._state import Pool, aligned
+from lightning_symnoise._state import EnsembleState, aligned
 
 
 @dataclass(frozen=True, kw_only=True)
 class Stability:
-    """How far a pool's verdicts depend on its choice of members. Print it for a reading.
+    """How far an ensemble's verdicts depend on its choice of members. Print it for a reading.
 
     Attributes:
         errors: Each member's training error, by name, in its last epoch.
@@ -44,25 +44,25 @@ class Stability:
         return "\n".join(lines)
 
 
-def stability(pool: Pool, true_labels: Any, most_rows: int | None = None) -> Stability:
-    assert pool.ids is not None and pool.seen is not None
-    beliefs = pool.beliefs()
-    rows = (beliefs[0].classes[:, 0] >= 0).nonzero()[:, 0]
+def stability(ensemble: EnsembleState, true_labels: Any, most_rows: int | None = None) -> Stability:
+    assert ensemble.ids is not None and ensemble.seen is not None
+    top_ks = ensemble.top_ks()
+    rows = (top_ks[0].classes[:, 0] >= 0).nonzero()[:, 0]
     if most_rows is not None:
         rows = rows[
             torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))[:most_rows]
         ]
-    sampled = [belief.rows(rows) for belief in beliefs]
+    sampled = [top_k.rows(rows) for top_k in top_ks]
     theorem = {}
     if (
         true_labels is not None
-        and (known := (truth := aligned(true_labels, pool.ids)[rows]) >= 0).any()
+        and (known := (truth := aligned(true_labels, ensemble.ids)[rows]) >= 0).any()
     ):
-        values = theorem_5([belief.rows(known) for belief in sampled], truth[known])
+        values = theorem_5([top_k.rows(known) for top_k in sampled], truth[known])
         theorem = dict(zip(("residual_correlation", "bound", "distance"), values, strict=True))
     return Stability(
-        errors={member.name: member.errors[-1] for member in pool.members},
+        errors={member.name: member.errors[-1] for member in ensemble.members},
         agreement=agreement(sampled),
-        changes=tuple(settling(sampled, pool.num_classes)),
+        changes=tuple(settling(sampled, ensemble.num_classes)),
         **theorem,
     )

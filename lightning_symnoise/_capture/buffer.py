@@ -8,8 +8,8 @@ from torch import Tensor
 
 from lightning_symnoise._capture.shapes import check_labels, class_labels, class_logits
 from lightning_symnoise._errors import RecordingError
-from lightning_symnoise._maths import Belief, observe
-from lightning_symnoise._state import Ids, Visits
+from lightning_symnoise._maths import TopK, observe
+from lightning_symnoise._state import EpochPredictions, Ids
 
 _CELLS_AT_ONCE, _STEPS_AT_ONCE = 1 << 18, 256
 
@@ -18,7 +18,7 @@ class EpochBuffer:
     """Collects steps without reading a value, and reduces many small ones together.
 
     Args:
-        places: How many of each row's likeliest classes to keep, for `belief`.
+        places: How many of each row's likeliest classes to keep, for `top_k`.
     """
 
     def __init__(self, outputs: int, ignore_index: int = -100, places: int = 0) -> None:
@@ -66,22 +66,24 @@ class EpochBuffer:
         else:
             kept.append(features)
 
-    def visits(self) -> Visits:
+    def visits(self) -> EpochPredictions:
         """A copy of everything so far on the CPU. This is the only call that waits."""
         self._reduce()
-        labels, rivals, margins, losses, *numbers = self._copies(
+        labels, best_other, margins, losses, *numbers = self._copies(
             slice(2 * bool(self._places), None)
         )
         check_labels(labels, self.num_classes)
         ids = numbers[0] if numbers else self._strings.copy() or None
         positions = torch.from_numpy(np.array(self._positions, dtype=np.int64))
         features = torch.cat(self._features).cpu() if self._features else None
-        return Visits(positions, ids, labels.long(), rivals, margins, losses, features)
+        return EpochPredictions(
+            positions, ids, labels.long(), best_other, margins, losses, features
+        )
 
-    def belief(self) -> Belief:
+    def top_k(self) -> TopK:
         """The likeliest classes of each of `visits`."""
         self._reduce()
-        return Belief(*self._copies(slice(2)))
+        return TopK(*self._copies(slice(2)))
 
     def clear(self) -> None:
         self._logits, self._targets, self._numbers, self._strings = [], [], [], []
@@ -98,8 +100,8 @@ class EpochBuffer:
         )
         target = torch.cat(self._targets).to(logits.device, non_blocking=logits.is_cuda)
         labels = class_labels(target, self.num_classes, self._ignore_index)
-        rivals, margins, losses = observe(logits, labels)
-        parts = [labels.int(), rivals.int(), margins.half(), losses]
+        best_other, margins, losses = observe(logits, labels)
+        parts = [labels.int(), best_other.int(), margins.half(), losses]
         if self._places:
             probabilities, classes = logits.float().softmax(1).topk(self._places)
             parts = [classes.int(), probabilities, *parts]

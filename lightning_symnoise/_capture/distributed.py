@@ -1,4 +1,4 @@
-"""Share records between processes, and bring them home from spawned ones."""
+"""Share records between processes, and bring them back from spawned ones."""
 
 import io
 import os

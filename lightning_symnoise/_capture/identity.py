@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, default_collate
 
-from lightning_symnoise._capture.isolation import isolated, side_loader
+from lightning_symnoise._capture.isolation import preserve_rng, side_loader
 from lightning_symnoise._datasets import row_sums
-from lightning_symnoise._state import Source
+from lightning_symnoise._state import DatasetFingerprint
 
-WITNESSES = 32
+CHECKSUM_ROWS = 32
 
 
 class _OneByOne:
@@ -30,7 +30,7 @@ def fetch_sums(loader: DataLoader[Any], rows: list[int]) -> Tensor | None:
     if loader.batch_sampler is None:
         return None
     try:
-        with isolated(loader.dataset, loader.collate_fn):
+        with preserve_rng(loader.dataset, loader.collate_fn):
             (sums,) = side_loader(loader, [rows], _OneByOne(loader.collate_fn))
     except Exception:  # a collate function may need a whole batch; the later label check remains
         return None
@@ -70,13 +70,17 @@ def is_reordered(loader: DataLoader[Any], rows: list[int], sums: Tensor, labels:
     )
 
 
-def describe(naming: str, ids: Tensor | None, rows: list[int], sums: Tensor) -> Source:
+def describe(naming: str, ids: Tensor | None, rows: list[int], sums: Tensor) -> DatasetFingerprint:
     """``naming`` says what identifies a row; ``ids`` is None for a stream."""
     digest = hashlib.sha256(naming.encode() + (b"" if ids is None else ids.numpy().tobytes()))
-    return Source(digest.hexdigest(), rows[:WITNESSES], sums[: min(len(rows), WITNESSES)].clone())
+    return DatasetFingerprint(
+        digest.hexdigest(), rows[:CHECKSUM_ROWS], sums[: min(len(rows), CHECKSUM_ROWS)].clone()
+    )
 
 
-def holds_other_inputs(loader: DataLoader[Any], before: Source, now: Source) -> bool:
+def holds_other_inputs(
+    loader: DataLoader[Any], before: DatasetFingerprint, now: DatasetFingerprint
+) -> bool:
     """Whether the rows noted earlier now hold something else. Random augmentation hides that."""
     sums = fetch_sums(loader, now.rows + before.rows)
     if sums is None or not sums.shape[1] == now.sums.shape[1] == before.sums.shape[1]:

@@ -1,7 +1,7 @@
-"""Which rows of the data set are in the batch that Lightning is training or evaluating on.
+"""Which rows of the dataset are in the batch that Lightning is training or evaluating on.
 
 The loader's class is swapped in place for a subclass whose index sampler remembers what
-it hands out. The loader, its data set and its random streams stay as they are.
+it hands out. The loader, its dataset and its random streams stay as they are.
 """
 
 from contextlib import suppress
@@ -33,7 +33,7 @@ def _obstacle(loader: object) -> str | None:
     if isinstance(loader.dataset, IterableDataset):
         return "An IterableDataset has no row numbers"
     if not hasattr(loader.dataset, "__len__"):
-        return "The data set has no length"
+        return "The dataset has no length"
     if loader.num_workers and not loader.in_order:
         return "With in_order=False, batches arrive in an unknown order"
     if not iterates_as_usual(loader):

@@ -42,7 +42,7 @@ def _rewinders(owners: Sequence[object]) -> Iterator[Callable[[], Any]]:
 
 
 @contextmanager
-def isolated(*owners: object) -> Iterator[None]:
+def preserve_rng(*owners: object) -> Iterator[None]:
     """Restore the global random streams, and the generators that ``owners`` keep as attributes."""
     rewinders = list(_rewinders(owners))
     try:
@@ -82,7 +82,7 @@ def side_loader(
 ) -> Iterable[Any]:
     """Loads ``keys``, each as the loader's own index sampler would give it.
 
-    It uses workers where the loader does: a data set may open files that must not cross a fork.
+    It uses workers where the loader does: a dataset may open files that must not cross a fork.
     """
     collate = collate or loader.collate_fn
     if (

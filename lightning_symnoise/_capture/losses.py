@@ -59,8 +59,8 @@ def call_of(func: Callable[..., Any], args: Any, kwargs: Any) -> LossCall | None
     return LossCall(logits, target.detach(), binary, kwargs.get("ignore_index", -100))
 
 
-class LossListener(TorchFunctionMode):
-    """Hears the loss functions being called during ``strategy.training_step``.
+class LossHook(TorchFunctionMode):
+    """Notes the calls of loss functions during ``strategy.training_step``.
 
     A function mode turns off the fast path of torch's transformer layers, so it is used only in
     compiled steps, which do not take that path.
@@ -71,12 +71,12 @@ class LossListener(TorchFunctionMode):
         self.calls: list[LossCall] = []
         step = trainer.strategy.training_step
 
-        def listening_step(*args: Any, **kwargs: Any) -> Any:
+        def hooked_step(*args: Any, **kwargs: Any) -> Any:
             self.calls = []
             with self:
                 return step(*args, **kwargs)
 
-        self.detach = override(trainer.strategy, "training_step", listening_step)
+        self.detach = override(trainer.strategy, "training_step", hooked_step)
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None

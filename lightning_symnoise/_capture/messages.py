@@ -5,7 +5,7 @@ import warnings
 from lightning_symnoise._errors import RecordingError
 
 
-def returning(*keys: str) -> str:
+def return_hint(*keys: str) -> str:
     """The line of ``training_step`` that hands over ``keys``."""
     items = ", ".join(f'"{key}": {key}' for key in keys)
     return f'\n\n    return {{"loss": loss, "symnoise": {{{items}}}}}\n\n'
@@ -19,7 +19,7 @@ ONE_CLASS_A_SAMPLE = "are not supported: each sample must have exactly one class
 def untraceable(reason: str, step: str) -> RecordingError:
     return RecordingError(
         f"{reason}, so a prediction cannot be traced to its sample. Put an integer or a "
-        f"string for each sample in the batch, and end {step} with" + returning("ids").rstrip()
+        f"string for each sample in the batch, and end {step} with" + return_hint("ids").rstrip()
     )
 
 
@@ -28,12 +28,12 @@ def miscounted(samples: int, predictions: int) -> RecordingError:
     if predictions > samples:
         return RecordingError(
             f"{found} Per-token and per-pixel targets {ONE_CLASS_A_SAMPLE} If each prediction is "
-            "a sample or a view of one, give each an id:" + returning("ids").rstrip()
+            "a sample or a view of one, give each an id:" + return_hint("ids").rstrip()
         )
     return RecordingError(
-        f"{found} If the step leaves blank labels out of the loss, return the logits of the whole "
-        f"batch:{returning('logits')}If the collate function or the step drops rows for another "
-        "reason, return the ids of those that are left:" + returning("ids").rstrip()
+        f"{found} If the step leaves missing labels out of the loss, return the logits of the "
+        f"whole batch:{return_hint('logits')}If the collate function or the step drops rows for "
+        "another reason, return the ids of those that are left:" + return_hint("ids").rstrip()
     )
 
 

@@ -15,7 +15,7 @@ NetworkFactory = Callable[[int], nn.Module]
 OptimizerFactory = Callable[[Iterable], Optimizer]
 
 
-def run(network: Callable[..., Any], inputs: Any) -> Tensor:
+def logits_of(network: Callable[..., Any], inputs: Any) -> Tensor:
     """``[B, outputs]`` logits. A dict of inputs goes in as keywords, and one logit becomes two."""
     logits = output_of(network, inputs)
     return class_logits(logits[:, None] if logits.ndim == 1 else logits)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lightning_symnoise._capture.losses import LossCall
-from lightning_symnoise._capture.messages import ONE_CLASS_A_SAMPLE, SWEEP, returning
+from lightning_symnoise._capture.messages import ONE_CLASS_A_SAMPLE, SWEEP, return_hint
 from lightning_symnoise._capture.shapes import class_logits, per_sample
 from lightning_symnoise._datasets import Path, follow, label_paths, tensors
 from lightning_symnoise._errors import RecordingError
@@ -69,7 +69,7 @@ class StepReader:
             raise _no_single_loss(calls)
         chosen = matching[0]
         call = calls[chosen]
-        # The first batch may happen to hold none of the blanks that the step masks out.
+        # The first batch may happen to hold none of the unlabelled rows that the step masks out.
         path = _field_of(batch, call) if "logits" in keys else None
         return StepReader(keys, chosen, len(calls), path, call.ignore_index)
 
@@ -136,7 +136,7 @@ def _label_path(batch: Any, logits: Tensor) -> Path:
     if len(paths) != 1:
         raise RecordingError(
             f"The batch has {len(paths)} fields that could be the labels, so name them too:"
-            + returning("logits", "labels").rstrip()
+            + return_hint("logits", "labels").rstrip()
         )
     return paths[0]
 
@@ -146,7 +146,7 @@ def _no_single_loss(calls: list[LossCall]) -> RecordingError:
         return RecordingError(
             "The loss holds no cross_entropy, nll_loss or binary_cross_entropy of torch's with "
             "hard labels. If it is hand-written, compiled or checkpointed, or the step calls "
-            f"loss.backward() itself, end training_step with{returning('logits')}If mixup or "
+            f"loss.backward() itself, end training_step with{return_hint('logits')}If mixup or "
             f"CutMix makes the labels soft, use{SWEEP}Multi-label, per-token and per-pixel "
             f"targets {ONE_CLASS_A_SAMPLE}"
         )
@@ -154,9 +154,9 @@ def _no_single_loss(calls: list[LossCall]) -> RecordingError:
         return RecordingError(
             f"The loss scores the same logits {len(calls)} times, as mixup does. Mixed samples "
             f"have no label of their own, so predict on clean ones at each epoch's end:{SWEEP}"
-            "If nothing is mixed, end training_step with" + returning("logits").rstrip()
+            "If nothing is mixed, end training_step with" + return_hint("logits").rstrip()
         )
     return RecordingError(
         f"The loss has {len(calls)} classification terms, as with several heads. Say which head's "
-        "labels to check, by ending training_step with" + returning("logits").rstrip()
+        "labels to check, by ending training_step with" + return_hint("logits").rstrip()
     )

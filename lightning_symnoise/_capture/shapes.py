@@ -3,18 +3,18 @@
 import torch
 from torch import Tensor
 
-from lightning_symnoise._capture.messages import ONE_CLASS_A_SAMPLE, SWEEP, returning
+from lightning_symnoise._capture.messages import ONE_CLASS_A_SAMPLE, SWEEP, return_hint
 from lightning_symnoise._errors import RecordingError
 
 NOT_A_CLASS = -2
-_LABELS = returning("labels")
+_LABELS = return_hint("labels")
 
 
-def per_sample(logits: Tensor, target: Tensor, route: str = _LABELS) -> tuple[Tensor, Tensor]:
+def per_sample(logits: Tensor, target: Tensor, hint: str = _LABELS) -> tuple[Tensor, Tensor]:
     """Views of shape ``[B, outputs]`` and ``[B]``. Only shapes are read.
 
     Args:
-        route: The line that a refusal shows for handing over class numbers.
+        hint: The line that a refusal shows for handing over class numbers.
     """
     if logits.ndim == 2 and target.ndim == 1 and len(logits) == len(target):
         return logits, target
@@ -32,7 +32,7 @@ def per_sample(logits: Tensor, target: Tensor, route: str = _LABELS) -> tuple[Te
         raise RecordingError(f"{shapes} Per-token targets {ONE_CLASS_A_SAMPLE}")
     raise RecordingError(
         f"{shapes} Multi-label (multi-hot) and per-token targets {ONE_CLASS_A_SAMPLE} If these "
-        "rows are one-hot, return their class numbers as labels:" + route.rstrip()
+        "rows are one-hot, return their class numbers as labels:" + hint.rstrip()
     )
 
 
@@ -42,13 +42,13 @@ def class_logits(logits: Tensor) -> Tensor:
 
 
 def class_labels(target: Tensor, num_classes: int, ignore_index: int = -100) -> Tensor:
-    """int64 classes, -1 for a blank (negative, NaN or ignored), and NOT_A_CLASS for the rest."""
+    """int64 classes, -1 if unlabelled (negative, NaN or ignored), and NOT_A_CLASS for the rest."""
     if not target.is_floating_point():  # torch cannot compare uint16 and its like
         target = target.long()
     labels = target.long()
-    blank = ~(target >= 0) | (labels == ignore_index)
+    unlabelled = ~(target >= 0) | (labels == ignore_index)
     unfit = (labels != target) | (labels >= num_classes)
-    return labels.masked_fill(unfit, NOT_A_CLASS).masked_fill(blank, -1)
+    return labels.masked_fill(unfit, NOT_A_CLASS).masked_fill(unlabelled, -1)
 
 
 def check_labels(labels: Tensor, num_classes: int) -> None:
@@ -56,5 +56,5 @@ def check_labels(labels: Tensor, num_classes: int) -> None:
         raise RecordingError(
             f"Some targets are not whole numbers below {num_classes}, the model's number of "
             f"classes. If mixup made them soft, use{SWEEP}If they are smoothed or encoded, return "
-            "the class numbers, with -100 for a blank:" + returning("labels").rstrip()
+            "the class numbers, with -100 if unlabelled:" + return_hint("labels").rstrip()
         )

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from lightning_symnoise._commands._settings import Settings
-from lightning_symnoise._datasets import open_picture
+from lightning_symnoise._commands._settings import AuditOptions
+from lightning_symnoise._datasets import open_image
 from lightning_symnoise._tables import Kind, Role, Table, assign_roles, class_of, find_name, listing
 
 _NOTES_SHOWN = 50
 
 
 @dataclass
-class Plan:
+class AuditPlan:
     """``label``, ``id`` and ``group`` are columns' names. ``roles`` has all other columns."""
 
     table: Table
@@ -45,8 +45,8 @@ class Plan:
         """What the page shows of a row: the columns that were used, as the file has them."""
         cells: dict[str, Any] = {}
         for name, role in self.roles.items():
-            if role.kind is Kind.PICTURES:
-                cells[name] = open_picture(role.values[row])
+            if role.kind is Kind.IMAGES:
+                cells[name] = open_image(role.values[row])
             elif role.kind.used:
                 cells[name] = self.table.columns[name][row]
         only = next(iter(cells.values()))
@@ -54,8 +54,8 @@ class Plan:
 
     def __str__(self) -> str:
         classes = sorted(set(self.labels) - {""})
-        blank = f", and {n:,} empty" if (n := self.labels.count("")) else ""
-        lines = [f"Labels: {self.label!r}, {len(classes):,} classes ({listing(classes)}){blank}"]
+        empty = f", and {n:,} empty" if (n := self.labels.count("")) else ""
+        lines = [f"Labels: {self.label!r}, {len(classes):,} classes ({listing(classes)}){empty}"]
         lines += [f"Ids: {self.id!r}"] * (self.id is not None)
         lines += [f"Groups: {self.group!r}"] * (self.group is not None)
         names = defaultdict(list)
@@ -77,7 +77,7 @@ class Plan:
 _WHOLE_WORDS: dict[str, Any] = {"break_long_words": False, "break_on_hyphens": False}
 
 
-def make_plan(table: Table, path: Path, settings: Settings) -> Plan:
+def make_plan(table: Table, path: Path, settings: AuditOptions) -> AuditPlan:
     label = table.find(settings.label, "--label")
     labels = [class_of(cell) for cell in table.texts(label)]
     _check_classes(label, labels)
@@ -93,7 +93,7 @@ def make_plan(table: Table, path: Path, settings: Settings) -> Plan:
 
     chosen = [table.find(name, "--columns") for name in settings.columns or ()]
     ignored = {table.find(name, "--ignore") for name in settings.ignore or ()}
-    # The path of a picture can be both its id and its content.
+    # The path of an image can be both its id and its content.
     others = [name for name in table.columns if name not in (label, group)]
     wanted = set(chosen or table.features or others) - ignored
     folder = path if path.is_dir() else path.parent
@@ -104,13 +104,13 @@ def make_plan(table: Table, path: Path, settings: Settings) -> Plan:
         named = (
             name
             for name, role in found.items()
-            if name in flat and role.kind in (Kind.ID, Kind.PICTURES)
+            if name in flat and role.kind in (Kind.ID, Kind.IMAGES)
         )
         id_ = next((name for name in named if _names_rows(table, name)), None)
     roles = {name: found[name] if name in wanted else Role(Kind.UNCHOSEN) for name in others}
-    if id_ in roles and roles[id_].kind is not Kind.PICTURES:
+    if id_ in roles and roles[id_].kind is not Kind.IMAGES:
         del roles[id_]
-    plan = Plan(table, label, labels, id_, group, trusted, roles)
+    plan = AuditPlan(table, label, labels, id_, group, trusted, roles)
     if not plan.used:
         raise ValueError(f"No column describes the rows. Name some with --columns.\n{plan}")
     return plan

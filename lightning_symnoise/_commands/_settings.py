@@ -6,7 +6,7 @@ from typing import Any
 
 
 @dataclass(frozen=True)
-class Settings:
+class AuditOptions:
     """``None`` is an option that was not given. ``digest`` is that of the table's cells."""
 
     label: str | None = None
@@ -22,11 +22,11 @@ class Settings:
     digest: str | None = None
 
     @classmethod
-    def of(cls, values: dict[str, Any]) -> "Settings":
+    def of(cls, values: dict[str, Any]) -> "AuditOptions":
         return cls(**{one.name: values.get(one.name) for one in fields(cls)})
 
     @classmethod
-    def stored_in(cls, data: dict[str, Any], path: Path) -> "Settings":
+    def stored_in(cls, data: dict[str, Any], path: Path) -> "AuditOptions":
         table = data.get("table")
         if not isinstance(table, dict) or not {"label", "digest"} <= table.keys():
             raise ValueError(
@@ -38,9 +38,9 @@ class Settings:
     def given(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if value is not None}
 
-    def after(self, earlier: "Settings") -> "Settings":
+    def after(self, earlier: "AuditOptions") -> "AuditOptions":
         """Options that were not given again stay as they were."""
         return replace(earlier, **self.given())
 
-    def same_table(self, other: "Settings") -> bool:
+    def same_table(self, other: "AuditOptions") -> bool:
         return (self.label, self.digest) == (other.label, other.digest)

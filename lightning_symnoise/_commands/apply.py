@@ -1,4 +1,4 @@
-"""``symnoise apply``: a corrected copy of a table or of a folder of pictures."""
+"""``symnoise apply``: a corrected copy of a table or of a folder of images."""
 
 import os
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from lightning_symnoise._commands._downloads import read_download
-from lightning_symnoise._commands._settings import Settings
+from lightning_symnoise._commands._settings import AuditOptions
 from lightning_symnoise._report import Action, settled
 from lightning_symnoise._tables import Edits, class_of, donors, read_table
 from lightning_symnoise.report import NoiseReport
@@ -27,7 +27,7 @@ def apply_fixes(path: Path, fixes: Path, out: Path) -> None:
     if path.is_file() and out.suffix.lower() != path.suffix.lower():
         raise ValueError(f"The copy has the format of {path}, so --out must end in {path.suffix}.")
     changes = _proposed(fixes) if fixes.suffix.lower() == ".safetensors" else _decided(fixes)
-    settings = Settings.stored_in(changes.data, fixes)
+    settings = AuditOptions.stored_in(changes.data, fixes)
     table = read_table(path, settings.label, settings.sheet, settings.encoding)
     if table.digest() != settings.digest:
         raise ValueError(

@@ -10,9 +10,9 @@ import torch
 
 from lightning_symnoise._audit import audit
 from lightning_symnoise._commands._downloads import read_download
-from lightning_symnoise._commands._plan import Plan, make_plan
-from lightning_symnoise._commands._settings import Settings
-from lightning_symnoise._embedding import PICTURE_MODEL, TEXT_MODEL
+from lightning_symnoise._commands._plan import AuditPlan, make_plan
+from lightning_symnoise._commands._settings import AuditOptions
+from lightning_symnoise._embedding import IMAGE_MODEL, TEXT_MODEL
 from lightning_symnoise._export import summarise, write_csv
 from lightning_symnoise._report import ReportWarning, ids_at
 from lightning_symnoise._review import Fixes, decisions_of, with_fixes
@@ -22,12 +22,12 @@ from lightning_symnoise.report import NoiseReport
 _FILES = ("report.safetensors", "report.csv", "report.html")
 
 
-def audit_path(path: Path, out: Path, settings: Settings, fixes_path: Path | None) -> None:
+def audit_path(path: Path, out: Path, settings: AuditOptions, fixes_path: Path | None) -> None:
     saved, ranked, page = (out / name for name in _FILES)
     earlier = _earlier_report(out, [path] if fixes_path is None else [path, fixes_path])
     fixes = None if fixes_path is None else read_download(fixes_path)
     if fixes is not None and fixes_path is not None:
-        settings = settings.after(Settings.stored_in(fixes.data, fixes_path))
+        settings = settings.after(AuditOptions.stored_in(fixes.data, fixes_path))
     if path.is_dir():
         settings = replace(settings, label="label")
     table = read_table(path, settings.label, settings.sheet, settings.encoding)
@@ -52,7 +52,7 @@ def audit_path(path: Path, out: Path, settings: Settings, fixes_path: Path | Non
     else:
         report = _judge(plan, settings)
     if fixes is not None and path.is_dir() and not _is_of(fixes, settings):
-        fixes = _follow_pictures(fixes, report)
+        fixes = _follow_images(fixes, report)
     for one in (kept, fixes):
         if one is not None and one.decisions:
             report = with_fixes(report, _by_position(one, report) if _is_of(one, settings) else one)
@@ -99,11 +99,11 @@ def _earlier_report(out: Path, inputs: list[Path]) -> NoiseReport | None:
     raise FileExistsError(f"{out} already holds {taken[0].name}. Choose another folder for --out.")
 
 
-def _judge(plan: Plan, settings: Settings) -> NoiseReport:
-    pictured = any(role.kind is Kind.PICTURES for role in plan.used)
-    text_model = TEXT_MODEL if pictured else settings.model or TEXT_MODEL
+def _judge(plan: AuditPlan, settings: AuditOptions) -> NoiseReport:
+    has_images = any(role.kind is Kind.IMAGES for role in plan.used)
+    text_model = TEXT_MODEL if has_images else settings.model or TEXT_MODEL
     report = audit(
-        build_matrix(plan.used, text_model, settings.model or PICTURE_MODEL),
+        build_matrix(plan.used, text_model, settings.model or IMAGE_MODEL),
         plan.labels,
         seed=settings.seed or 0,
         groups=plan.groups,
@@ -119,8 +119,8 @@ def _decisions_in(report: NoiseReport) -> Fixes:
     return Fixes(report.fingerprint, len(report), report.class_names, report._data, decisions)
 
 
-def _is_of(fixes: Fixes, settings: Settings) -> bool:
-    return Settings.of(fixes.data["table"]).same_table(settings)
+def _is_of(fixes: Fixes, settings: AuditOptions) -> bool:
+    return AuditOptions.of(fixes.data["table"]).same_table(settings)
 
 
 def _by_position(fixes: Fixes, report: NoiseReport) -> Fixes:
@@ -132,8 +132,8 @@ def _by_position(fixes: Fixes, report: NoiseReport) -> Fixes:
     return replace(fixes, fingerprint=report.fingerprint, decisions=decisions)
 
 
-def _follow_pictures(fixes: Fixes, report: NoiseReport) -> Fixes:
-    """A picture's id is its path, which ``symnoise apply`` changed when it relabelled it."""
+def _follow_images(fixes: Fixes, report: NoiseReport) -> Fixes:
+    """An image's id is its path, which ``symnoise apply`` changed when it relabelled it."""
     ids, names = set(ids_at(report, torch.arange(len(report)))), fixes.class_names or ()
     decisions = []
     for one in fixes.decisions:
@@ -141,7 +141,7 @@ def _follow_pictures(fixes: Fixes, report: NoiseReport) -> Fixes:
             places = (
                 place.as_posix() for place in islice(homes(Path(one.id), names[one.target]), 2)
             )
-            # The second name is only ever given when another picture had the first.
+            # The second name is only ever given when another image had the first.
             one = one._replace(id=[one.id, *(place for place in places if place in ids)][-1])
         decisions.append(one)
     return replace(fixes, decisions=tuple(decisions))

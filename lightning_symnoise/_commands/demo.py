@@ -21,7 +21,7 @@ _FILES = ("report.csv", "report.safetensors", "suspects.png", "report.html")
 
 def demo(out: Path) -> None:
     data = DigitsDataModule(batch_size=64, noise_rate=_NOISE_RATE)
-    table, saved, picture, page = (out / name for name in _FILES)
+    table, saved, image, page = (out / name for name in _FILES)
     out.mkdir(parents=True, exist_ok=True)
     images, labels = data.train_set[:]
     _protect(out, labels)
@@ -37,7 +37,7 @@ def demo(out: Path) -> None:
     report = _train(data)
     report.to_csv(table)
     report.save(saved)
-    plot_suspects(report, images[:, 0], picture)
+    plot_suspects(report, images[:, 0], image)
     report.to_html(page, samples=lambda row: images[row, 0])
 
     found = int((report.flagged & planted).sum())
@@ -48,7 +48,7 @@ def demo(out: Path) -> None:
         f"their true label back. {int(report.flagged.sum()) - found} other rows are flagged.\n\n"
         f"Review page:   {page}\n"
         f"Ranked rows:   {table}\n"
-        f"Top suspects:  {picture}\n"
+        f"Top suspects:  {image}\n"
         f"Saved report:  {saved}"
     )
 

@@ -19,13 +19,13 @@ from lightning_symnoise._datasets.features import (
     scaled,
 )
 from lightning_symnoise._datasets.images import (
-    Picture,
-    are_colour_pictures,
-    is_picture_name,
-    open_picture,
-    picture_digest,
+    ImageSource,
+    are_colour_images,
+    image_digest,
+    is_image_name,
+    open_image,
 )
 from lightning_symnoise._datasets.labels import encode
 from lightning_symnoise._datasets.npz import CLASS_KEYS, FEATURE_KEYS, read_array
 from lightning_symnoise._datasets.subsets import Selection, chosen, is_selection, resolve
-from lightning_symnoise._datasets.values import is_blank, plain_values, row_ids
+from lightning_symnoise._datasets.values import is_unlabelled, plain_values, row_ids

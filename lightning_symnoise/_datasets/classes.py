@@ -33,7 +33,7 @@ def class_numbers(
 
 
 def class_names(dataset: Any, num_classes: int) -> list[str] | None:
-    """From torchvision's ``classes``, or a Hugging Face data set's label feature."""
+    """From torchvision's ``classes``, or a Hugging Face dataset's label feature."""
     names = getattr(dataset, "classes", None)
     features = getattr(dataset, "features", None)
     if names is None and isinstance(features, Mapping):

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from lightning_symnoise._datasets.classes import class_numbers
-from lightning_symnoise._datasets.values import is_blank, plain_values
+from lightning_symnoise._datasets.values import is_unlabelled, plain_values
 
 _LARGEST_NUMBER = 100_000  # larger whole numbers are codes, and count as names
 
 
 class Encoded(NamedTuple):
-    """``[N]`` classes with -1 for a blank, their names, and whether the labels were those names."""
+    """``[N]`` classes or -1, their names, and whether the labels were those names."""
 
     labels: Tensor
     names: list[str] | None
@@ -34,7 +34,7 @@ class Encoded(NamedTuple):
 
 
 def encode(labels: Any, names: Iterable[Any] | None = None) -> Encoded:
-    """None, NaN, an empty text and a negative number are blank. Names are sorted unless given.
+    """None, NaN, an empty text and a negative number are unlabelled. Names are sorted unless given.
 
     Labels that are numbers are places in ``names``, unless those are numbers too or too few.
     """
@@ -45,7 +45,7 @@ def encode(labels: Any, names: Iterable[Any] | None = None) -> Encoded:
         raise ValueError(f"Each class needs a name of its own, but they are {known[:10]}.")
     if broken := [one for one in values if isinstance(one, float)]:
         raise ValueError(f"Labels must be whole numbers or names, but one is {broken[0]}.")
-    # With -1 for a blank, these would be a single class.
+    # With -1 if unlabelled, these would be a single class.
     signed = given is None and set(values) - {None} == {-1, 1}
     values = [
         None
@@ -81,7 +81,7 @@ def _are_names(numbers: list[int], names: Sequence[Any] | None) -> bool:
 
 
 def _distinct(labels: Any) -> tuple[np.ndarray, list[Any]]:
-    """Each row's place among the distinct labels. A blank has the place -1, or the value None."""
+    """Each row's place among the distinct labels. A missing one has -1, or the value None."""
     import pandas as pd
 
     array = np.asarray(labels.detach().cpu() if isinstance(labels, Tensor) else labels, object)
@@ -99,9 +99,9 @@ def _distinct(labels: Any) -> tuple[np.ndarray, list[Any]]:
         raise ValueError(
             f"Expected one label for each row, but some have more. {advice}"
         ) from error
-    return codes, [None if is_blank(one) else _whole(one) for one in values]
+    return codes, [None if is_unlabelled(one) else _whole(one) for one in values]
 
 
 def _whole(value: Any) -> Any:
-    """One blank turns a column of whole numbers into floats."""
+    """One missing label turns a column of whole numbers into floats."""
     return int(value) if isinstance(value, float) and value.is_integer() else value

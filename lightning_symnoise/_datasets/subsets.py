@@ -1,4 +1,4 @@
-"""Seeing through data sets that only choose among another's rows."""
+"""Seeing through datasets that only choose among another's rows."""
 
 from typing import Any
 
@@ -19,13 +19,13 @@ def is_selection(dataset: Any) -> bool:
 
 
 def chosen(selection: Any) -> Tensor:
-    """Each row's index in the data set one level down."""
+    """Each row's index in the dataset one level down."""
     indices = torch.as_tensor(selection.indices, dtype=torch.long, device="cpu")
     return indices % max(len(selection.dataset), 1)
 
 
 def resolve(dataset: Any) -> tuple[Any, Tensor]:
-    """The data set under any Subsets and `Relabelled`s, and each row's index in it."""
+    """The dataset under any Subsets and `Relabelled`s, and each row's index in it."""
     ids = torch.arange(len(dataset))
     while is_selection(dataset):
         dataset, ids = dataset.dataset, chosen(dataset)[ids]

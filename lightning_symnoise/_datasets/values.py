@@ -17,7 +17,7 @@ def plain_values(column: Any, name: str) -> list[Any]:
     return [_single(_plain(value), name) for value in values]
 
 
-def is_blank(value: Any) -> bool:
+def is_unlabelled(value: Any) -> bool:
     if isinstance(value, str):
         return not value.strip()
     # pandas' NA is told by its name, so that pandas need not be installed.

@@ -1,4 +1,4 @@
-"""Reasons to doubt a verdict that every route shares: what went wrong, and what to do about it."""
+"""Reasons to doubt a verdict that every entry point shares, and what to do about each."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -17,7 +17,7 @@ _NAMES_SHOWN = 5
 
 
 class Advice(NamedTuple):
-    """A route's own remedies, and the warning for a wide range whose cause it knows."""
+    """An entry point's own remedies, and the warning for a wide range whose cause it knows."""
 
     to_learn: str
     to_narrow: str
@@ -42,10 +42,10 @@ def _of_range(scores: Scores, advice: Advice) -> Iterator[Note]:
     if scores.misspecified:
         yield (
             "model_misspecified",
-            "The model disputes labels where it is surest in a way that noise need not explain: it "
-            "is wrong about a whole subgroup, or gives many rows a probability of exactly 1. So "
-            "the default rule changes no label. Do a spot check, or use a more flexible or better "
-            "calibrated model.",
+            "The model disputes labels where it is most confident in a way that noise need not "
+            "explain: it is wrong about a whole subgroup, or gives many rows a probability of "
+            "exactly 1. So the default rule changes no label. Do a spot check, or use a more "
+            "flexible or better calibrated model.",
         )
     elif is_wide(scores):
         yield advice.cause or (

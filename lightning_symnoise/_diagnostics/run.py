@@ -97,7 +97,8 @@ def diagnose_recording(history: History, window: Window, verdict: Verdict) -> di
         )
     if history.num_classes == 2 and (given := history.labels[history.seen]).unique().equal(_SIGNS):
         notes["signed_labels"] = (
-            f"No row has label 0, and {int((given < 0).sum()):,} rows count as blank, as negative "
+            f"No row has label 0, and {int((given < 0).sum()):,} rows count as unlabelled, as "
+            "negative "
             'labels do. If the classes are -1 and 1, return "labels": labels > 0 under "symnoise", '
             "or from the sweep function."
         )

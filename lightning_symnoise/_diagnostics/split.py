@@ -1,13 +1,13 @@
 """Reasons to doubt the verdict on a validation or test set."""
 
-from lightning_symnoise._state import Run, SplitRecord, ids_to_array
+from lightning_symnoise._state import CallbackState, SplitRecord, ids_to_array
 
 
-def diagnose_split(run: Run, record: SplitRecord) -> dict[str, str]:
+def diagnose_split(run: CallbackState, record: SplitRecord) -> dict[str, str]:
     notes = {}
     if record.training_data and run.history is not None:
-        trained = ids_to_array(run.history.roster.ids)[run.history.seen.numpy()]
-        judged = ids_to_array(record.roster.ids)[record.seen.numpy()]
+        trained = ids_to_array(run.history.row_index.ids)[run.history.seen.numpy()]
+        judged = ids_to_array(record.row_index.ids)[record.seen.numpy()]
         if shared := len(set(trained.tolist()).intersection(judged.tolist())):
             notes["not_held_out"] = (
                 f"{shared:,} of these {len(judged):,} rows were trained on, so the network may "
@@ -24,7 +24,8 @@ def diagnose_split(run: Run, record: SplitRecord) -> dict[str, str]:
         )
     if record.num_classes == 2 and record.labels[record.seen].unique().tolist() == [-1, 1]:
         notes["signed_labels"] = (
-            "No row has label 0, and negative labels count as blank. If the classes are -1 and 1, "
+            "No row has label 0, and negative labels count as unlabelled. If the classes are -1 "
+            "and 1, "
             'return "labels": labels > 0 under "symnoise".'
         )
     return notes

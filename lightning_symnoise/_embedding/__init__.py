@@ -2,9 +2,9 @@
 
 from lightning_symnoise._embedding.cache import cache_path
 from lightning_symnoise._embedding.encoders import (
-    PICTURE_MODEL,
+    IMAGE_MODEL,
     TEXT_MODEL,
-    embed_pictures,
+    embed_images,
     embed_texts,
     import_transformers,
 )

@@ -1,4 +1,4 @@
-"""Texts and pictures as vectors, from a pretrained model of the transformers library."""
+"""Texts and images as vectors, from a pretrained model of the transformers library."""
 
 import hashlib
 import json
@@ -11,11 +11,11 @@ import torch
 from PIL import Image, ImageOps
 from tqdm.auto import tqdm
 
-from lightning_symnoise._datasets import Picture, open_picture, picture_digest
+from lightning_symnoise._datasets import ImageSource, image_digest, open_image
 from lightning_symnoise._embedding.cache import cached
 
 TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-PICTURE_MODEL = "facebook/dinov2-small"
+IMAGE_MODEL = "facebook/dinov2-small"
 _MOST_TOKENS = 256
 
 
@@ -46,23 +46,21 @@ def embed_texts(texts: list[str], name: str) -> np.ndarray:
     return cached(model, [hashlib.sha256(text).hexdigest() for text in encoded], order, embed)
 
 
-def embed_pictures(pictures: Sequence[Picture], name: str) -> np.ndarray:
-    """``[N, d]`` each picture's class token, and NaN for one that can't be read."""
-    network = _network(name, "pixel_values", "pictures")
+def embed_images(images: Sequence[ImageSource], name: str) -> np.ndarray:
+    """``[N, d]`` each image's class token, and NaN for one that can't be read."""
+    network = _network(name, "pixel_values", "images")
     file = _load(name, import_transformers().utils.cached_file, filename="preprocessor_config.json")
     settings = json.loads(Path(file).read_text(encoding="utf-8"))
-    keys = [_key(one) for one in tqdm(pictures, "Checking", unit="file", delay=1, leave=False)]
+    keys = [_key(one) for one in tqdm(images, "Checking", unit="file", delay=1, leave=False)]
     if not (order := [row for row, key in enumerate(keys) if key]):
-        raise ValueError("None of the pictures can be read.")
+        raise ValueError("None of the images can be read.")
     side = _side(settings)
     mean, spread = (np.array(settings.get(key, 0.5)) for key in ("image_mean", "image_std"))
 
     @torch.inference_mode()
     def embed(rows: list[int]) -> np.ndarray:
         squares = [
-            np.asarray(
-                ImageOps.fit(open_picture(pictures[r]), (side, side), Image.Resampling.BICUBIC)
-            )
+            np.asarray(ImageOps.fit(open_image(images[r]), (side, side), Image.Resampling.BICUBIC))
             for r in rows
         ]
         pixels = torch.from_numpy((np.stack(squares) / 255 - mean) / spread).permute(0, 3, 1, 2)
@@ -78,7 +76,7 @@ def import_transformers() -> Any:
         import transformers
     except ImportError as error:
         raise ImportError(
-            "Text and pictures need a pretrained model. In your clone of lightning-symnoise, run "
+            "Text and images need a pretrained model. In your clone of lightning-symnoise, run "
             "pip install '.[embed]'. `symnoise audit` can also --ignore a column of text."
         ) from error
     transformers.logging.set_verbosity_error()
@@ -117,11 +115,11 @@ def _digest(network: Any, settings: list[Any]) -> str:
     return digest.hexdigest()[:32]
 
 
-def _key(picture: Picture) -> str:
+def _key(image: ImageSource) -> str:
     try:
-        return picture_digest(picture)
+        return image_digest(image)
     except ValueError as error:
-        tqdm.write(f"Skipped the picture {str(picture)!r}: {error}.")
+        tqdm.write(f"Skipped the image {str(image)!r}: {error}.")
         return ""
 
 

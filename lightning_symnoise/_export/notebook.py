@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def to_pandas(report: BaseReport) -> "pd.DataFrame":
     import pandas as pd
 
-    def blankable(numbers: Tensor) -> Any:
+    def nullable(numbers: Tensor) -> Any:
         return pd.arrays.IntegerArray(numbers.numpy(), (numbers < 0).numpy())
 
     # From whole arrays: lists of Python numbers would take gigabytes for millions of rows.
@@ -25,7 +25,7 @@ def to_pandas(report: BaseReport) -> "pd.DataFrame":
     table = {
         "index": torch.arange(len(report)).numpy(),
         "id": report.ids.numpy() if isinstance(report.ids, Tensor) else report.ids,
-        **{key: blankable(numbers) for key, numbers in classes.items()},
+        **{key: nullable(numbers) for key, numbers in classes.items()},
         "score": report.score.numpy(),
         "flagged": report.flagged.numpy(),
         "action": pd.Categorical.from_codes(report.action.numpy(), actions),
@@ -36,7 +36,7 @@ def to_pandas(report: BaseReport) -> "pd.DataFrame":
             names = [class_name(report, k) if size else None for k, size in used]
             table[f"{key}_name"] = pd.Categorical([*names, None])[numbers.numpy()]
     if report.conflicts is not None:
-        table["conflict"] = blankable(report.conflicts)
+        table["conflict"] = nullable(report.conflicts)
     return pd.DataFrame(table, copy=True)
 
 

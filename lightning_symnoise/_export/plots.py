@@ -1,4 +1,4 @@
-"""Pictures of a report. They use no pyplot state, so they need no display and leave no trace."""
+"""Images of a report. They use no pyplot state, so they need no display and leave no trace."""
 
 import math
 from pathlib import Path
@@ -27,14 +27,14 @@ _COLUMNS, _MOST_CLASSES = 8, 20
 def plot_suspects(report: BaseReport, images: Any, path: PathLike, n: int = 24) -> None:
     """Draw the ``n`` top suspects, in the format that the suffix of ``path`` names.
 
-    ``images[i]`` is row i's ``[H, W]`` or ``[H, W, C]`` picture, on any scale.
+    ``images[i]`` is row i's ``[H, W]`` or ``[H, W, C]`` image, on any scale.
     """
     from matplotlib.figure import Figure
 
     if n < 1:
         raise ValueError(f"`n` must be at least 1, but is {n}.")
     if len(images) != len(report):
-        raise ValueError(f"Expected a picture for each of {len(report)} rows, got {len(images)}.")
+        raise ValueError(f"Expected an image for each of {len(report)} rows, got {len(images)}.")
     flagged = suspects(report)
     rows = flagged[:n]
     across = min(max(len(rows), 1), _COLUMNS)
@@ -61,12 +61,12 @@ def _viewable(image: Any) -> np.ndarray:
     pixels = np.asarray(image)
     if pixels.ndim != 2 and not (pixels.ndim == 3 and pixels.shape[2] in (1, 3, 4)):
         raise ValueError(
-            "Expected pictures of shape [H, W] or [H, W, C] with 1, 3 or 4 channels, but got "
+            "Expected images of shape [H, W] or [H, W, C] with 1, 3 or 4 channels, but got "
             f"{list(pixels.shape)}."
         )
     if pixels.dtype == np.uint8:
         return pixels
-    # matplotlib clips colours outside 0 to 1, which ruins a normalised picture.
+    # matplotlib clips colours outside 0 to 1, which ruins a normalised image.
     pixels = pixels.astype(np.float32)
     return (pixels - pixels.min()) / (np.ptp(pixels) or 1)
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from torch import Tensor
 
-from lightning_symnoise._builders import pool_verdict, stability
+from lightning_symnoise._builders import ensemble_verdict, stability
 from lightning_symnoise._scoring import Predictions, Verdict
-from lightning_symnoise._state import Pool, aligned
+from lightning_symnoise._state import EnsembleState, aligned
 from lightning_symnoise.metrics import (
     DetectionF1,
     DetectionPrecision,
@@ -33,7 +33,7 @@ def crt_curves(
 
     Args:
         verdict: The verdict so far, on N rows.
-        labels: ``[N]`` given classes, -1 for a blank.
+        labels: ``[N]`` given classes, -1 if unlabelled.
         seen: ``[N]`` whether a row was ever trained on.
         fractions: The latest zero-loss fraction of each class in use.
         churn: The share of rows whose label changed since the epoch before.
@@ -81,15 +81,17 @@ def scores(verdict: Verdict, labels: Tensor, true_labels: Tensor) -> dict[str, f
     return values
 
 
-def hst_curves(pool: Pool, probes: Sequence[Predictions], true_labels: Any) -> dict[str, float]:
+def hst_curves(
+    ensemble: EnsembleState, probes: Sequence[Predictions], true_labels: Any
+) -> dict[str, float]:
     """One epoch's point on each curve. A value that isn't known yet is left out."""
-    verdict = pool_verdict(pool, pool.rule, pool.max_entropy, probes)
-    assert pool.ids is not None and pool.labels is not None
-    steady = stability(pool, true_labels, _SAMPLE_ROWS)
-    judged = pool.labels >= 0
+    verdict = ensemble_verdict(ensemble, ensemble.rule, ensemble.max_entropy, probes)
+    assert ensemble.ids is not None and ensemble.labels is not None
+    steady = stability(ensemble, true_labels, _SAMPLE_ROWS)
+    judged = ensemble.labels >= 0
     values = {
-        "active_members": len(pool.active()),
-        "stopping_rate": pool.noise_rate,
+        "active_members": len(ensemble.active()),
+        "stopping_rate": ensemble.noise_rate,
         **estimates(verdict, judged),
         "agreement": steady.agreement,
         "residual_correlation": steady.residual_correlation,
@@ -99,6 +101,6 @@ def hst_curves(pool: Pool, probes: Sequence[Predictions], true_labels: Any) -> d
         **{f"changes/member_{n}": change for n, change in enumerate(steady.changes, 1)},
     }
     if true_labels is not None:
-        truth = aligned(true_labels, pool.ids).masked_fill(~judged, -1)
-        values.update(scores(verdict, pool.labels, truth))
+        truth = aligned(true_labels, ensemble.ids).masked_fill(~judged, -1)
+        values.update(scores(verdict, ensemble.labels, truth))
     return {f"hst/{name}": float(value) for name, value in values.items() if value is not None}

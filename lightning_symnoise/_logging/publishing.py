@@ -53,13 +53,13 @@ class Publisher:
         loggers: list[Any],
         log_dir: str,
         step: int,
-        hurried: bool = False,
+        interrupted: bool = False,
     ) -> str | None:
         """Returns the folder that was saved to, if one was.
 
         Args:
             reports: By the stem of their files; the training set's is "report".
-            hurried: Whether the run broke off. No sample is then read, and nothing is drawn.
+            interrupted: Whether the run broke off. No sample is then read, and nothing is drawn.
         """
         clock = _Clock()
         shown = {stem: clock.limit(report) for stem, report in reports.items()}
@@ -67,16 +67,16 @@ class Publisher:
         folder = None
         if self.save:
             with only_warn(f"{self.author} could not save its report"):
-                private = not self.log_samples and not hurried and _is_uploaded(log_dir)
-                folder = save_beside(bare if private else shown, log_dir, pages=not hurried)
+                private = not self.log_samples and not interrupted and _is_uploaded(log_dir)
+                folder = save_beside(bare if private else shown, log_dir, pages=not interrupted)
                 rank_zero_info(announcement(self.author, reports["report"], folder))
                 if private:
                     rank_zero_info(
                         "That folder leaves this machine, so its page shows no samples. "
                         "log_samples=True adds them, and report().to_html(path) has them."
                     )
-        sent = shown if self.log_samples and not hurried else bare
-        log_report(loggers, self.prefix, sent, step, hurried)
+        sent = shown if self.log_samples and not interrupted else bare
+        log_report(loggers, self.prefix, sent, step, interrupted)
         return folder
 
 

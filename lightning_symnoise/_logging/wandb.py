@@ -16,7 +16,7 @@ from lightning_symnoise._logging.files import write_files
 from lightning_symnoise._logging.loggers import harmless
 from lightning_symnoise._report import BaseReport, class_name, columns, suspects
 from lightning_symnoise._review import PAGE_ROWS
-from lightning_symnoise._samples import Fields, Picture, Text, viewables
+from lightning_symnoise._samples import Fields, Text, Thumbnail, viewables
 
 # W&B silently cuts a table at 10,000 rows, and a chart is a table with one row a point.
 _MOST_SUSPECTS = 1_000
@@ -29,9 +29,9 @@ def log_report(
     prefix: str,
     reports: Mapping[str, BaseReport],
     step: int,
-    hurried: bool = False,
+    interrupted: bool = False,
 ) -> None:
-    """Give each W&B logger the top suspects and, unless hurried, the heat map and the files.
+    """Give each W&B logger the top suspects and, unless interrupted, the heat map and the files.
 
     Whatever samples the reports hold are sent. The training set's report is under "report".
     """
@@ -39,7 +39,7 @@ def log_report(
     for logger in filter(is_wandb, loggers):
         with harmless(logger):
             logger.log_metrics(_suspects(report, prefix), step=step)
-        if hurried:
+        if interrupted:
             continue
         with harmless(logger):
             import wandb
@@ -114,9 +114,11 @@ def _sample_columns(report: BaseReport, rows: Tensor) -> dict[str, list[Any]]:
     table: dict[str, list[Any]] = {"picture": [], "text": [], "fields": []}
     for shown in viewables(report._samples, rows.tolist()):
         values = shown.values if isinstance(shown, Fields) else {}
-        picture, text = (shown.picture, shown.text) if isinstance(shown, Fields) else (shown, shown)
+        thumbnail, text = (
+            (shown.thumbnail, shown.text) if isinstance(shown, Fields) else (shown, shown)
+        )
         table["picture"].append(
-            wandb.Image(picture.image) if isinstance(picture, Picture) else None
+            wandb.Image(thumbnail.image) if isinstance(thumbnail, Thumbnail) else None
         )
         table["text"].append(text.text if isinstance(text, Text) else None)
         table["fields"].append("\n".join(f"{k}: {value}" for k, value in values.items()) or None)

@@ -6,8 +6,8 @@ from lightning_symnoise._maths.classes import (
     guessing_error,
     is_ahead,
     is_trusted,
+    most_confident,
     rank_within,
-    surest,
 )
 from lightning_symnoise._maths.crt import crt_mass, crt_vote, zero_loss_fractions
 from lightning_symnoise._maths.hoc import (
@@ -40,7 +40,7 @@ from lightning_symnoise._maths.persistence import (
 )
 from lightning_symnoise._maths.precision import usual_torch
 from lightning_symnoise._maths.seeding import draw_seed, reseed, seeded
-from lightning_symnoise._maths.sorting import stable_order
-from lightning_symnoise._maths.top_k import Belief, Tally, blend, leading, mean_belief
+from lightning_symnoise._maths.sorting import stable_argsort
+from lightning_symnoise._maths.top_k import Tally, TopK, blend, mean_top_k, sum_top_k
 from lightning_symnoise._maths.trajectory import Trajectory, observe, predicted
 from lightning_symnoise._maths.window_vote import LEADING_CLASSES, no_vote, window_vote

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from lightning_symnoise._maths.chunks import row_chunks
-from lightning_symnoise._maths.top_k import Tally, leading
+from lightning_symnoise._maths.top_k import Tally, sum_top_k
 
 
 def tally_votes(
@@ -29,7 +29,7 @@ def tally_votes(
             classes = torch.cat([earlier.classes[chunk], classes], 1)
             weights = torch.cat([earlier.weights[chunk], weights], 1)
             total += earlier.total[chunk]
-        part = leading(classes, weights, num_classes, keep)
+        part = sum_top_k(classes, weights, num_classes, keep)
         tally.classes[chunk], tally.weights[chunk] = part.classes, part.weights
         tally.total[chunk] = total
     return tally

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from lightning_symnoise._maths.chunks import row_chunks
-from lightning_symnoise._maths.classes import surest
+from lightning_symnoise._maths.classes import most_confident
 
 MOST_CLASSES = 100  # for a table of K^3 frequencies
 _ROWS, _ROWS_A_CLASS, _MOST_ROWS = 16_000, 40, 200_000
@@ -29,20 +29,24 @@ class Estimate(NamedTuple):
 
 
 def neighbour_labels(
-    features: Tensor, labels: Tensor, predicted: Tensor, sureness: Tensor, share: float
+    features: Tensor, labels: Tensor, predicted: Tensor, confidence: Tensor, share: float
 ) -> Tensor:
     """``[T, 3]`` the labels of some rows, each with those of two near neighbours.
 
     Near a boundary neighbours differ in their true class, which would count as noise. So only
-    the surest ``share`` of each ``predicted`` class is asked.
+    the most confident ``share`` of each ``predicted`` class is asked.
     """
     generator = torch.Generator().manual_seed(0)
     rows = _sample(features, labels, _ROWS, generator)
     if len(rows) < 3:
         return labels.new_empty(0, 3)
     points, kept = _distinct(features[rows].float(), labels[rows], generator)
-    labels, predicted, sureness = (column[rows[kept]] for column in (labels, predicted, sureness))
-    anchors = surest(predicted, sureness, share).nonzero()[: _COMPARISONS // len(points), 0]
+    labels, predicted, confidence = (
+        column[rows[kept]] for column in (labels, predicted, confidence)
+    )
+    anchors = most_confident(predicted, confidence, share).nonzero()[
+        : _COMPARISONS // len(points), 0
+    ]
     # A small class has few rows to offer as neighbours.
     count = min(max(len(labels) // (8 * len(labels.unique())), 2), _NEIGHBOURS)
     near = _nearest(points, anchors, count)

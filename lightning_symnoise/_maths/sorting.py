@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 
-def stable_order(values: Tensor, descending: bool = False) -> Tensor:
+def stable_argsort(values: Tensor, descending: bool = False) -> Tensor:
     """The same as ``values.argsort(stable=True)`` for ``[N]`` values, in a fraction of the time.
 
     NumPy sorts plain integers with vector instructions. So each value goes into the upper half of

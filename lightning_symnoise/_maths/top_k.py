@@ -11,7 +11,7 @@ from lightning_symnoise._maths.chunks import row_chunks
 Listed = tuple[Tensor, Tensor]  # [N, M] leading classes, and their probabilities
 
 
-class Belief(NamedTuple):
+class TopK(NamedTuple):
     """Each row's likeliest classes ``[N, M]`` and their probabilities, highest first.
 
     An empty place holds class -1 and probability 0.
@@ -30,12 +30,12 @@ class Belief(NamedTuple):
         others = self.classes.gather(1, place[:, None])[:, 0].long()
         return others.masked_fill(best <= 0, -1), best.clamp(min=0)
 
-    def rows(self, rows: slice | Tensor) -> "Belief":
-        return Belief(self.classes[rows], self.probabilities[rows])
+    def rows(self, rows: slice | Tensor) -> "TopK":
+        return TopK(self.classes[rows], self.probabilities[rows])
 
 
 class Tally(NamedTuple):
-    """Each row's leading classes ``[N, M]`` and their weights; from `leading`, heaviest first.
+    """Each row's leading classes ``[N, M]`` and their weights; from `sum_top_k`, heaviest first.
 
     An empty place holds class -1 and weight 0. ``total`` ``[N]`` is the weight of all votes,
     including those for classes that found no place.
@@ -46,7 +46,7 @@ class Tally(NamedTuple):
     total: Tensor
 
 
-def leading(classes: Tensor, weights: Tensor, num_classes: int, keep: int) -> Tally:
+def sum_top_k(classes: Tensor, weights: Tensor, num_classes: int, keep: int) -> Tally:
     """Add up ``[N, V]`` weighted votes by class, and keep each row's ``keep`` heaviest classes.
 
     Votes for class -1 are ignored. Work and memory grow with V, not with the number of classes.
@@ -74,7 +74,7 @@ def leading(classes: Tensor, weights: Tensor, num_classes: int, keep: int) -> Ta
 
 
 def _sorted_rows(classes: Tensor, num_classes: int) -> tuple[Tensor, Tensor]:
-    """A stable sort of each row. See `stable_order` for why it goes through NumPy."""
+    """A stable sort of each row. See `stable_argsort` for why it goes through NumPy."""
     bits = classes.shape[1].bit_length()
     if not classes.is_cpu or num_classes << bits >= 2**31:
         return classes.sort(dim=1, stable=True)
@@ -84,14 +84,14 @@ def _sorted_rows(classes: Tensor, num_classes: int) -> tuple[Tensor, Tensor]:
     return (packed >> bits).long(), (packed & (2**bits - 1)).long()
 
 
-def mean_belief(beliefs: Sequence[Belief], num_classes: int) -> Belief:
-    """The paper's renormalised sum. A member that has no belief about a row is left out there."""
-    rows, places = len(beliefs[0].classes), max(one.classes.shape[1] for one in beliefs)
-    mean = Belief(torch.empty(rows, places, dtype=torch.long), torch.empty(rows, places).float())
-    for chunk in row_chunks(rows, 4 * places * len(beliefs)):
-        classes, weights = zip(*(one.rows(chunk) for one in beliefs), strict=True)
+def mean_top_k(top_ks: Sequence[TopK], num_classes: int) -> TopK:
+    """The paper's renormalised sum. A member that has no prediction for a row is left out there."""
+    rows, places = len(top_ks[0].classes), max(one.classes.shape[1] for one in top_ks)
+    mean = TopK(torch.empty(rows, places, dtype=torch.long), torch.empty(rows, places).float())
+    for chunk in row_chunks(rows, 4 * places * len(top_ks)):
+        classes, weights = zip(*(one.rows(chunk) for one in top_ks), strict=True)
         voters = torch.stack([each[:, 0] >= 0 for each in classes]).sum(0).clamp(min=1)
-        tally = leading(torch.cat(classes, 1), torch.cat(weights, 1).float(), num_classes, places)
+        tally = sum_top_k(torch.cat(classes, 1), torch.cat(weights, 1).float(), num_classes, places)
         mean.classes[chunk] = tally.classes
         mean.probabilities[chunk] = tally.weights / voters[:, None]
     return mean

@@ -13,29 +13,29 @@ _FEW_CLASSES, _MANY_CLASSES, _BLOCK, _CELLS_IN_CACHE = 16, 256, 64, 1 << 20
 
 
 def observe(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Reduce ``[B, K]`` logits to each row's rival class, margin and loss, without a sync.
+    """Reduce ``[B, K]`` logits to each row's best other class, margin and loss, without a sync.
 
-    The rival is the likeliest class other than the label, or -1 where the logits are not
-    numbers. The margin is the label's logit minus the rival's, and is negative exactly where
-    ``argmax`` is not the label. A negative label is a blank: its rival is the prediction.
+    The best other class is the likeliest class other than the label, or -1 where the logits are not
+    numbers. The margin is the label's logit minus the best other class's, and is negative exactly
+    where ``argmax`` is not the label. For an unlabelled row, that is the prediction.
     """
     logits = logits.float()
-    blank = labels < 0
+    unlabelled = labels < 0
     column = labels.clamp(0, logits.shape[1] - 1)[:, None]
-    own = logits.gather(1, column).masked_fill(blank[:, None], -torch.inf)
-    hidden = torch.where(blank[:, None], logits[:, :1], -torch.inf)
+    own = logits.gather(1, column).masked_fill(unlabelled[:, None], -torch.inf)
+    hidden = torch.where(unlabelled[:, None], logits[:, :1], -torch.inf)
     if logits.is_cpu and logits.shape[1] >= _MANY_CLASSES and len(logits):
-        best, rivals, others = _among_many(logits, column, hidden)
+        best, best_other, others = _among_many(logits, column, hidden)
         total = others.logaddexp(own[:, 0])
     else:
-        best, rivals = logits.scatter(1, column, hidden).max(1)
+        best, best_other = logits.scatter(1, column, hidden).max(1)
         few = logits.is_cpu and logits.shape[1] < _FEW_CLASSES  # too short for vector instructions
         total = logits.T.contiguous().logsumexp(0) if few else logits.logsumexp(1)
     margins = own[:, 0] - best
-    lost = (margins < 0) | ((margins == 0) & (rivals < labels))
+    lost = (margins < 0) | ((margins == 0) & (best_other < labels))
     margins = torch.where(lost, margins.clamp(max=-_SMALLEST_MARGIN), margins)
     losses = (total - own[:, 0]).clamp(0, _LARGEST)
-    return rivals.masked_fill(~total.isfinite(), -1), margins.clamp(-_LARGEST, _LARGEST), losses
+    return best_other.masked_fill(~total.isfinite(), -1), margins.clamp(-_LARGEST, _LARGEST), losses
 
 
 def _among_many(logits: Tensor, column: Tensor, hidden: Tensor) -> tuple[Tensor, ...]:
@@ -55,13 +55,13 @@ def _among_many(logits: Tensor, column: Tensor, hidden: Tensor) -> tuple[Tensor,
         inside = work.view(-1).unfold(0, _BLOCK, 1).index_select(0, cells).max(1).indices
         work.sub_(best.clamp(min=torch.finfo(work.dtype).min)).mul_(math.log2(math.e))
         parts.append((best[:, 0], starts + inside, work.exp2_().sum(1)))
-    best, rivals, sums = map(torch.cat, zip(*parts, strict=True))
-    return best, rivals, best + sums.log()
+    best, best_other, sums = map(torch.cat, zip(*parts, strict=True))
+    return best, best_other, best + sums.log()
 
 
-def predicted(rivals: Tensor, margins: Tensor, labels: Tensor) -> Tensor:
-    """The predicted classes behind what `observe` returned; -1 where there is no rival."""
-    return torch.where((margins >= 0) & (rivals >= 0), labels.to(rivals.dtype), rivals)
+def predicted(best_other: Tensor, margins: Tensor, labels: Tensor) -> Tensor:
+    """The predicted classes behind what `observe` returned; -1 where there is none."""
+    return torch.where((margins >= 0) & (best_other >= 0), labels.to(best_other.dtype), best_other)
 
 
 @dataclass(frozen=True)
@@ -69,9 +69,9 @@ class Trajectory:
     """The kept epochs of one run, on the CPU.
 
     Attributes:
-        labels: ``[N]`` int64; -1 for a blank label or a row that was never seen.
+        labels: ``[N]`` int64; -1 for a row that is unlabelled or one that was never seen.
         epochs: ``[E]`` int64, rising. A long run is thinned, so there may be gaps.
-        rivals: ``[E, N]``, the smallest signed integers that fit; -1 where a row was not seen.
+        best_other: ``[E, N]``, the smallest signed integers that fit; -1 where a row was not seen.
         margins: ``[E, N]`` float16; see `observe`. Zero where a row was not seen.
         losses: ``[E, N]`` float16 cross-entropy of the label. Zero where a row was not seen.
         zero_loss_fractions: ``[E, K]`` float32, the paper's z.
@@ -79,7 +79,7 @@ class Trajectory:
 
     labels: Tensor
     epochs: Tensor
-    rivals: Tensor
+    best_other: Tensor
     margins: Tensor
     losses: Tensor
     zero_loss_fractions: Tensor
@@ -90,7 +90,7 @@ class Trajectory:
 
     def predictions(self) -> Tensor:
         """``[E, N]`` predicted classes, -1 where a row was not seen."""
-        return predicted(self.rivals, self.margins, self.labels)
+        return predicted(self.best_other, self.margins, self.labels)
 
     def readings(self) -> tuple[Tensor, Tensor, Tensor]:
         """Float32 copies ``[E, N]``: 1 where a labelled row was seen, its margin, and its loss.
@@ -98,9 +98,9 @@ class Trajectory:
         All three are zero elsewhere. Call it on a chunk of rows.
         """
         margins, losses = (x.to(torch.float32, copy=True) for x in (self.margins, self.losses))
-        if self.rivals.numel() == 0 or min(self.rivals.amin(), self.labels.amin()) >= 0:
+        if self.best_other.numel() == 0 or min(self.best_other.amin(), self.labels.amin()) >= 0:
             return torch.ones_like(margins), margins, losses
-        seen = self.rivals.float().clamp_(max=0).add_(1).mul_((self.labels >= 0).float())
+        seen = self.best_other.float().clamp_(max=0).add_(1).mul_((self.labels >= 0).float())
         return seen, margins.nan_to_num_().mul_(seen), losses.nan_to_num_().mul_(seen)
 
     def between(self, start: int, stop: int) -> "Trajectory":
@@ -109,7 +109,7 @@ class Trajectory:
         return Trajectory(
             self.labels,
             self.epochs[kept],
-            self.rivals[kept],
+            self.best_other[kept],
             self.margins[kept],
             self.losses[kept],
             self.zero_loss_fractions[kept],
@@ -126,7 +126,7 @@ class Trajectory:
         return replace(
             self,
             labels=part(self.labels),
-            rivals=part(self.rivals),
+            best_other=part(self.best_other),
             margins=part(self.margins),
             losses=part(self.losses),
         )

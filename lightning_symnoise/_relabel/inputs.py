@@ -32,8 +32,8 @@ def check_inputs(dataset: Any, rows: list[int], noted: Tensor, batch: bool) -> N
     """Compare ``rows`` with their ``[rows, fields]`` checksums.
 
     Args:
-        batch: Whether they are of the data set's own batches. Features for `audit` need not be
-            what the data set serves.
+        batch: Whether they are of the dataset's own batches. Features for `audit` need not be
+            what the dataset serves.
     """
     now, again = _sums(dataset, rows), _sums(dataset, rows)
     if now is None or again is None or not now.equal(again):  # as with random augmentation
@@ -48,13 +48,13 @@ def check_inputs(dataset: Any, rows: list[int], noted: Tensor, batch: bool) -> N
         return
     cause = f"{int(changed.sum())} of {len(rows)} rows compared hold other inputs"
     if changed.float().mean() < 0.5:
-        raise ValueError(f"The fixes don't fit this data set. {cause}. {ADVICE} {_WAY_OUT}")
+        raise ValueError(f"The fixes don't fit this dataset. {cause}. {ADVICE} {_WAY_OUT}")
     if (every := _all_sums(dataset)) is not None and every.shape[1] >= width:
         close = 2e-6 * (spread + noted.abs().mean(0))
         moved = [((every[:, :width] - one).abs() <= close).all(1).any() for one in noted[changed]]
         if sum(moved) > 0.75 * len(moved):
             raise ValueError(
-                f"The fixes don't fit this data set. Its labels line up, but {cause}, and theirs "
+                f"The fixes don't fit this dataset. Its labels line up, but {cause}, and theirs "
                 f"are now in other rows. {ADVICE}"
             )
     if batch:

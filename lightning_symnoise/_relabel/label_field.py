@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import Subset, TensorDataset
 
-from lightning_symnoise._datasets import LABEL_NAMES, chosen, is_blank, is_selection
+from lightning_symnoise._datasets import LABEL_NAMES, chosen, is_selection, is_unlabelled
 
 NO_CLASS = -2
 
@@ -24,11 +24,11 @@ class LabelField:
     classes: dict[str, int] | None = None
 
     def number(self, label: Any) -> int:
-        """-1 for a blank, and `NO_CLASS` for what cannot be a label."""
+        """-1 if unlabelled, and `NO_CLASS` for what cannot be a label."""
         value = plain(label)
         if self.classes is not None and (name := str(value)) in self.classes:
             return self.classes[name]
-        if is_blank(value) or (isinstance(value, int) and value < 0):
+        if is_unlabelled(value) or (isinstance(value, int) and value < 0):
             return -1
         if self.classes is not None:
             return self.classes.get(name.strip(), NO_CLASS)
@@ -90,7 +90,7 @@ def keys(sample: Any) -> list[Any]:
 
 
 def replaced(sample: Any, key: Any, value: Any) -> Any:
-    """A shallow copy with one field set: a data set may hand out the very object that it keeps."""
+    """A shallow copy with one field set: a dataset may hand out the very object that it keeps."""
     if isinstance(sample, tuple):
         values = [*sample[:key], value, *sample[key + 1 :]]
         return sample._make(values) if hasattr(sample, "_make") else tuple(values)
@@ -99,10 +99,12 @@ def replaced(sample: Any, key: Any, value: Any) -> Any:
     return new
 
 
-def columns(dataset: Any, key: Any) -> Iterator[Sequence[Any]]:
+def label_columns(dataset: Any, key: Any) -> Iterator[Sequence[Any]]:
     """What may be all the labels, had without loading an input. The caller must make sure."""
     if isinstance(dataset, Subset) and is_selection(dataset):
-        yield from (taken(column, chosen(dataset)) for column in columns(dataset.dataset, key))
+        yield from (
+            taken(column, chosen(dataset)) for column in label_columns(dataset.dataset, key)
+        )
         return
     if isinstance(dataset, TensorDataset) and key in range(len(dataset.tensors)):
         yield dataset.tensors[key]

@@ -1,4 +1,4 @@
-"""Matching a data set's rows to a plan's, and refusing a set that is not the one judged."""
+"""Matching a dataset's rows to a plan's, and refusing a set that is not the one judged."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -8,26 +8,26 @@ import torch
 from torch.utils.data import Subset
 
 from lightning_symnoise._datasets import resolve
-from lightning_symnoise._relabel.label_field import NO_CLASS, LabelField, columns, keys, plain
-from lightning_symnoise._relabel.plan import Plan
+from lightning_symnoise._relabel.label_field import NO_CLASS, LabelField, keys, label_columns, plain
+from lightning_symnoise._relabel.plan import FixPlan
 from lightning_symnoise._report import fingerprint
 
 _PROBES = 48
 ADVICE = (
-    "It was changed or reordered since, or is another set. Pass the data set that the report was "
+    "It was changed or reordered since, or is another set. Pass the dataset that the report was "
     "made on, or make a new report."
 )
 
 
 class Match(NamedTuple):
-    """For each of the data set's rows, its entry in the plan or -1; and all labels, if at hand."""
+    """For each of the dataset's rows, its entry in the plan or -1; and all labels, if at hand."""
 
     entries: np.ndarray
     field: LabelField
     column: Any
 
 
-def match(dataset: Any, plan: Plan, key: Any) -> Match:
+def match(dataset: Any, plan: FixPlan, key: Any) -> Match:
     refusals = []
     for entries, in_order in _alignments(dataset, plan):
         try:
@@ -39,11 +39,11 @@ def match(dataset: Any, plan: Plan, key: Any) -> Match:
             refusals.append(str(error))
     size = f"It has {len(dataset):,} rows, and the report has {plan.rows:,}."
     cause = refusals[0] if refusals and len(dataset) == plan.rows else " ".join([size, *refusals])
-    raise ValueError(f"The fixes don't fit this data set. {cause} {ADVICE}")
+    raise ValueError(f"The fixes don't fit this dataset. {cause} {ADVICE}")
 
 
 def by_row(entries: np.ndarray, values: np.ndarray, otherwise: float) -> np.ndarray:
-    """A column of the plan, in the data set's order."""
+    """A column of the plan, in the dataset's order."""
     return np.append(values, np.array(otherwise, values.dtype))[entries]
 
 
@@ -51,7 +51,7 @@ class _MismatchError(Exception):
     pass
 
 
-def _alignments(dataset: Any, plan: Plan) -> Iterator[tuple[np.ndarray, bool]]:
+def _alignments(dataset: Any, plan: FixPlan) -> Iterator[tuple[np.ndarray, bool]]:
     """The set that was judged goes by position, and the whole set under its Subsets by id."""
     base, ids = resolve(dataset)
     own, size = ids.numpy(), plan.data.get("size")
@@ -75,12 +75,12 @@ def _alignments(dataset: Any, plan: Plan) -> Iterator[tuple[np.ndarray, bool]]:
         yield entries, False
     elif indices and len(dataset) == plan.rows:
         raise ValueError(
-            "The fixes don't fit this data set. It is a Subset with other rows than the report's, "
+            "The fixes don't fit this dataset. It is a Subset with other rows than the report's, "
             "or in another order. Pass the same Subset or the whole set, and seed random_split."
         )
 
 
-def _checked(dataset: Any, plan: Plan, entries: np.ndarray, key: Any) -> Match:
+def _checked(dataset: Any, plan: FixPlan, entries: np.ndarray, key: Any) -> Match:
     labels, targets = by_row(entries, plan.labels, -1), by_row(entries, plan.targets, -1)
     known = (labels >= 0).nonzero()[0]
     # Suspects tell the judged labels from a second, cleaner column.
@@ -100,12 +100,12 @@ def _checked(dataset: Any, plan: Plan, entries: np.ndarray, key: Any) -> Match:
     else:
         if not misfits:
             raise ValueError(
-                f"None of the fields {candidates} of this data set's samples holds a class. Name "
+                f"None of the fields {candidates} of this dataset's samples holds a class. Name "
                 "the one that does with label=."
             )
         odd, field = min(misfits, key=lambda misfit: len(misfit[0]))
         raise _mismatch(odd, len(rows), samples[odd[0]][field.key], labels, plan)
-    for column in columns(dataset, field.key):
+    for column in label_columns(dataset, field.key):
         # A column that a transform turns into other labels is no evidence.
         if all(field.number(column[row]) == labels[row] for row in rows.tolist()):
             odd = known[field.numbers(column)[known] != labels[known]].tolist()
@@ -131,7 +131,7 @@ def _key(sample: Any, key: Any) -> Any:
 
 
 def _readings(
-    dataset: Any, samples: dict[int, Any], key: Any, labels: np.ndarray, plan: Plan
+    dataset: Any, samples: dict[int, Any], key: Any, labels: np.ndarray, plan: FixPlan
 ) -> Iterator[LabelField]:
     """The ways in which one field could stand for classes."""
     values = [plain(sample[key]) for sample in samples.values()]
@@ -147,7 +147,7 @@ def _readings(
 
 
 def _mismatch(
-    odd: list[int], compared: int, label: Any, labels: np.ndarray, plan: Plan
+    odd: list[int], compared: int, label: Any, labels: np.ndarray, plan: FixPlan
 ) -> _MismatchError:
     number, names = int(labels[odd[0]]), plan.class_names or ()
     expected = f"class {number}" + (f" ({names[number]!r})" if number < len(names) else "")
@@ -157,7 +157,7 @@ def _mismatch(
     )
 
 
-def _check_fingerprint(dataset: Any, plan: Plan, found: Match) -> None:
+def _check_fingerprint(dataset: Any, plan: FixPlan, found: Match) -> None:
     """A fixes file names few rows, but its fingerprint covers all, given their ids."""
     if found.column is None or plan.ids is None or len(plan.ids) == plan.rows:
         return

@@ -1,4 +1,4 @@
-"""What a report or a fixes file wants done, whatever the data set looks like."""
+"""What a report or a fixes file wants done, whatever the dataset looks like."""
 
 import os
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from torch import Tensor
 from lightning_symnoise._files import PathLike
 from lightning_symnoise._maths import class_sizes
 from lightning_symnoise._report import Action, settled
-from lightning_symnoise._review import Fixes, marks, read_fixes
+from lightning_symnoise._review import Fixes, dataset_signature, read_fixes
 from lightning_symnoise.report import NoiseReport
 
 Policy = Literal["clean", "actions", "relabel", "drop", "weight", "decided"]
@@ -19,7 +19,7 @@ _DOUBTS = ("weak_model", "too_short", "still_learning", "sorted_by_class", "mode
 
 
 @dataclass(frozen=True)
-class Plan:
+class FixPlan:
     """An entry for each known row: all of a report's, or the few that a fixes file names.
 
     Attributes:
@@ -42,7 +42,7 @@ class Plan:
     data: dict[str, Any]
 
 
-def plan_for(source: NoiseReport | PathLike, policy: Policy) -> Plan:
+def plan_for(source: NoiseReport | PathLike, policy: Policy) -> FixPlan:
     if policy not in get_args(Policy):
         raise ValueError(f"policy must be one of {get_args(Policy)}, but is {policy!r}.")
     if isinstance(source, NoiseReport):
@@ -60,12 +60,12 @@ def plan_for(source: NoiseReport | PathLike, policy: Policy) -> Plan:
     return _of_fixes(read_fixes(source))
 
 
-def _of_report(report: NoiseReport, policy: Policy) -> Plan:
+def _of_report(report: NoiseReport, policy: Policy) -> FixPlan:
     relabel, weights = _wishes(report, policy)
     targets = torch.where(relabel, report.suggested, -1)
     rows, classes = settled(report)
     targets[rows], weights[rows] = classes, (classes >= 0).float()
-    return Plan(
+    return FixPlan(
         np.arange(len(report)),
         report.ids.numpy() if isinstance(report.ids, Tensor) else None,
         report.labels.numpy(),
@@ -74,7 +74,7 @@ def _of_report(report: NoiseReport, policy: Policy) -> Plan:
         len(report),
         report.fingerprint,
         report.class_names,
-        marks(report),
+        dataset_signature(report),
     )
 
 
@@ -114,12 +114,12 @@ def _mostly_flagged(report: NoiseReport) -> Tensor:
     return (kept < flagged)[report.labels]
 
 
-def _of_fixes(fixes: Fixes) -> Plan:
-    entries = list({one.index: one for one in (*fixes.witnesses, *fixes.decisions)}.values())
+def _of_fixes(fixes: Fixes) -> FixPlan:
+    entries = list({one.index: one for one in (*fixes.reference_rows, *fixes.decisions)}.values())
     numbered = fixes.data.get("numbered", True) and all(
         one.id.isdecimal() and len(one.id) < 19 for one in entries
     )
-    return Plan(
+    return FixPlan(
         np.array([one.index for one in entries], np.int64),
         np.array([int(one.id) for one in entries], np.int64) if numbered else None,
         np.array([one.label for one in entries], np.int64),

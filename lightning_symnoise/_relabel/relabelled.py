@@ -1,4 +1,4 @@
-"""A data set with fixes applied as its rows are served."""
+"""A dataset with fixes applied as its rows are served."""
 
 import operator
 from collections.abc import Mapping, Sequence
@@ -14,14 +14,14 @@ from lightning_symnoise._files import PathLike
 from lightning_symnoise._relabel import inputs as _inputs
 from lightning_symnoise._relabel.label_field import like, plain, replaced, taken
 from lightning_symnoise._relabel.matching import ADVICE, by_row, match
-from lightning_symnoise._relabel.plan import Plan, Policy, plan_for
+from lightning_symnoise._relabel.plan import FixPlan, Policy, plan_for
 from lightning_symnoise.report import NoiseReport
 
 _PASSED_ON = ("classes", "class_to_idx", "features")
 
 
 class Relabelled(Selection):
-    """A data set with its wrong labels changed, dropped or down-weighted. The original stays.
+    """A dataset with its wrong labels changed, dropped or down-weighted. The original stays.
 
     A set that was changed or reordered since the report raises a ``ValueError``.
 
@@ -57,7 +57,7 @@ class Relabelled(Selection):
         indexed = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
         if not indexed or isinstance(dataset, IterableDataset | Mapping | str):
             raise TypeError(
-                "Relabelled needs a data set with a length, whose rows are read by index, not a "
+                "Relabelled needs a dataset with a length, whose rows are read by index, not a "
                 f"{type(dataset).__name__}. Pass a loader's dataset, or one split of several."
             )
         plan = plan_for(report_or_fixes, policy)
@@ -117,7 +117,7 @@ class Relabelled(Selection):
         label, expected = sample[self._field.key], self._labels[row]
         if expected >= 0 and self._field.number(label) != expected:
             raise ValueError(
-                f"The fixes don't fit this data set. Row {row} has the label {plain(label)!r:.60}, "
+                f"The fixes don't fit this dataset. Row {row} has the label {plain(label)!r:.60}, "
                 f"and the report has class {expected}. {ADVICE}"
             )
         if self._targets[row] >= 0:
@@ -142,7 +142,7 @@ class Relabelled(Selection):
         return column
 
 
-def _compare_inputs(dataset: Any, plan: Plan, entries: np.ndarray) -> None:
+def _compare_inputs(dataset: Any, plan: FixPlan, entries: np.ndarray) -> None:
     inputs = plan.data.get("inputs")
     if not inputs:
         return

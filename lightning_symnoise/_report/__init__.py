@@ -27,9 +27,9 @@ from lightning_symnoise._report.thresholds import cut, cut_size
 from lightning_symnoise._report.types import (
     Action,
     Cut,
+    PredictionHistory,
     ReportWarning,
     Scored,
-    Trail,
     Uncalibrated,
     action_codes,
 )

@@ -12,9 +12,9 @@ from torch import Tensor
 from lightning_symnoise._report.types import (
     COLUMNS,
     Action,
+    PredictionHistory,
     ReportWarning,
     Scored,
-    Trail,
     Uncalibrated,
 )
 
@@ -49,7 +49,7 @@ class BaseReport:
     conflicts: Tensor | None = None
     _uncalibrated: Uncalibrated | None = None
     _scored: Scored | None = None
-    _trail: Trail | None = None
+    _prediction_history: PredictionHistory | None = None
     # What else is known of the data, in JSON's types. It is saved, and travels in fixes files.
     _data: dict[str, Any] = field(default_factory=dict)
     # From a position to what that row holds. It is neither saved, pickled nor compared.
@@ -174,8 +174,10 @@ def _ids(ids: Tensor | list[str]) -> Tensor | list[str]:
 def _same(ours: object, theirs: object) -> bool:
     if isinstance(ours, Tensor) and isinstance(theirs, Tensor):
         return torch.equal(ours, theirs)
-    if isinstance(ours, Uncalibrated | Scored | Trail) and isinstance(theirs, type(ours)):
-        # A trail may hold NaN where there was no prediction.
+    if isinstance(ours, Uncalibrated | Scored | PredictionHistory) and isinstance(
+        theirs, type(ours)
+    ):
+        # A prediction history may hold NaN where there was no prediction.
         return all(
             torch.equal(one.nan_to_num(-1), other.nan_to_num(-1))
             for one, other in zip(ours, theirs, strict=True)

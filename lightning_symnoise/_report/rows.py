@@ -6,14 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_symnoise._maths import stable_order
+from lightning_symnoise._maths import stable_argsort
 from lightning_symnoise._report.base import BaseReport
 from lightning_symnoise._report.types import Action
 
 
 def ranking(report: BaseReport) -> Tensor:
-    """The positions of all rows, most suspect first. Ties keep the data set's order."""
-    return stable_order(report.score, descending=True)
+    """The positions of all rows, most suspect first. Ties keep the dataset's order."""
+    return stable_argsort(report.score, descending=True)
 
 
 def suspects(report: BaseReport) -> Tensor:
@@ -24,7 +24,7 @@ def suspects(report: BaseReport) -> Tensor:
 def by_score(report: BaseReport, chosen: Tensor) -> Tensor:
     """The positions that a mask chooses, in the order of `ranking`."""
     rows = chosen.nonzero()[:, 0]
-    return rows[stable_order(report.score[rows], descending=True)]
+    return rows[stable_argsort(report.score[rows], descending=True)]
 
 
 def judged(report: BaseReport) -> Tensor:
@@ -57,7 +57,7 @@ def ids_at(report: BaseReport, rows: Tensor) -> list[int] | list[str]:
 
 
 def class_name(report: BaseReport, number: int) -> str:
-    """A class's name, or its number where it has none. A blank gives the empty string."""
+    """A class's name, or its number where it has none. A missing label gives the empty string."""
     if number < 0:
         return ""
     names = report.class_names or ()
@@ -65,7 +65,7 @@ def class_name(report: BaseReport, number: int) -> str:
 
 
 def columns(report: BaseReport, rows: Tensor) -> dict[str, list[Any]]:
-    """Some rows as plain values by column name, with ``None`` for a blank class."""
+    """Some rows as plain values by column name, with ``None`` for a missing class."""
     classes = {"label": report.labels[rows].tolist(), "suggested": report.suggested[rows].tolist()}
     actions = [action.name.lower() for action in Action]
     table = {

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from lightning_symnoise._maths import Belief
+from lightning_symnoise._maths import TopK
 from lightning_symnoise._report.base import BaseReport
 from lightning_symnoise._report.rows import judged
 from lightning_symnoise._report.types import Uncalibrated
@@ -22,7 +22,7 @@ def scores_of(report: BaseReport, before: Uncalibrated | None = None) -> Scores:
     return Scores(
         now.score,
         judged(report),
-        Belief(other[:, None], share[:, None]),
+        TopK(other[:, None], share[:, None]),
         report.noise_rate_range if before is None else first,
         all(warning.code != "nothing_learnt" for warning in report.warnings),
     )
@@ -30,7 +30,7 @@ def scores_of(report: BaseReport, before: Uncalibrated | None = None) -> Scores:
 
 def _best_other(report: BaseReport, suggested: Tensor) -> tuple[Tensor, Tensor]:
     """Each row's likeliest class besides its label, or -1, and its share of the others' weight."""
-    labels, top = report.labels, Belief(report.top_classes, report.top_weights)
+    labels, top = report.labels, TopK(report.top_classes, report.top_weights)
     other = torch.where(
         (suggested != labels) & (suggested >= 0), suggested, top.best_but(labels)[0]
     )

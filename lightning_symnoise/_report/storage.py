@@ -15,7 +15,13 @@ from torch import Tensor
 
 from lightning_symnoise._files import PathLike, atomic_write
 from lightning_symnoise._report.base import BaseReport
-from lightning_symnoise._report.types import COLUMNS, ReportWarning, Scored, Trail, Uncalibrated
+from lightning_symnoise._report.types import (
+    COLUMNS,
+    PredictionHistory,
+    ReportWarning,
+    Scored,
+    Uncalibrated,
+)
 
 FORMAT = "lightning-symnoise/report"
 VERSION = 1
@@ -28,7 +34,10 @@ _PARTS: dict[str, tuple[Any, list[str]]] = {
         ["uncalibrated_score", "uncalibrated_suggested", "uncalibrated_mass"],
     ),
     "_scored": (Scored, ["scored_best_other", "scored_share", "scored_rate_range"]),
-    "_trail": (Trail, ["trail_rows", "trail_steps", "trail_classes", "trail_chances"]),
+    "_prediction_history": (
+        PredictionHistory,
+        ["trail_rows", "trail_steps", "trail_classes", "trail_chances"],
+    ),
 }
 
 

@@ -66,8 +66,8 @@ class Cut:
         )
 
 
-class Trail(NamedTuple):
-    """How the most suspect rows fared over a run's epochs, or among a pool's members.
+class PredictionHistory(NamedTuple):
+    """How the most suspect rows fared over a run's epochs, or among an ensemble's members.
 
     Attributes:
         rows: ``[S]`` positions in the report.
@@ -83,7 +83,7 @@ class Trail(NamedTuple):
 
 
 class Uncalibrated(NamedTuple):
-    """The route's own columns, which each calibration starts from."""
+    """The entry point's own columns, which each calibration starts from."""
 
     score: Tensor
     suggested: Tensor

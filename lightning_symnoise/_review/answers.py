@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_symnoise._datasets import is_blank, plain_values
+from lightning_symnoise._datasets import is_unlabelled, plain_values
 from lightning_symnoise._report import BaseReport, class_name
 
 
@@ -69,7 +69,7 @@ def _classes(report: BaseReport, rows: Tensor, values: list[Any]) -> Tensor:
 
 def _one(value: Any, known: dict[str, int], num_classes: int, as_name: int) -> int | None:
     """The class that a value stands for. ``as_name`` reads a number as a class's name."""
-    if is_blank(value):
+    if is_unlabelled(value):
         return -1
     if isinstance(value, str):
         return known.get(value, known.get(value.strip(), -1 if value.strip() == "-1" else None))

@@ -27,7 +27,7 @@ from lightning_symnoise._scoring import (
     LEAST_FLAGGED,
     calibrate_scores,
     calibrate_shares,
-    decide,
+    choose_actions,
     draw_rows,
     unexplored,
 )
@@ -56,7 +56,7 @@ def with_answers(report: AnyReport, rows: Tensor, answers: Tensor) -> AnyReport:
 
 
 def _fitted(report: AnyReport, checked: Tensor, answers: Tensor) -> AnyReport:
-    """Start again from the route's own verdict, so that no answer counts twice."""
+    """Start again from the entry point's own verdict, so that no answer counts twice."""
     before = report._uncalibrated or Uncalibrated(report.score, report.suggested, report.mass)
     doubted, labels = in_doubt(report), report.labels
     telling = doubted[checked]
@@ -83,7 +83,7 @@ def _fitted(report: AnyReport, checked: Tensor, answers: Tensor) -> AnyReport:
     )
     # Where the model learnt nothing, the answers alone must show a label to be probably wrong.
     least = LEAST_FLAGGED if own.learnt else max(1 - len(asked) / ENOUGH_ANSWERS / 2, 0.5)
-    actions = decide(scores, labels, report.num_classes, least)
+    actions = choose_actions(scores, labels, report.num_classes, least)
     suggested = torch.where(doubted, actions.suggested, before.suggested).index_put((asked,), truth)
     action = action_codes(actions)
     action[asked[wrong]] = torch.where(truth[wrong] < 0, Action.DROP, Action.RELABEL).to(torch.int8)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from lightning_symnoise._files import PathLike, atomic_write
 from lightning_symnoise._report import BaseReport
-from lightning_symnoise._review.signature import marks
+from lightning_symnoise._review.signature import dataset_signature
 
 FORMAT = "lightning-symnoise/fixes"
 VERSION = 1
@@ -41,7 +41,7 @@ class Fixes:
     decisions: tuple[Decision, ...]
 
     @property
-    def witnesses(self) -> list[Decision]:
+    def reference_rows(self) -> list[Decision]:
         """Rows whose labels tell this data from other data, as decisions to keep them."""
         return [Decision(*one, action="keep") for one in self.data.get("witnesses", ())]  # type: ignore[misc]
 
@@ -54,7 +54,7 @@ def header(report: BaseReport) -> dict[str, Any]:
         "fingerprint": report.fingerprint,
         "rows": len(report),
         "class_names": None if report.class_names is None else list(report.class_names),
-        "data": marks(report),
+        "data": dataset_signature(report),
     }
 
 

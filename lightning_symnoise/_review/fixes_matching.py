@@ -10,7 +10,7 @@ from lightning_symnoise._report import AnyReport, BaseReport, class_name, ids_at
 from lightning_symnoise._review.calibration import with_answers
 from lightning_symnoise._review.decisions import overrule
 from lightning_symnoise._review.fixes_file import Decision, Fixes
-from lightning_symnoise._review.signature import marks
+from lightning_symnoise._review.signature import dataset_signature
 
 # Between two reports, fixes of ours or of another file may have changed a few labels.
 _MOST_CHANGED = 0.1
@@ -30,7 +30,7 @@ def with_fixes(report: AnyReport, fixes: Fixes) -> AnyReport:
     _check_classes(report, fixes)
     same = fixes.fingerprint == report.fingerprint
     found = _in_place(report, fixes) if same else _by_id(report, fixes)
-    # Keeping a blank label says nothing.
+    # Keeping a missing label says nothing.
     found = [(row, one) for row, one in found if one.target >= 0 or one.action == "drop"]
     labels, doubted = report.labels.tolist(), in_doubt(report).tolist()
     asked = [(row, one) for row, one in found if one.spot_check and doubted[row]]
@@ -83,20 +83,20 @@ def _places(data: dict[str, Any], rows: int) -> Any:
 
 def _by_id(report: BaseReport, fixes: Fixes) -> list[tuple[int, Decision]]:
     """Rows may have been dropped, reordered or fixed since, but must be the same rows."""
-    now, before = _places(marks(report), len(report)), _places(fixes.data, fixes.rows)
+    now, before = _places(dataset_signature(report), len(report)), _places(fixes.data, fixes.rows)
     if now and before and now < before:
         raise ValueError(
             f"The fixes name rows by their place among {before:,}, but this report's are places "
             f"among {now:,}. Drop rows with Relabelled or a Subset, or pass the earlier ids=."
         )
-    places: dict[str, list[int]] = {one.id: [] for one in (*fixes.witnesses, *fixes.decisions)}
+    places: dict[str, list[int]] = {one.id: [] for one in (*fixes.reference_rows, *fixes.decisions)}
     for row, name in enumerate(map(str, ids_at(report, torch.arange(len(report))))):
         if name in places:
             places[name].append(row)
     labels, shared = report.labels.tolist(), 0
     # An unreviewed fix of ours may have given a suspect any class, so suspects count only where
-    # there are no witnesses.
-    for group in (fixes.witnesses, fixes.decisions):
+    # there are no reference rows.
+    for group in (fixes.reference_rows, fixes.decisions):
         pairs = [(row, one) for one in group for row in places[one.id] if labels[row] >= 0]
         odd = [(row, one) for row, one in pairs if labels[row] not in (one.label, one.target)]
         if len(odd) > _MOST_CHANGED * len(pairs) and shared < 10:

@@ -1,10 +1,10 @@
 """What a row holds, as an image, a text or fields that a person can look at."""
 
-from lightning_symnoise._samples.inspector import Browser
+from lightning_symnoise._samples.inspector import DatasetInspector
 from lightning_symnoise._samples.thumbnails import (
     Fields,
-    Picture,
     Text,
+    Thumbnail,
     Viewable,
     lookup,
     viewable,

@@ -1,4 +1,4 @@
-"""Read single rows of a user's data set in their least processed form, leaving no trace."""
+"""Read single rows of a user's dataset in their least processed form, leaving no trace."""
 
 import os
 from bisect import bisect_right
@@ -14,21 +14,21 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import ConcatDataset, Dataset
 
-from lightning_symnoise._capture import isolated
+from lightning_symnoise._capture import preserve_rng
 from lightning_symnoise._datasets import is_selection
 from lightning_symnoise._samples.items import content
 from lightning_symnoise._samples.thumbnails import IMAGE_SUFFIXES
 
 _TEXTS = {"text", "texts", "sentences", "documents", "docs"}
-_PICTURES = {"data", "images", "imgs", "x"}
+_IMAGES = {"data", "images", "imgs", "x"}
 
 
-class Browser:
-    """One data set, and through it those that it is made of."""
+class DatasetInspector:
+    """One dataset, and through it those that it is made of."""
 
     def __init__(self, dataset: Any) -> None:
         self._dataset = dataset
-        self._parts: dict[int, Browser] = {}
+        self._parts: dict[int, DatasetInspector] = {}
         self._assigned: dict[int, dict[str, Any]] = {}
 
     def sample(self, row: int) -> Any:
@@ -51,7 +51,7 @@ class Browser:
         return content(self._item(row), getattr(self._dataset, "tokenizer", None))
 
     def field(self, row: int, name: str) -> Any:
-        """A row's value in a column, an attribute or a dict's field. "path" finds a picture's."""
+        """A row's value in a column, an attribute or a dict's field. "path" finds an image's."""
         if below := self._below(row):
             return below[0].field(below[1], name)
         if _is_hugging_face(self._dataset):
@@ -67,10 +67,10 @@ class Browser:
         item = self._item(row)
         if not isinstance(item, Mapping) or name not in item:
             known = [*self._columns, *(item if isinstance(item, Mapping) else ())]
-            raise ValueError(f"The data set has no {name!r}; it has {known}")
+            raise ValueError(f"The dataset has no {name!r}; it has {known}")
         return item[name]
 
-    def _below(self, row: int) -> "tuple[Browser, int] | None":
+    def _below(self, row: int) -> "tuple[DatasetInspector, int] | None":
         dataset = self._dataset
         if is_selection(dataset):
             part, row = dataset.dataset, int(dataset.indices[row]) % len(dataset.dataset)
@@ -79,19 +79,19 @@ class Browser:
             part, row = dataset.datasets[number], row - [0, *dataset.cumulative_sizes][number]
         else:
             return None
-        return self._parts.setdefault(id(part), Browser(part)), row
+        return self._parts.setdefault(id(part), DatasetInspector(part)), row
 
     @cached_property
     def _plain(self) -> Any:
-        """A Hugging Face data set without its format and transform. The two share their data."""
-        with isolated():
+        """A Hugging Face dataset without its format and transform. The two share their data."""
+        with preserve_rng():
             return self._dataset.with_format(None)
 
     @cached_property
     def _aligned(self) -> dict[str, Any]:
         """The attributes that have an entry for each row, in the rows' order.
 
-        A data set may permute what it stores, and a wrong picture is worse than a processed one.
+        A dataset may permute what it stores, and a wrong image is worse than a processed one.
         So a few rows are loaded to see that each is read from its own place.
         """
         size = len(self._dataset)
@@ -120,10 +120,10 @@ class Browser:
         return {name: value for name, value in self._aligned.items() if _is_column(value)}
 
     @cached_property
-    def _inner(self) -> "Browser | None":
-        """The data set that this one only transforms."""
+    def _inner(self) -> "DatasetInspector | None":
+        """The dataset that this one only transforms."""
         inner = [value for value in self._aligned.values() if _is_dataset(value)]
-        return Browser(inner[0]) if len(inner) == 1 else None
+        return DatasetInspector(inner[0]) if len(inner) == 1 else None
 
     def _item(self, row: int) -> Any:
         with self._reading(self._assigned) as copy:
@@ -141,7 +141,7 @@ class Browser:
         for original, copy in pairs:
             vars(copy).update(assigned.get(id(original), {}))
         try:
-            with isolated(self._dataset), torch.no_grad():
+            with preserve_rng(self._dataset), torch.no_grad():
                 yield top
         finally:
             for (original, copy), start in zip(pairs, starts, strict=True):
@@ -214,6 +214,6 @@ def _is_raw(name: str, value: Any) -> bool:
     if name.lower() in _TEXTS:
         return isinstance(value, str)
     pixels = isinstance(value, Tensor | np.ndarray) and value.ndim >= 2
-    return name.lower() in _PICTURES and (
+    return name.lower() in _IMAGES and (
         isinstance(value, Image.Image) or (pixels and str(value.dtype).endswith("uint8"))
     )

@@ -1,4 +1,4 @@
-"""The part of a data set's item that a person wants to see."""
+"""The part of a dataset's item that a person wants to see."""
 
 import os
 from collections.abc import Mapping
@@ -17,7 +17,7 @@ _MOST_CODES = 64  # a row of whole numbers up to this long may be a table's, and
 
 
 def content(item: Any, tokenizer: Any = None) -> Any:
-    """An item without its label, and without what was derived from a text or picture in it."""
+    """An item without its label, and without what was derived from a text or image in it."""
     if isinstance(item, tuple) and hasattr(item, "_asdict"):
         item = item._asdict()
     if isinstance(item, Mapping):

@@ -22,7 +22,7 @@ IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".gif", ".tif", ".ti
 
 
 @dataclass(frozen=True)
-class Picture:
+class Thumbnail:
     """A thumbnail, in mode RGB or L."""
 
     image: Image.Image
@@ -37,14 +37,14 @@ class Text:
 
 @dataclass(frozen=True)
 class Fields:
-    """A row's named values as text. Its picture and its long text are not among the ``values``."""
+    """A row's named values as text. Its image and its long text are not among the ``values``."""
 
     values: dict[str, str]
-    picture: Picture | None = None
+    thumbnail: Thumbnail | None = None
     text: Text | None = None
 
 
-Viewable = Picture | Text | Fields
+Viewable = Thumbnail | Text | Fields
 
 
 def viewable(item: Any) -> Viewable | None:
@@ -54,7 +54,7 @@ def viewable(item: Any) -> Viewable | None:
     if isinstance(item, Viewable):
         return item
     if isinstance(item, Mapping | pd.Series):
-        return _picture(item) or _fields(item.items())
+        return _as_thumbnail(item) or _fields(item.items())
     if isinstance(item, tuple) and hasattr(item, "_asdict"):
         return _fields(item._asdict().items())
     if isinstance(item, tuple | list):
@@ -63,8 +63,8 @@ def viewable(item: Any) -> Viewable | None:
         if isinstance(item, list) and item and all(isinstance(one, str) for one in item):
             return viewable(" ".join(item))
         return viewable(item[0]) if item else None  # an input, and then its label
-    if picture := _picture(item):
-        return picture
+    if thumbnail := _as_thumbnail(item):
+        return thumbnail
     if isinstance(item, str | os.PathLike):
         return Text(_clipped(str(item), _TEXT))
     if isinstance(item, Tensor | np.ndarray | Real):
@@ -118,9 +118,9 @@ def viewables(fetch: Callable[[int], Any] | None, rows: Iterable[int]) -> Iterat
 
 
 def _fields(items: Iterable[tuple[Any, Any]]) -> Fields | None:
-    picture, cells, lengths = None, {}, {}
+    thumbnail, cells, lengths = None, {}, {}
     for name, value in items:
-        if picture is None and (picture := _picture(value)):
+        if thumbnail is None and (thumbnail := _as_thumbnail(value)):
             continue
         cells[str(name)] = _cell(value)
         if isinstance(value, str) and len(value) > _PROSE:
@@ -130,7 +130,7 @@ def _fields(items: Iterable[tuple[Any, Any]]) -> Fields | None:
     values = {name: _clipped(cell, _CELL) for name, cell in list(cells.items())[:_FIELDS]}
     if len(cells) > _FIELDS:
         values["…"] = f"{len(cells) - _FIELDS:,} more"
-    return Fields(values, picture, text) if values or picture or text else None
+    return Fields(values, thumbnail, text) if values or thumbnail or text else None
 
 
 def _cell(value: Any) -> str:
@@ -150,7 +150,7 @@ def _cell(value: Any) -> str:
     return str(value)
 
 
-def _picture(item: Any) -> Picture | None:
+def _as_thumbnail(item: Any) -> Thumbnail | None:
     if isinstance(item, Image.Image):
         return _thumbnail(item)
     if isinstance(item, Mapping) and item.keys() == {"bytes", "path"}:  # Hugging Face, undecoded
@@ -164,13 +164,13 @@ def _picture(item: Any) -> Picture | None:
     return None
 
 
-def _opened(file: Any) -> Picture:
+def _opened(file: Any) -> Thumbnail:
     with Image.open(file) as image:
         image.draft(None, (_SIDE, _SIDE))
         return _thumbnail(image)
 
 
-def _thumbnail(image: Image.Image) -> Picture:
+def _thumbnail(image: Image.Image) -> Thumbnail:
     image = ImageOps.exif_transpose(image)  # a copy, so the user's image keeps its size
     if image.mode.startswith(("I", "F")):
         image = Image.fromarray(_bytes(np.asarray(image)))
@@ -178,7 +178,7 @@ def _thumbnail(image: Image.Image) -> Picture:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
     image.thumbnail((_SIDE, _SIDE))
-    return Picture(image)
+    return Thumbnail(image)
 
 
 def _array(values: Any) -> np.ndarray:

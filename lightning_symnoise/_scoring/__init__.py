@@ -1,12 +1,12 @@
-"""From any route's predictions to scores, a range for the noise rate, and actions.
+"""From any entry point's predictions to scores, a range for the noise rate, and actions.
 
-docs/verdicts.md explains the method. `evidence` is what a route hands over, `noise_model` is
+docs/method.md explains the method. `evidence` is what an entry point hands over, `noise_model` is
 fitted to it, `scorer` weighs the result, and `policy` turns scores into actions.
 """
 
 from lightning_symnoise._scoring.duplicates import duplicate_sets
 from lightning_symnoise._scoring.evidence import TOP_K, Evidence, Predictions
-from lightning_symnoise._scoring.policy import LEAST_FLAGGED, Actions, decide
+from lightning_symnoise._scoring.policy import LEAST_FLAGGED, Actions, choose_actions
 from lightning_symnoise._scoring.probes import probe
 from lightning_symnoise._scoring.scorer import Scores, score
 from lightning_symnoise._scoring.spot_check import (

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from lightning_symnoise._maths import mean_belief
+from lightning_symnoise._maths import mean_top_k
 from lightning_symnoise._scoring.evidence import Predictions
 
 OTHERS = 3  # the classes that are kept for a row besides its label
@@ -33,7 +33,7 @@ class Candidates(NamedTuple):
     def of(models: Sequence[Predictions], labels: Tensor, shares: Tensor) -> "Candidates":
         """Classes that no row is labelled as, which have no share, are left out."""
         tops, size = [one.top for one in models], len(shares)
-        listed = (tops[0] if len(tops) == 1 else mean_belief(tops, size)).classes.long()
+        listed = (tops[0] if len(tops) == 1 else mean_top_k(tops, size)).classes.long()
         listed = listed.masked_fill((listed == labels[:, None]) | (shares[listed] == 0), -1)
         empty = labels.new_full((len(labels), max(OTHERS - listed.shape[1], 1)), -1)
         classes = torch.cat([labels[:, None], listed, empty], 1)

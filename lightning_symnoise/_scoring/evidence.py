@@ -1,4 +1,4 @@
-"""What every route hands to the scorer."""
+"""What every entry point hands to the scorer."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from lightning_symnoise._maths import Belief
+from lightning_symnoise._maths import TopK
 
 TOP_K = 10
 
@@ -18,7 +18,7 @@ class Predictions(NamedTuple):
     A row that the model has no prediction for lists only class -1.
     """
 
-    top: Belief
+    top: TopK
     own: Tensor
 
     @staticmethod
@@ -26,10 +26,10 @@ class Predictions(NamedTuple):
         """From ``[n, K]`` probabilities, where a row of zeros has no prediction."""
         values, classes = probabilities.topk(min(TOP_K, probabilities.shape[1]))
         own = probabilities.gather(1, labels[:, None].clamp(min=0))[:, 0]
-        return Predictions(Belief(classes.masked_fill(values == 0, -1).int(), values), own)
+        return Predictions(TopK(classes.masked_fill(values == 0, -1).int(), values), own)
 
     @staticmethod
-    def listed(top: Belief, labels: Tensor, num_classes: int) -> "Predictions":
+    def listed(top: TopK, labels: Tensor, num_classes: int) -> "Predictions":
         """From the likeliest classes alone. A label beyond them gets its share of what is left."""
         return Predictions(
             top, top.of(labels).maximum((1 - top.probabilities.sum(1)) / num_classes)
@@ -38,7 +38,7 @@ class Predictions(NamedTuple):
     @staticmethod
     def join(parts: Sequence["Predictions"]) -> "Predictions":
         tops, own = zip(*parts, strict=True)
-        return Predictions(Belief(*map(torch.cat, zip(*tops, strict=True))), torch.cat(own))
+        return Predictions(TopK(*map(torch.cat, zip(*tops, strict=True))), torch.cat(own))
 
     @property
     def known(self) -> Tensor:
@@ -65,7 +65,7 @@ class Evidence:
     held_out: Sequence[Predictions] = ()
     in_sample: Predictions | None = None
     trusted: Sequence[int] = ()
-    early: Belief | None = None
+    early: TopK | None = None
 
     @property
     def models(self) -> list[Predictions]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lightning_symnoise._maths import Belief, rank_within, row_chunks, sample_of
+from lightning_symnoise._maths import TopK, rank_within, row_chunks, sample_of
 from lightning_symnoise._scoring.candidates import OTHERS, Candidates
 from lightning_symnoise._scoring.evidence import Predictions
 from lightning_symnoise._scoring.resemblance import ByResemblance
@@ -34,7 +34,7 @@ class NoiseFit:
     by_class: Tensor
     margin: Tensor
     pair: Tensor
-    others: Belief
+    others: TopK
     predicted: Tensor
     rank: Tensor
 
@@ -44,7 +44,7 @@ def fit_noise(
     labels: Tensor,
     num_classes: int,
     trusted: Tensor,
-    early: Belief | None = None,
+    early: TopK | None = None,
 ) -> NoiseFit:
     """Every row has a label, of at least two classes in all. ``trusted`` is a mask of rows.
 
@@ -84,7 +84,7 @@ def fit_noise(
     transition = Transition(predicted[rank < ANCHORS], labels[rank < ANCHORS], shares)
     second = ByClass.fit(sample, transition, first.weights, shares)
 
-    others = Belief(torch.empty(rows, OTHERS, dtype=torch.int32), torch.empty(rows, OTHERS))
+    others = TopK(torch.empty(rows, OTHERS, dtype=torch.int32), torch.empty(rows, OTHERS))
     for chunk, part in chunks():
         logits = part.logits(second.weights, second.biases)
         margin[chunk] = logits[0] - logits.masked_fill(part.log_widths < 0, -torch.inf)[1:].amax(0)

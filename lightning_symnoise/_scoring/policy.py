@@ -11,9 +11,9 @@ from lightning_symnoise._scoring.scorer import Scores
 
 # On clean labels the best F1 is near 0, and would be had by flagging rows that are all but right.
 LEAST_FLAGGED = 0.15
-# Hard rows alone can put the bottom of a range at a few percent, and then it is the surest suspects
-# that are right. Below this bottom, changes need more than Bayes' rule asks. It is the least at
-# which no run of the benchmark lost two points.
+# Hard rows alone can put the bottom of a range at a few percent, and then it is the most confident
+# suspects that are right. Below this bottom, changes need more than Bayes' rule asks. It is the
+# least at which no run of the benchmark lost two points.
 _FIRM_BOTTOM = 0.12
 _SURELY_WRONG = 0.9  # to drop a row
 _LEAST_SHARE = 0.5  # to relabel one, its best other class must outweigh the rest together
@@ -30,7 +30,7 @@ class Actions(NamedTuple):
     unidentified: Tensor
 
 
-def decide(
+def choose_actions(
     scores: Scores, labels: Tensor, num_classes: int, least: float = LEAST_FLAGGED
 ) -> Actions:
     rate, (low, high) = scores.rate, scores.rate_range

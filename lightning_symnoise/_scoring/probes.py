@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_symnoise._maths import Belief, row_chunks, usual_torch
+from lightning_symnoise._maths import TopK, row_chunks, usual_torch
 from lightning_symnoise._scoring.duplicates import duplicate_sets
 from lightning_symnoise._scoring.evidence import Predictions
 
@@ -56,7 +56,7 @@ def _spread(found: Predictions, rows: Tensor, size: int) -> Predictions:
     def column(values: Tensor, empty: int) -> Tensor:
         return values.new_full((size, *values.shape[1:]), empty).index_copy_(0, rows, values)
 
-    return Predictions(Belief(*map(column, found.top, (-1, 0))), column(found.own, 0))
+    return Predictions(TopK(*map(column, found.top, (-1, 0))), column(found.own, 0))
 
 
 def _kernel_map(landmarks: Tensor) -> Callable[[Tensor], Tensor]:

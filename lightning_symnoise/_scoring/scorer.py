@@ -9,7 +9,7 @@ from importlib import resources
 import torch
 from torch import Tensor
 
-from lightning_symnoise._maths import Belief, class_sizes, is_trusted, mean_belief, sample_of
+from lightning_symnoise._maths import TopK, class_sizes, is_trusted, mean_top_k, sample_of
 from lightning_symnoise._scoring.candidates import Candidates
 from lightning_symnoise._scoring.evidence import Evidence
 from lightning_symnoise._scoring.noise_model import MOST_ROWS, NoiseFit, fit_noise
@@ -40,12 +40,13 @@ class Scores:
         rate_range: A 90% range for the share of wrong labels among the judged rows.
         learnt: Whether the predictions fit the labels better than chance.
         never_predicted: The classes that some rows have, and no model predicts.
-        misspecified: Whether the model errs where it is surest, so that the range starts at 0.
+        misspecified: Whether the model errs where it is most confident, so that the range starts at
+            0.
     """
 
     chance: Tensor
     judged: Tensor
-    others: Belief
+    others: TopK
     rate_range: tuple[float, float]
     learnt: bool
     never_predicted: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.long))
@@ -80,7 +81,7 @@ def score(evidence: Evidence) -> Scores:
     part = evidence if judged.all() else evidence.rows(judged)
     labels, trusted = part.labels, is_trusted(part.labels, part.trusted)
     if not (fits := fit_kinds(part)):
-        none = Belief(torch.full((size, 1), -1, dtype=torch.int32), torch.zeros(size, 1))
+        none = TopK(torch.full((size, 1), -1, dtype=torch.int32), torch.zeros(size, 1))
         return Scores(torch.zeros(size), judged, none, (0.0, 1.0), learnt=False)
     first, weights = next(iter(fits.values())), coefficients()["+".join(fits)]
     if learnt := first.model.skill > LEAST_SKILL:
@@ -93,12 +94,12 @@ def score(evidence: Evidence) -> Scores:
     misspecified = is_misspecified(first, labels) or all(map(is_saturated, part.models))
 
     alternatives = [fit.others for fit in fits.values()]
-    others = alternatives[0] if len(fits) == 1 else mean_belief(alternatives, part.num_classes)
+    others = alternatives[0] if len(fits) == 1 else mean_top_k(alternatives, part.num_classes)
     predicted = sum(class_sizes(fit.predicted, part.num_classes) for fit in fits.values())
     return Scores(
         _spread(chance, judged, 0),
         judged,
-        Belief(_spread(others.classes.int(), judged, -1), _spread(others.probabilities, judged, 0)),
+        TopK(_spread(others.classes.int(), judged, -1), _spread(others.probabilities, judged, 0)),
         (0.0 if misspecified else max(rate - below, 0.0), min(rate + above, 1.0))
         if learnt
         else (0.0, 1.0),

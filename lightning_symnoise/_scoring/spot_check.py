@@ -19,7 +19,7 @@ _NODES = 120
 _MOST_GROUPS = 20
 _LEAST_ANSWERS = 4
 _BUMPS = 12
-# Cut from each side of the rate's posterior. Less than 5%, as no prior fits every data set.
+# Cut from each side of the rate's posterior. Less than 5%, as no prior fits every dataset.
 _TAIL = 0.03
 _MIX = (0.4, 0.3, 0.3)
 
@@ -67,7 +67,7 @@ def draw_rows(score: Tensor, n: int, seed: int) -> Tensor:
     # Rounding could draw a certain row twice, or step past the end.
     steps = np.arange(n)
     ranks = np.minimum(np.maximum.accumulate(ranks - steps), len(values) - n) + steps
-    # Rows that tie are drawn at random, as data sets are often sorted.
+    # Rows that tie are drawn at random, as datasets are often sorted.
     levels, counts = np.unique(ordered[ranks], return_counts=True)
     candidates = generator.permutation(np.flatnonzero(np.isin(values, levels, kind="sort")))
     candidates = candidates[np.argsort(values[candidates], kind="stable")]

@@ -1,6 +1,6 @@
 """The terms of the two regressions: one for each row's score, and one for the range.
 
-docs/verdicts.md lists them. A term is a number for the whole run, or a tensor for its rows.
+docs/method.md lists them. A term is a number for the whole run, or a tensor for its rows.
 """
 
 import math
@@ -16,7 +16,7 @@ from lightning_symnoise._scoring.mixture import Mixture
 from lightning_symnoise._scoring.noise_model import ANCHORS, MOST_ROWS, NoiseFit
 
 HELD_OUT, IN_SAMPLE = "held_out", "in_sample"
-_SUREST = 0.15  # a second, smaller share of each predicted class than the anchors'
+_MOST_CONFIDENT = 0.15  # a second, smaller share of each predicted class than the anchors'
 _LEAST_RATE = 0.003  # keeps the log odds of a rate finite, and the smallest rates alike
 
 
@@ -30,7 +30,7 @@ class Agreement(NamedTuple):
         unexplained: The share of rows that differ, beyond the share of anchors that do.
     """
 
-    surest: float
+    most_confident: float
     kappa: float
     error: float
     unexplained: float
@@ -38,9 +38,9 @@ class Agreement(NamedTuple):
     @staticmethod
     def of(fit: NoiseFit, labels: Tensor) -> "Agreement":
         differs, rows = fit.predicted != labels, len(labels)
-        surest, anchors = (
+        most_confident, anchors = (
             (int((differs & chosen).sum()) + 0.5) / (int(chosen.sum()) + 1)
-            for chosen in (fit.rank < _SUREST, fit.rank < ANCHORS)
+            for chosen in (fit.rank < _MOST_CONFIDENT, fit.rank < ANCHORS)
         )
         sizes, overall = labels.bincount().double() / rows, int(differs.sum()) / rows
         predicted = class_sizes(fit.predicted, len(sizes))[: len(sizes)].double()
@@ -48,14 +48,14 @@ class Agreement(NamedTuple):
         kappa, best = 1 - overall / chance, max(1 - anchors / chance, 0.02)
         luck = math.sqrt(anchors * (1 - anchors) / (ANCHORS * rows)) / chance / best
         error = min(max(1 - kappa / best, 0) + luck + 0.005, 1)
-        return Agreement(surest, max(kappa, -1), error, max(overall - anchors, 0))
+        return Agreement(most_confident, max(kappa, -1), error, max(overall - anchors, 0))
 
 
 def is_misspecified(fit: NoiseFit, labels: Tensor) -> bool:
-    """Whether the surest tenth of the predictions is disputed far more than the next seven.
+    """Whether the most confident tenth of the predictions is disputed far more than the next seven.
 
     Noise is as common or rarer where a model is sure. A model that extrapolates over a subgroup, as
-    a linear one may, is surest just where it is wrong.
+    a linear one may, is most confident just where it is wrong.
     """
     differs = fit.predicted != labels
     top, rest = differs[fit.rank < 0.1], differs[(fit.rank >= 0.1) & (fit.rank < 0.8)]
@@ -68,12 +68,15 @@ def is_misspecified(fit: NoiseFit, labels: Tensor) -> bool:
 
 
 def is_saturated(model: Predictions) -> bool:
-    """Whether the surest rows all tie at certainty, as those of a tree or of naive Bayes do.
+    """Whether the most confident rows all tie at certainty, as a tree's or naive Bayes' do.
 
-    The anchors are then no surer than other rows, and the model's own errors would pass for noise.
+    The anchors are then no more confident than other rows, and the model's own errors would pass
+    for noise.
     """
     certain = (model.top.probabilities[:, 1:] < 1e-12).all(1) & model.known
-    return float(certain.float().mean()) > _SUREST and bool((model.own[certain] < 0.5).any())
+    return float(certain.float().mean()) > _MOST_CONFIDENT and bool(
+        (model.own[certain] < 0.5).any()
+    )
 
 
 def score_terms(
@@ -118,7 +121,7 @@ def _of_kind(
     below, above = ((float(side.sum()) + 1) / (len(side) + 1) for side in sides)
     yield "depth", math.log(below / above)
 
-    yield "surest", _log_odds(agreement.surest)
+    yield "most_confident", _log_odds(agreement.most_confident)
     yield "kappa", agreement.kappa
     yield "error", errors[kind]
     if kind == HELD_OUT:  # a network explains the labels that it was trained on without any noise

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from lightning_symnoise._maths import (
     LEADING_CLASSES,
-    Belief,
     Tally,
+    TopK,
     Trajectory,
     is_trusted,
     no_vote,
@@ -19,7 +19,7 @@ from lightning_symnoise._maths import (
     window_vote,
 )
 from lightning_symnoise._scoring.evidence import Evidence, Predictions
-from lightning_symnoise._scoring.policy import Actions, decide
+from lightning_symnoise._scoring.policy import Actions, choose_actions
 from lightning_symnoise._scoring.scorer import Scores, has_skill, score
 from lightning_symnoise._scoring.window import averaged, onset, steady_state
 
@@ -29,7 +29,7 @@ _NO_VOTE = 1e-8  # the weight that lists a class for which no epoch voted
 
 @dataclass(frozen=True)
 class Verdict:
-    """What a route says of each row.
+    """What an entry point says of each row.
 
     Attributes:
         top: The likeliest classes, and weights that add up to at most 1.
@@ -39,13 +39,13 @@ class Verdict:
 
     scores: Scores
     actions: Actions
-    top: Belief
+    top: TopK
     mass: Tensor
     window: tuple[int, int] | None = None
 
     @staticmethod
-    def listing(top: Belief, scores: Scores, actions: Actions) -> "Verdict":
-        shown = Belief(*(part[:, :LEADING_CLASSES] for part in top))
+    def listing(top: TopK, scores: Scores, actions: Actions) -> "Verdict":
+        shown = TopK(*(part[:, :LEADING_CLASSES] for part in top))
         return Verdict(scores, actions, shown, top.of(actions.suggested))
 
 
@@ -56,18 +56,18 @@ def judge(evidence: Evidence) -> Verdict:
     classes = torch.cat([labels[:, None].int(), scores.others.classes], 1)
     wrong = scores.chance[:, None]
     weights = torch.cat([1 - wrong, wrong * scores.others.probabilities], 1)
-    # A blank row has no posterior, and lists what the first model predicts.
-    blank, first = ~scores.judged, evidence.models[0].top
+    # An unlabelled row has no posterior, and lists what the first model predicts.
+    unlabelled, first = ~scores.judged, evidence.models[0].top
     places = min(first.classes.shape[1], classes.shape[1])
-    weights[blank] = 0
-    classes[blank, :places] = first.classes[blank, :places].int()
-    weights[blank, :places] = first.probabilities[blank, :places].float()
+    weights[unlabelled] = 0
+    classes[unlabelled, :places] = first.classes[unlabelled, :places].int()
+    weights[unlabelled, :places] = first.probabilities[unlabelled, :places].float()
     for chunk in row_chunks(len(labels), 8):
         weights[chunk], order = weights[chunk].sort(dim=1, descending=True, stable=True)
         classes[chunk] = classes[chunk].gather(1, order).masked_fill(weights[chunk] == 0, -1)
-    actions = decide(scores, labels, evidence.num_classes)
+    actions = choose_actions(scores, labels, evidence.num_classes)
     actions.suggested[labels < 0] = classes[labels < 0, 0].long()
-    return Verdict.listing(Belief(classes, weights), scores, actions)
+    return Verdict.listing(TopK(classes, weights), scores, actions)
 
 
 @usual_torch()
@@ -94,7 +94,7 @@ def judge_run(
         scores = scores.unbounded()
     elif began_late(trajectory):
         scores = replace(scores, rate_range=(scores.rate_range[0], 1.0))
-    actions, span = decide(scores, labels, classes), _span(trajectory, window, steady)
+    actions, span = choose_actions(scores, labels, classes), _span(trajectory, window, steady)
     voters = trajectory.between(*span)
     if window == "auto":
         vote = no_vote(len(labels)) if brief else window_vote(voters, actions.suggested)
@@ -105,7 +105,7 @@ def judge_run(
         flagged = (labels >= 0) & outvoted & ~is_trusted(labels, trusted)
         actions = by_rule(actions, labels, flagged, vote.classes[:, 0], flagged)
         vote = vote._replace(mass=torch.where(flagged, vote.weights[:, 0], vote.mass))
-    top = Belief(vote.classes, vote.weights)
+    top = TopK(vote.classes, vote.weights)
     _list_too(top, scores.best_other.long())
     return Verdict(scores, actions, top, vote.mass, span)
 
@@ -151,7 +151,7 @@ def _span(trajectory: Trajectory, window: Window, steady: tuple[int, int]) -> tu
     return steady if window == "auto" else window
 
 
-def _list_too(top: Belief, classes: Tensor) -> None:
+def _list_too(top: TopK, classes: Tensor) -> None:
     """Give one class of each row the first empty place, if it has no place yet."""
     unlisted = (classes >= 0) & (top.classes != classes[:, None]).all(1) & (top.classes[:, -1] < 0)
     rows = unlisted.nonzero()[:, 0]

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from lightning_symnoise._maths import Belief, Trajectory, leading, row_chunks
+from lightning_symnoise._maths import TopK, Trajectory, row_chunks, sum_top_k
 from lightning_symnoise._scoring.evidence import Predictions
 
 _CLASSES = 4  # that are listed for each row
@@ -48,7 +48,7 @@ def averaged(trajectory: Trajectory, start: int, stop: int) -> Predictions:
 
 
 def _probabilities(part: Trajectory) -> tuple[Tensor, Tensor, Tensor]:
-    """``[E, n]`` 1 where a row was seen, and the probabilities of its label and of its rival."""
+    """``[E, n]`` 1 where a row was seen, and the probabilities of its label and best other."""
     seen, margins, losses = part.readings()
     own = losses.neg_().clamp(min=-25).exp_().mul_(seen)
     return seen, own, losses.sub_(margins).clamp_(-25, 0).exp_().mul_(seen)
@@ -56,14 +56,14 @@ def _probabilities(part: Trajectory) -> tuple[Tensor, Tensor, Tensor]:
 
 def _average(window: Trajectory) -> Predictions:
     rows = len(window.labels)
-    top = Belief(torch.empty(rows, _CLASSES, dtype=torch.int32), torch.empty(rows, _CLASSES))
+    top = TopK(torch.empty(rows, _CLASSES, dtype=torch.int32), torch.empty(rows, _CLASSES))
     found = Predictions(top, torch.empty(rows))
     for chunk in row_chunks(rows, 2 * len(window.epochs) + _CLASSES):
         part = window.rows(chunk)
         seen, own, other = _probabilities(part)
         visits, own = seen.sum(0).clamp(min=1), own.sum(0, keepdim=True)
-        classes = torch.cat([part.labels[None], part.rivals.long()])
-        tally = leading(classes.T, torch.cat([own, other]).T, window.num_classes, _CLASSES)
+        classes = torch.cat([part.labels[None], part.best_other.long()])
+        tally = sum_top_k(classes.T, torch.cat([own, other]).T, window.num_classes, _CLASSES)
         top.classes[chunk], top.probabilities[chunk] = (
             tally.classes,
             tally.weights / visits[:, None],
@@ -72,11 +72,11 @@ def _average(window: Trajectory) -> Predictions:
     return found
 
 
-def onset(trajectory: Trajectory, start: int, stop: int) -> Belief:
+def onset(trajectory: Trajectory, start: int, stop: int) -> TopK:
     """Each row's likeliest class in the first half of a window, in log time.
 
     Every visit pulls a network towards a row's label, and so makes it less sure of just those rows
-    whose label is wrong. A count of errors on the surest rows must come before that.
+    whose label is wrong. A count of errors on the most confident rows must come before that.
     """
     middle = max(int(((start + 1) * stop) ** 0.5), start + 1)
-    return Belief(*(part[:, :1].clone() for part in averaged(trajectory, start, middle).top))
+    return TopK(*(part[:, :1].clone() for part in averaged(trajectory, start, middle).top))

@@ -6,8 +6,8 @@ from typing import Any
 from lightning_symnoise._errors import RecordingError
 from lightning_symnoise._scoring import Window
 from lightning_symnoise._state.checkpoints import opened
-from lightning_symnoise._state.epoch import VISITS_KEYS, Visits
-from lightning_symnoise._state.fingerprint import SOURCE_KEYS, Source
+from lightning_symnoise._state.epoch import EPOCH_KEYS, EpochPredictions
+from lightning_symnoise._state.fingerprint import FINGERPRINT_KEYS, DatasetFingerprint
 from lightning_symnoise._state.held_out import SplitRecord
 from lightning_symnoise._state.history import History
 from lightning_symnoise._state.keys import Keys
@@ -19,7 +19,7 @@ _KEYS = Keys("offset fault notes class_names window trusted_classes alters_label
 
 
 @dataclass
-class Run:
+class CallbackState:
     """A history and what surrounds it.
 
     Attributes:
@@ -34,8 +34,8 @@ class Run:
     """
 
     history: History | None = None
-    source: Source | None = None
-    unfinished: tuple[int, Visits] | None = None
+    source: DatasetFingerprint | None = None
+    unfinished: tuple[int, EpochPredictions] | None = None
     offset: int = 0
     fault: str | None = None
     notes: dict[str, str] = field(default_factory=dict)
@@ -46,7 +46,9 @@ class Run:
     held_out: dict[tuple[str, int], SplitRecord | str] = field(default_factory=dict)
 
     def forget(self) -> None:
-        vars(self).update(vars(Run(window=self.window, trusted_classes=self.trusted_classes)))
+        vars(self).update(
+            vars(CallbackState(window=self.window, trusted_classes=self.trusted_classes))
+        )
 
     def usable_history(self) -> History:
         """The finished epochs or, while there are none, what there is of the first."""
@@ -72,8 +74,8 @@ class Run:
             **_KEYS.dump(self),
             "version": STATE_VERSION,
             "history": self.history and self.history.state(),
-            "source": self.source and SOURCE_KEYS.dump(self.source),
-            "unfinished": unfinished and (unfinished[0], VISITS_KEYS.dump(unfinished[1])),
+            "source": self.source and FINGERPRINT_KEYS.dump(self.source),
+            "unfinished": unfinished and (unfinished[0], EPOCH_KEYS.dump(unfinished[1])),
             "notes": dict(self.notes),
             "held_out": [
                 (*key, record if isinstance(record, str) else record.state())
@@ -82,7 +84,7 @@ class Run:
         }
 
     @staticmethod
-    def from_state(state: dict[str, Any]) -> "Run":
+    def from_state(state: dict[str, Any]) -> "CallbackState":
         if state.get("version") in (1, 2):  # later versions only added fields
             state = {"held_out": [], **state, "version": STATE_VERSION}
         state = opened(state, "CRTCallback", "version", STATE_VERSION)
@@ -91,10 +93,11 @@ class Run:
             (split, number): record if isinstance(record, str) else SplitRecord.from_state(record)
             for split, number, record in state.pop("held_out")
         }
-        return Run(
+        return CallbackState(
             held_out=held_out,
             history=history and History.from_state(history),
-            source=source and Source(**SOURCE_KEYS.load(source)),
-            unfinished=unfinished and (unfinished[0], Visits(**VISITS_KEYS.load(unfinished[1]))),
+            source=source and DatasetFingerprint(**FINGERPRINT_KEYS.load(source)),
+            unfinished=unfinished
+            and (unfinished[0], EpochPredictions(**EPOCH_KEYS.load(unfinished[1]))),
             **_KEYS.load(state),
         )

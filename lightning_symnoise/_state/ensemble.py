@@ -6,12 +6,12 @@ from typing import Any
 from torch import Tensor
 
 from lightning_symnoise._datasets import class_numbers
-from lightning_symnoise._maths import Belief, Rule
+from lightning_symnoise._maths import Rule, TopK
 from lightning_symnoise._state.checkpoints import opened
 from lightning_symnoise._state.features import Features
 from lightning_symnoise._state.keys import Keys
 
-POOL_VERSION = 3
+ENSEMBLE_VERSION = 3
 MAX_ENTROPY = 0.95
 MAX_MEMBER_EPOCHS = 100
 _MEMBER_KEYS = Keys(
@@ -20,7 +20,7 @@ _MEMBER_KEYS = Keys(
 _KEYS = Keys(
     "rule max_entropy noise_rate estimated transition informative num_classes class_names ids "
     "labels seen epochs open_epoch trusted_classes stopping max_member_epochs inputs_changed",
-    witnesses="witnesses",
+    input_checksums="witnesses",
 )
 
 
@@ -33,7 +33,8 @@ class Member:
         stopped: None while it trains; then "consistent", "memorising", "settled", "capped" or
             "diverged".
         flagged, score, classes, probabilities: Its latest `Detection`; None before the first.
-        mean_classes, mean_probabilities: Its belief, averaged over the epochs before it memorised.
+        mean_classes, mean_probabilities: Its prediction, averaged over the epochs before it
+            memorised.
         memory: Tensors and plain values that the stopping rule keeps between epochs.
     """
 
@@ -48,14 +49,14 @@ class Member:
     mean_probabilities: Tensor | None = None
     memory: dict[str, Any] = field(default_factory=dict)
 
-    def averaged(self) -> Belief | None:
+    def averaged(self) -> TopK | None:
         if self.mean_classes is None or self.mean_probabilities is None:
             return None
-        return Belief(self.mean_classes, self.mean_probabilities)
+        return TopK(self.mean_classes, self.mean_probabilities)
 
 
 @dataclass
-class Pool:
+class EnsembleState:
     """The state of an ensemble.
 
     Attributes:
@@ -67,7 +68,7 @@ class Pool:
         epochs: How many have been judged.
         open_epoch: The Trainer's number of an epoch that was trained on but not yet judged.
         trusted_classes: By number or name, as the user gave them.
-        witnesses: Checksums of a few rows, where loading them twice gave the same.
+        input_checksums: Checksums of a few rows, where loading them twice gave the same.
         inputs_changed: Whether a later fit found other checksums there.
         features: The input of the first member's classifier head, after one visit to each row.
     """
@@ -89,7 +90,7 @@ class Pool:
     trusted_classes: list[int | str] = field(default_factory=list)
     stopping: str = "auto"
     max_member_epochs: int = MAX_MEMBER_EPOCHS
-    witnesses: Tensor | None = None
+    input_checksums: Tensor | None = None
     inputs_changed: bool = False
     features: Features | None = None
 
@@ -102,9 +103,9 @@ class Pool:
     def voters(self) -> list[Member]:
         return [member for member in self.members if member.classes is not None]
 
-    def beliefs(self) -> list[Belief]:
+    def top_ks(self) -> list[TopK]:
         pairs = ((member.classes, member.probabilities) for member in self.members)
-        return [Belief(c, p) for c, p in pairs if c is not None and p is not None]
+        return [TopK(c, p) for c, p in pairs if c is not None and p is not None]
 
     def state(self) -> dict[str, Any]:
         """Tensors and plain types only. Tensors are replaced and never changed, so not copied."""
@@ -117,20 +118,20 @@ class Pool:
             **_KEYS.dump(self),
             "members": members,
             "features": features,
-            "hst_version": POOL_VERSION,
+            "hst_version": ENSEMBLE_VERSION,
         }
 
-    def copy(self) -> "Pool":
-        return Pool.from_state(self.state())
+    def copy(self) -> "EnsembleState":
+        return EnsembleState.from_state(self.state())
 
     @staticmethod
-    def from_state(state: dict[str, Any]) -> "Pool":
+    def from_state(state: dict[str, Any]) -> "EnsembleState":
         if state.get("hst_version") in (1, 2):  # later versions only added fields
-            state = {**state, "hst_version": POOL_VERSION}
-        state = opened(state, "HSTEnsemble", "hst_version", POOL_VERSION)
+            state = {**state, "hst_version": ENSEMBLE_VERSION}
+        state = opened(state, "HSTEnsemble", "hst_version", ENSEMBLE_VERSION)
         members = [Member(**_MEMBER_KEYS.load(member)) for member in state["members"]]
         features = (stored := state.get("features")) and Features(**stored)
-        return Pool(members=members, features=features, **_KEYS.load(state))
+        return EnsembleState(members=members, features=features, **_KEYS.load(state))
 
 
 def saved_ensemble(checkpoint: dict[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from torch import Tensor
 from lightning_symnoise._state.keys import Keys
 
 Ids = Tensor | list[str]
-VISITS_KEYS = Keys("positions ids labels margins losses features", rivals="rivals")
+EPOCH_KEYS = Keys("positions ids labels margins losses features", best_other="rivals")
 
 
 def ids_to_array(ids: Ids) -> np.ndarray:
@@ -23,23 +23,23 @@ def ids_from_array(ids: np.ndarray) -> Ids:
 
 
 @dataclass(frozen=True)
-class Visits:
+class EpochPredictions:
     """One entry for each time that a sample was predicted, on the CPU.
 
     A sampler may draw a row several times in an epoch, or never.
 
     Attributes:
-        positions: Rows of the data set, or -1 where only the user's own id is known.
+        positions: Rows of the dataset, or -1 where only the user's own id is known.
         ids: The user's own ids, if the step returned them.
-        labels: The given classes, -1 for a blank.
-        rivals, margins, losses: See `observe`.
+        labels: The given classes, -1 if unlabelled.
+        best_other, margins, losses: See `observe`.
         features: ``[V, d]`` the classifier head's input, in the epochs that record it.
     """
 
     positions: Tensor
     ids: Ids | None
     labels: Tensor
-    rivals: Tensor
+    best_other: Tensor
     margins: Tensor
     losses: Tensor
     features: Tensor | None = None
@@ -48,7 +48,9 @@ class Visits:
         return len(self.labels)
 
     @staticmethod
-    def join(parts: Sequence["Visits"], *, interleave: bool = False) -> "Visits":
+    def join(
+        parts: Sequence["EpochPredictions"], *, interleave: bool = False
+    ) -> "EpochPredictions":
         """Put parts one after another, or deal them out in turn.
 
         Dealing undoes the split of a DistributedSampler, so its padding comes last.
@@ -59,11 +61,11 @@ class Visits:
         if interleave:
             order = np.concatenate([np.arange(len(part)) for part in parts]).argsort(kind="stable")
         joined: dict[str, Any] = {"ids": None}
-        for field in fields(Visits):
+        for field in fields(EpochPredictions):
             columns = [getattr(part, field.name) for part in parts]
             if field.name == "features" and len({c is None or c.shape[1] for c in columns}) > 1:
                 continue
             if columns[0] is not None:
                 column = np.concatenate([ids_to_array(column) for column in columns])
                 joined[field.name] = ids_from_array(column[order])
-        return Visits(**joined)
+        return EpochPredictions(**joined)

@@ -1,4 +1,4 @@
-"""Enough about a data set to tell it from another."""
+"""Enough about a dataset to tell it from another."""
 
 from dataclasses import dataclass
 
@@ -6,18 +6,18 @@ from torch import Tensor
 
 from lightning_symnoise._state.keys import Keys
 
-SOURCE_KEYS = Keys("digest rows sums size")
+FINGERPRINT_KEYS = Keys("digest rows sums size")
 
 
 @dataclass(frozen=True)
-class Source:
-    """A digest of a data set's shape, and a sample of its content.
+class DatasetFingerprint:
+    """A digest of a dataset's shape, and a sample of its content.
 
     Attributes:
         digest: Of its length and row ids, and of how rows are named; the same for all streams.
         rows: The positions of a few rows.
         sums: ``[rows, fields]`` checksums of what those rows held.
-        size: The length of the data set under its Subsets, where the ids are indices in it.
+        size: The length of the dataset under its Subsets, where the ids are indices in it.
     """
 
     digest: str

@@ -1,4 +1,4 @@
-"""What the passes over a validation or test set predicted, blended into one belief a row."""
+"""What the passes over a validation or test set predicted, blended into one prediction a row."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_symnoise._maths import Belief, leading, row_chunks
+from lightning_symnoise._maths import TopK, row_chunks, sum_top_k
 from lightning_symnoise._scoring import TOP_K
-from lightning_symnoise._state.epoch import Ids, Visits
-from lightning_symnoise._state.fingerprint import SOURCE_KEYS, Source
+from lightning_symnoise._state.epoch import EpochPredictions, Ids
+from lightning_symnoise._state.fingerprint import FINGERPRINT_KEYS, DatasetFingerprint
 from lightning_symnoise._state.keys import Keys
-from lightning_symnoise._state.row_index import Roster
+from lightning_symnoise._state.row_index import RowIndex
 
 _WEIGHTS = 0.0, 0.125, 0.25, 0.5, 1.0
 _UNSEEN = -2
@@ -29,32 +29,34 @@ class SplitRecord:
     """A record of one loader. Its size does not depend on the number of passes.
 
     Attributes:
-        given: ``[N]`` labels, -1 for a blank and -2 for a row that no pass has reached.
-        belief: Each row's likeliest classes; none for a row without a finite prediction.
-        own: ``[N]`` the probability of the label, which ``belief`` may not list.
-        training_data: Whether the rows come from the data set that was trained on.
+        given: ``[N]`` labels, -1 if unlabelled and -2 for a row that no pass has reached.
+        top_k: Each row's likeliest classes; none for a row without a finite prediction.
+        own: ``[N]`` the probability of the label, which ``top_k`` may not list.
+        training_data: Whether the rows come from the dataset that was trained on.
         restarted: Whether a record of other data, from the same fit, was dropped for this one.
     """
 
-    source: Source
-    roster: Roster
+    source: DatasetFingerprint
+    row_index: RowIndex
     num_classes: int
     class_names: list[str] | None
     given: Tensor
-    belief: Belief
+    top_k: TopK
     own: Tensor
     training_data: bool = False
     restarted: bool = False
 
     @staticmethod
-    def empty(source: Source, ids: Ids, num_classes: int, names: list[str] | None) -> "SplitRecord":
+    def empty(
+        source: DatasetFingerprint, ids: Ids, num_classes: int, names: list[str] | None
+    ) -> "SplitRecord":
         return SplitRecord(
-            source, Roster.of(ids), num_classes, names, *_blank(len(ids), num_classes)
+            source, RowIndex.of(ids), num_classes, names, *_empty(len(ids), num_classes)
         )
 
     @property
     def seen(self) -> Tensor:
-        return self.belief.classes[:, 0] >= 0
+        return self.top_k.classes[:, 0] >= 0
 
     @property
     def labels(self) -> Tensor:
@@ -65,18 +67,16 @@ class SplitRecord:
         """The number of rows whose every prediction was NaN or infinite."""
         return int(((self.given != _UNSEEN) & ~self.seen).sum())
 
-    def with_pass(self, visits: Visits, said: Belief) -> "SplitRecord":
+    def with_pass(self, visits: EpochPredictions, predicted: TopK) -> "SplitRecord":
         """Blend in a pass, by the weight that best predicts the given labels.
 
         The network never trained on them, so that loss is fair even where some are wrong, and it
         rises once the network memorises its own wrong labels.
         """
-        roster = replace(self.roster)
-        rows, moved = roster.admit(visits)
-        given, belief, own = _blank(len(roster), self.num_classes)
-        for new, old in zip(
-            (given, *belief, own), (self.given, *self.belief, self.own), strict=True
-        ):
+        row_index = replace(self.row_index)
+        rows, moved = row_index.add_rows(visits)
+        given, top_k, own = _empty(len(row_index), self.num_classes)
+        for new, old in zip((given, *top_k, own), (self.given, *self.top_k, self.own), strict=True):
             new[slice(None) if moved is None else moved] = old
         earlier = given[rows]
         given[rows] = visits.labels
@@ -84,44 +84,44 @@ class SplitRecord:
         if changed.any():
             raise OtherLabelsError(f"{len(rows[changed].unique()):,} rows came with two labels")
 
-        finite = said.probabilities.isfinite().all(1).nonzero()[:, 0]
+        finite = predicted.probabilities.isfinite().all(1).nonzero()[:, 0]
         # DistributedSampler pads with repeats, which must not count twice.
         first = finite[np.unique(rows[finite].numpy(), return_index=True)[1]]
-        rows, said = rows[first], said.rows(first)
+        rows, predicted = rows[first], predicted.rows(first)
         chance = (-visits.losses[first]).exp().float().masked_fill(given[rows] < 0, 0)
-        known = belief.classes[rows, 0] >= 0
+        known = top_k.classes[rows, 0] >= 0
         scored = known & (given[rows] >= 0)
         weights = torch.where(known, _best_weight(own[rows[scored]], chance[scored]), 1.0).float()
         own[rows] = own[rows].lerp(chance, weights)
         for chunk in row_chunks(len(rows), 8 * TOP_K):
             part = _blend(
-                belief.rows(rows[chunk]), said.rows(chunk), weights[chunk], self.num_classes
+                top_k.rows(rows[chunk]), predicted.rows(chunk), weights[chunk], self.num_classes
             )
-            belief.classes[rows[chunk]], belief.probabilities[rows[chunk]] = part
-        return replace(self, roster=roster, given=given, belief=belief, own=own)
+            top_k.classes[rows[chunk]], top_k.probabilities[rows[chunk]] = part
+        return replace(self, row_index=row_index, given=given, top_k=top_k, own=own)
 
     def state(self) -> dict[str, Any]:
         return {
             **_KEYS.dump(self),
-            "source": SOURCE_KEYS.dump(self.source),
-            "roster": _INDEX_KEYS.dump(self.roster),
-            "belief": _TOP_KEYS.dump(self.belief),
+            "source": FINGERPRINT_KEYS.dump(self.source),
+            "roster": _INDEX_KEYS.dump(self.row_index),
+            "belief": _TOP_KEYS.dump(self.top_k),
         }
 
     @staticmethod
     def from_state(state: dict[str, Any]) -> "SplitRecord":
         return SplitRecord(
-            source=Source(**SOURCE_KEYS.load(state["source"])),
-            roster=Roster(**_INDEX_KEYS.load(state["roster"])),
-            belief=Belief(**_TOP_KEYS.load(state["belief"])),
+            source=DatasetFingerprint(**FINGERPRINT_KEYS.load(state["source"])),
+            row_index=RowIndex(**_INDEX_KEYS.load(state["roster"])),
+            top_k=TopK(**_TOP_KEYS.load(state["belief"])),
             **_KEYS.load(state),
         )
 
 
-def _blank(rows: int, num_classes: int) -> tuple[Tensor, Belief, Tensor]:
+def _empty(rows: int, num_classes: int) -> tuple[Tensor, TopK, Tensor]:
     classes = torch.full((rows, min(TOP_K, num_classes)), -1, dtype=torch.int32)
-    belief = Belief(classes, torch.zeros_like(classes, dtype=torch.float32))
-    return torch.full((rows,), _UNSEEN), belief, torch.zeros(rows, dtype=torch.float32)
+    top_k = TopK(classes, torch.zeros_like(classes, dtype=torch.float32))
+    return torch.full((rows,), _UNSEEN), top_k, torch.zeros(rows, dtype=torch.float32)
 
 
 def _best_weight(before: Tensor, now: Tensor) -> float:
@@ -129,8 +129,8 @@ def _best_weight(before: Tensor, now: Tensor) -> float:
     return _WEIGHTS[int(torch.stack(fits).argmax())] if len(now) else 1.0
 
 
-def _blend(old: Belief, new: Belief, weights: Tensor, num_classes: int) -> Belief:
+def _blend(old: TopK, new: TopK, weights: Tensor, num_classes: int) -> TopK:
     shares = old.probabilities * (1 - weights[:, None]), new.probabilities * weights[:, None]
     classes = torch.cat([old.classes, new.classes], 1)
-    tally = leading(classes, torch.cat(shares, 1), num_classes, old.classes.shape[1])
-    return Belief(tally.classes.int(), tally.weights)
+    tally = sum_top_k(classes, torch.cat(shares, 1), num_classes, old.classes.shape[1])
+    return TopK(tally.classes.int(), tally.weights)

@@ -1,4 +1,4 @@
-"""The epochs of one run on one data set."""
+"""The epochs of one run on one dataset."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,10 +9,10 @@ from torch import Tensor
 
 from lightning_symnoise._errors import RecordingError
 from lightning_symnoise._maths import Tally, Trajectory, predicted, zero_loss_fractions
-from lightning_symnoise._state.epoch import Visits
+from lightning_symnoise._state.epoch import EpochPredictions
 from lightning_symnoise._state.features import MAX_FEATURES_MB, Features
 from lightning_symnoise._state.keys import Keys
-from lightning_symnoise._state.row_index import Roster
+from lightning_symnoise._state.row_index import RowIndex
 from lightning_symnoise._state.thinned import add_votes, empty_tally, is_crowded, widened
 
 FEWEST_EPOCHS, MOST_EPOCHS = 16, 2000
@@ -20,8 +20,11 @@ _FEWEST_PLACES = 4
 _FEATURE_EPOCHS = 2  # later, a row's own label has had time to shape its features
 _AMPLE_EPOCHS = 64  # spaced in log time, these are enough to find the steady state of any run
 _ROW_BYTES = 25  # an id, a position, a label, and whether the row was seen
-_COLUMNS = {"rivals": -1, "margins": 0, "losses": 0}  # and what each holds for an unseen row
-_COLUMN_KEYS, _THINNED_KEYS = Keys("margins losses", rivals="rivals"), Keys("classes weights total")
+_COLUMNS = {"best_other": -1, "margins": 0, "losses": 0}  # and what each holds for an unseen row
+_COLUMN_KEYS, _THINNED_KEYS = (
+    Keys("margins losses", best_other="rivals"),
+    Keys("classes weights total"),
+)
 
 
 class LabelsChangedError(RecordingError):
@@ -29,7 +32,7 @@ class LabelsChangedError(RecordingError):
 
 
 @dataclass(frozen=True)
-class Settings:
+class HistorySettings:
     """``tolerance`` picks the definition of z: None for "classified correctly", else a loss."""
 
     budget_mb: float
@@ -49,12 +52,12 @@ class History:
         revision: Rises whenever the history changes.
     """
 
-    def __init__(self, roster: Roster, num_classes: int, settings: Settings) -> None:
-        self.roster = roster
+    def __init__(self, row_index: RowIndex, num_classes: int, settings: HistorySettings) -> None:
+        self.row_index = row_index
         self.num_classes = num_classes
         self.settings = settings
-        self.labels = torch.full((len(roster),), -1)
-        self.seen = torch.zeros(len(roster), dtype=torch.bool)
+        self.labels = torch.full((len(row_index),), -1)
+        self.seen = torch.zeros(len(row_index), dtype=torch.bool)
         self.epochs: list[int] = []
         self.thinned: Tally | None = None
         self.not_finite = 0
@@ -78,26 +81,26 @@ class History:
             **{name: column[:kept] for name, column in self._columns.items()},
         )
 
-    def add(self, epoch: int, visits: Visits) -> None:
+    def add(self, epoch: int, visits: EpochPredictions) -> None:
         """Record an epoch, or more of the latest one. A row's first visit in an epoch counts.
 
         Later visits have already been trained on, and DDP's padding is one of them.
         """
         self.revision += 1
-        rows, moved = self.roster.admit(visits)
+        rows, moved = self.row_index.add_rows(visits)
         if moved is not None:
             self._move_rows(moved)
         self._learn_labels(rows, visits.labels)
-        counted = visits.rivals.numpy() >= 0
+        counted = visits.best_other.numpy() >= 0
         self.not_finite += len(counted) - int(np.count_nonzero(counted))
         if not counted.any():
             return
         if self.epochs[-1:] == [epoch]:
-            counted &= self._columns["rivals"][len(self.epochs) - 1].numpy()[rows.numpy()] < 0
+            counted &= self._columns["best_other"][len(self.epochs) - 1].numpy()[rows.numpy()] < 0
         else:
             self._open(epoch)
         slot = len(self.epochs) - 1
-        rivals, margins, losses = (column[slot] for column in self._columns.values())
+        best_other, margins, losses = (column[slot] for column in self._columns.values())
         chosen = slice(None) if counted.all() else counted
         # Backwards, since the last value that NumPy assigns to a row is the one that stays.
         backwards = rows.numpy()[chosen][::-1].copy()
@@ -106,14 +109,16 @@ class History:
             column.numpy()[backwards] = values.to(column.dtype).numpy()[chosen][::-1]
             return column
 
-        write(rivals, visits.rivals)
+        write(best_other, visits.best_other)
         write(margins, visits.margins)
         write(losses, visits.losses)
         if (tolerance := self.settings.tolerance) is None:
             zero_loss = margins >= 0
         else:  # compared before the losses are rounded to float16
             zero_loss = write(losses.float() <= tolerance, visits.losses <= tolerance)
-        labels = self.labels if rivals.min() >= 0 else self.labels.masked_fill(rivals < 0, -1)
+        labels = (
+            self.labels if best_other.min() >= 0 else self.labels.masked_fill(best_other < 0, -1)
+        )
         self._fractions[slot] = zero_loss_fractions(zero_loss, labels, self.num_classes)
         if self.wants_features:
             self._add_features(rows, visits.features)
@@ -121,8 +126,8 @@ class History:
     def state(self) -> dict[str, Any]:
         kept, thinned = self.trajectory(), self.thinned
         return {
-            "ids": self.roster.ids,
-            "positions": self.roster.positions,
+            "ids": self.row_index.ids,
+            "positions": self.row_index.positions,
             "labels": self.labels,
             "seen": self.seen.clone(),
             "epochs": kept.epochs,
@@ -140,9 +145,9 @@ class History:
     def from_state(state: dict[str, Any]) -> "History":
         fractions = state["zero_loss_fractions"]
         history = History(
-            Roster(state["ids"], state["positions"]),
+            RowIndex(state["ids"], state["positions"]),
             fractions.shape[1],
-            Settings(state["budget_mb"], state["tolerance"]),
+            HistorySettings(state["budget_mb"], state["tolerance"]),
         )
         history.labels, history.seen = state["labels"], state["seen"].clone()
         history.epochs, history.not_finite = state["epochs"].tolist(), state["not_finite"]
@@ -158,10 +163,10 @@ class History:
 
     def _room(self) -> float:
         """The bytes that the epochs and the tally share."""
-        return self.settings.budget_mb * 2**20 - len(self.roster) * _ROW_BYTES
+        return self.settings.budget_mb * 2**20 - len(self.row_index) * _ROW_BYTES
 
     def _epoch_bytes(self) -> int:
-        return len(self.roster) * (self._dtype.itemsize + 4) + 4 * self.num_classes + 8
+        return len(self.row_index) * (self._dtype.itemsize + 4) + 4 * self.num_classes + 8
 
     def _capacity(self) -> int:
         room = self._room() - sum(part.nbytes for part in self.thinned or ())
@@ -169,7 +174,7 @@ class History:
 
     def _most_places(self) -> int:
         room = max(self._room() / 4, self._room() - _AMPLE_EPOCHS * self._epoch_bytes())
-        fitting = int((room / len(self.roster) - 8) / (self._dtype.itemsize + 8))
+        fitting = int((room / len(self.row_index) - 8) / (self._dtype.itemsize + 8))
         return min(max(fitting, _FEWEST_PLACES), self.num_classes)
 
     def _allocate(self) -> None:
@@ -178,7 +183,7 @@ class History:
         slots = max(self._capacity(), len(self.epochs))
         self._fractions = torch.empty(slots, self.num_classes, dtype=torch.float32)
         self._columns = {
-            name: torch.from_numpy(np.empty((slots, len(self.roster)), dtype))
+            name: torch.from_numpy(np.empty((slots, len(self.row_index)), dtype))
             for name, dtype in zip(_COLUMNS, (f"i{self._dtype.itemsize}", "f2", "f2"), strict=True)
         }
 
@@ -194,7 +199,7 @@ class History:
         changed = np.flatnonzero(labels.numpy().take(rows.numpy()) != given.numpy())
         if len(changed):
             row = int(rows[changed[0]])
-            name = self.roster.ids[row]
+            name = self.row_index.ids[row]
             raise LabelsChangedError(
                 f"{len(rows[changed].unique())} samples came with more than one label: sample "
                 f"{name} had {int(labels[row])} and {int(given[changed[0]])}. Either labels change "
@@ -214,7 +219,7 @@ class History:
         if kept is None or kept.values.shape[1] != values.shape[1]:  # layers were unfrozen
             if not early:
                 return
-            kept = Features.empty(len(self.roster), values.shape[1])
+            kept = Features.empty(len(self.row_index), values.shape[1])
         new = kept.counts[rows] == 0
         self.features = kept.with_rows(*((rows, values) if early else (rows[new], values[new])))
         self.wants_features |= bool(new.any() and (self.features.counts == 0).any())
@@ -234,12 +239,12 @@ class History:
         """Drop the epoch that leaves the smallest gap in log time, where training is even."""
         age = np.log(np.array([*self.epochs, coming]) - (self.epochs[0] - 1))
         slot = int((age[2:-1] - age[:-3]).argmin()) + 1  # the latest stays, for the label churn
-        tally = self.thinned or empty_tally(len(self.roster), self._dtype)
+        tally = self.thinned or empty_tally(len(self.row_index), self._dtype)
         places, most = tally.classes.shape[1], self._most_places()
         if places < most and is_crowded(tally):
             tally = widened(tally, min(max(places * 3 // 2, _FEWEST_PLACES), most))
-        rivals, margins = self._columns["rivals"][slot], self._columns["margins"][slot]
-        add_votes(tally, predicted(rivals, margins, self.labels), self._fractions[slot])
+        best_other, margins = self._columns["best_other"][slot], self._columns["margins"][slot]
+        add_votes(tally, predicted(best_other, margins, self.labels), self._fractions[slot])
         self.thinned = tally
         for column in (self._fractions, *self._columns.values()):
             # Flat, because NumPy then moves the later epochs down without copying them first.
@@ -249,7 +254,7 @@ class History:
 
     def _move_rows(self, moved: Tensor) -> None:
         def spread(values: Tensor, empty: int) -> Tensor:
-            result = values.new_full((len(self.roster), *values.shape[1:]), empty)
+            result = values.new_full((len(self.row_index), *values.shape[1:]), empty)
             result[moved] = values
             return result
 

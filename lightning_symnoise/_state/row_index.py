@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_symnoise._state.epoch import Ids, Visits, ids_from_array, ids_to_array
+from lightning_symnoise._state.epoch import EpochPredictions, Ids, ids_from_array, ids_to_array
 
 
 @dataclass
-class Roster:
-    """The ids of the rows, and their positions in the data set (-1 where unknown).
+class RowIndex:
+    """The ids of the rows, and their positions in the dataset (-1 where unknown).
 
-    A data set's rows are known from the start. Rows named by the user's own ids join as they
-    are met. They stand in the data set's order where that is known and are sorted by id where it
+    A dataset's rows are known from the start. Rows named by the user's own ids join as they
+    are met. They stand in the dataset's order where that is known and are sorted by id where it
     is not, so that neither shuffling nor the number of processes changes a report.
     """
 
@@ -23,22 +23,22 @@ class Roster:
     positions: Tensor
 
     @staticmethod
-    def of(ids: Ids) -> "Roster":
+    def of(ids: Ids) -> "RowIndex":
         positions = torch.arange(len(ids))
         # Neither is ever changed in place, so one tensor can serve as both, in checkpoints too.
         same = isinstance(ids, Tensor) and ids.dtype == positions.dtype and ids.equal(positions)
-        return Roster(positions if same else ids, positions)
+        return RowIndex(positions if same else ids, positions)
 
     def __len__(self) -> int:
         return len(self.ids)
 
-    def share_known(self, visits: Visits) -> float:
+    def share_known(self, visits: EpochPredictions) -> float:
         """The overlap of the visits' own ids and ours, as a share of the larger set."""
         assert visits.ids is not None
         known, named = _index(self.ids).unique(), _index(visits.ids).unique()
         return int(known.isin(named).sum()) / max(len(known), len(named))
 
-    def admit(self, visits: Visits) -> tuple[Tensor, Tensor | None]:
+    def add_rows(self, visits: EpochPredictions) -> tuple[Tensor, Tensor | None]:
         """Each visit's row and, if rows had to be added, where each of the earlier rows went."""
         if visits.ids is None:
             return visits.positions, None

@@ -4,17 +4,15 @@ import numpy as np
 import pandas as pd
 
 from lightning_symnoise._datasets import MOST_LEVELS
-from lightning_symnoise._embedding import embed_pictures, embed_texts
+from lightning_symnoise._embedding import embed_images, embed_texts
 from lightning_symnoise._tables.roles import Kind, Role
 
 _MOST_COPIES = 32
 
 
-def build_matrix(roles: list[Role], text_model: str, picture_model: str) -> np.ndarray:
+def build_matrix(roles: list[Role], text_model: str, image_model: str) -> np.ndarray:
     wide = [role.values for role in roles if role.kind is Kind.VECTORS]
-    wide += [
-        embed_pictures(one.values, picture_model) for one in roles if one.kind is Kind.PICTURES
-    ]
+    wide += [embed_images(one.values, image_model) for one in roles if one.kind is Kind.IMAGES]
     if texts := [role.values for role in roles if role.kind is Kind.TEXT]:
         # A title and a body say more together, and take the room of one embedding.
         joined = ["\n".join(filter(None, cells)) for cells in zip(*texts, strict=True)]

@@ -41,7 +41,7 @@ def _read(path: Path, label: str | None, sheet: str | None, encoding: str) -> Ta
     if suffix not in (".csv", ".tsv", ".tab", ".txt", ".jsonl", ".ndjson", ".json"):
         raise ValueError(
             f"Can't read {path}. Save it as .csv, .tsv, .xlsx, .parquet, .jsonl or .npz, or name "
-            "a folder of pictures."
+            "a folder of images."
         )
     check_size(path.stat().st_size, MOST_TEXT_MB, str(path))
     if "json" in suffix:

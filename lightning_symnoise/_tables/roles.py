@@ -11,8 +11,8 @@ import pandas as pd
 
 from lightning_symnoise._datasets import (
     MOST_LEVELS,
-    are_colour_pictures,
-    is_picture_name,
+    are_colour_images,
+    is_image_name,
     repeats_labels,
 )
 from lightning_symnoise._tables.numbers import (
@@ -34,7 +34,7 @@ class Kind(Enum):
     CATEGORIES = "as categories"
     VECTORS = "as vectors"
     TEXT = "as text"
-    PICTURES = "as pictures"
+    IMAGES = "as images"
     ID = "look like ids"
     CONSTANT = "empty, or the same in every row"
     LEAK = "repeat the labels"
@@ -60,7 +60,7 @@ def assign_roles(
     """The roles of the named columns.
 
     Args:
-        folder: Where the paths of pictures start.
+        folder: Where the paths of images start.
         forced: Columns that the user chose, and that are not taken for ids.
     """
     mark = decimal_mark(table.columns[name] for name in names)
@@ -84,8 +84,8 @@ def assign_roles(
 
 def _read(column: Column, mark: str, folder: Path) -> Role:
     if isinstance(column, np.ndarray):
-        if are_colour_pictures(column):
-            return Role(Kind.PICTURES, column)
+        if are_colour_images(column):
+            return Role(Kind.IMAGES, column)
         if column.size != len(column):
             return Role(Kind.VECTORS, column.reshape(len(column), -1))
         return _measured(column.ravel().astype(np.float64), [], ".")
@@ -94,9 +94,9 @@ def _read(column: Column, mark: str, folder: Path) -> Role:
     sample = sample[:: 1 + len(sample) // _SAMPLE]
     if sample and all(cell[0] + cell[-1] in ("[]", "{}") for cell in sample):
         return Role(Kind.NESTED)
-    pictures = 2 * sum(map(is_picture_name, sample)) > len(sample)
-    if pictures and any(is_picture_name(one) and (folder / one).is_file() for one in sample):
-        return Role(Kind.PICTURES, [folder / cell for cell in cells])
+    images = 2 * sum(map(is_image_name, sample)) > len(sample)
+    if images and any(is_image_name(one) and (folder / one).is_file() for one in sample):
+        return Role(Kind.IMAGES, [folder / cell for cell in cells])
     if look_like_dates(sample):
         seconds = read_dates(cells)
         return Role(Kind.UNCLEAR_DATES) if seconds is None else Role(Kind.DATES, seconds)
@@ -135,7 +135,7 @@ def _is_id(name: str, role: Role) -> bool:
         sample = [cell for cell in role.values if cell][:_SAMPLE]
         # Words have no digits, and scripts without spaces are not ASCII.
         codes = sum(one.isascii() and " " not in one and not one.isalpha() for one in sample)
-        return named or codes > 0.9 * len(sample) or all(map(is_picture_name, sample))
+        return named or codes > 0.9 * len(sample) or all(map(is_image_name, sample))
     if role.kind is not Kind.NUMBERS:
         return named
     numbers = role.values[~np.isnan(role.values)]

@@ -116,9 +116,9 @@ def as_column(values: list[Any]) -> Column:
     lists = [value for value in values if value is not None and value != []]
     if not lists or not all(isinstance(one, list) and _is_number(one[0]) for one in lists):
         return [as_cell(value) for value in values]
-    blank = [np.nan] * len(lists[0])
+    missing = [np.nan] * len(lists[0])
     try:
-        return np.array([value or blank for value in values], dtype=np.float64)
+        return np.array([value or missing for value in values], dtype=np.float64)
     except (TypeError, ValueError):
         # Such as token numbers. They shouldn't keep the other columns from being read.
         return [as_cell(value) for value in values]

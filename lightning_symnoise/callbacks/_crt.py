@@ -10,11 +10,11 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 
-from lightning_symnoise._builders import Shelf, checked_window, from_split
+from lightning_symnoise._builders import SampleProvider, checked_window, from_split
 from lightning_symnoise._capture import (
-    Evaluations,
+    EvalRecorder,
     Mailbox,
-    Recorder,
+    TrainRecorder,
     announce_fault,
     check_checkpoints,
     ranks_save_together,
@@ -26,8 +26,8 @@ from lightning_symnoise._errors import RecordingError, only_warn
 from lightning_symnoise._maths import Trajectory
 from lightning_symnoise._report import BaseReport
 from lightning_symnoise._scoring import Window
-from lightning_symnoise._state import MAX_FEATURES_MB, STATE_KEY, Run, Settings
-from lightning_symnoise.callbacks._outputs import Outputs
+from lightning_symnoise._state import MAX_FEATURES_MB, STATE_KEY, CallbackState, HistorySettings
+from lightning_symnoise.callbacks._outputs import CallbackOutputs
 from lightning_symnoise.report import NoiseReport
 
 
@@ -47,16 +47,16 @@ class CRTCallback(Callback):
         max_history_mb: Past this size, epochs are thinned.
         max_features_mb: For the input of the classifier head, from which probes give held-out
             predictions. 0 keeps none, and labels are then judged by the epochs alone.
-        class_names: For the report. By default, the data set's ``classes``.
+        class_names: For the report. By default, the dataset's ``classes``.
         trusted_classes: Numbers or names of classes whose labels are right wherever they are given.
         true_labels: For experiments: adds error and F1 to the curves, and changes no verdict.
             One for each row of the training set or, if that is a smaller Subset, of the whole.
         held_out: Whether to record the validation and test passes too, for ``report(split=...)``.
         save_report: Whether to save the report beside the logs when ``fit`` ends.
-        samples: A function from a training row's id to its picture, text or table row. By
-            default these are found in the data set.
-        ids: What the report calls each row: "path" for a picture's file, the name of a field,
-            column or attribute of the data set, or one id for each training row.
+        samples: A function from a training row's id to its image, text or table row. By
+            default these are found in the dataset.
+        ids: What the report calls each row: "path" for an image's file, the name of a field,
+            column or attribute of the dataset, or one id for each training row.
         log_samples: Whether samples may leave this machine, for W&B or a remote log folder.
     """
 
@@ -92,15 +92,17 @@ class CRTCallback(Callback):
         self.true_labels = true_labels
         self._window = checked_window(window)
         self._sweep, self._strict = sweep, on_unsupported == "raise"
-        self._shelf = Shelf(samples, ids)
-        self._outputs = Outputs(save_report, log_samples)
-        self._settings = Settings(float(max_history_mb), zero_loss_tolerance, max_features_mb)
+        self._provider = SampleProvider(samples, ids)
+        self._outputs = CallbackOutputs(save_report, log_samples)
+        self._settings = HistorySettings(
+            float(max_history_mb), zero_loss_tolerance, max_features_mb
+        )
         self._trusted = checked_trusted(trusted_classes)
-        self._run = Run(window=self._window, trusted_classes=self._trusted)
+        self._run = CallbackState(window=self._window, trusted_classes=self._trusted)
         self._mailbox = Mailbox()
-        self._recorder: Recorder | None = None
+        self._recorder: TrainRecorder | None = None
         self._held_out = held_out
-        self._evaluations: Evaluations | None = None
+        self._evaluations: EvalRecorder | None = None
         self._resumed = self._evaluating = self._training = self._trusted_checked = False
         self._validated, self._refusal = False, ""
 
@@ -164,8 +166,8 @@ class CRTCallback(Callback):
         # test(ckpt_path="best") restores callbacks too, which would discard the later epochs.
         if self._evaluating and self._run.history is not None:
             return
-        self._run, self._resumed = Run.from_state(state_dict), True
-        self._shelf.clear()
+        self._run, self._resumed = CallbackState.from_state(state_dict), True
+        self._provider.clear()
         self._run.window, self._run.trusted_classes = self._window, self._trusted
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -178,9 +180,9 @@ class CRTCallback(Callback):
         except RecordingError as error:
             return self._refuse(stage, str(error))
         if stage == "fit":
-            self._recorder = Recorder(trainer, self._settings, self._sweep, self._strict)
+            self._recorder = TrainRecorder(trainer, self._settings, self._sweep, self._strict)
         if self._held_out and stage != "predict":
-            self._evaluations = Evaluations(trainer, "test" if stage == "test" else "val")
+            self._evaluations = EvalRecorder(trainer, "test" if stage == "test" else "val")
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._recorder is None:
@@ -199,7 +201,7 @@ class CRTCallback(Callback):
         if self._recorder.epoch not in (None, trainer.current_epoch):
             self._close_epoch(trainer)  # a resumed run can skip the hook at an epoch's end
         if self._recorder.epoch is None:  # loaders change only between epochs
-            self._shelf.note(trainer, "train")
+            self._provider.note(trainer, "train")
         self._recorder.begin_step()
         self._outputs.step = logging_step(trainer)
 
@@ -231,7 +233,7 @@ class CRTCallback(Callback):
         self._recorder.close_restored_epoch()
         if not self._outputs.curves.exact:
             self._log_curves(trainer, trainer.current_epoch - 1, exact=True)
-        self._finish(trainer, hurried=False)
+        self._finish(trainer, interrupted=False)
         self._send_samples(trainer)
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -275,7 +277,7 @@ class CRTCallback(Callback):
         if self._evaluations is not None:
             self._evaluations.end_pass(self._run)
             if not trainer.sanity_checking:
-                self._shelf.note(trainer, "test" if trainer.testing else "val")
+                self._provider.note(trainer, "test" if trainer.testing else "val")
             if self._evaluating:
                 self._post(trainer)
                 self._send_samples(trainer)
@@ -290,7 +292,7 @@ class CRTCallback(Callback):
     ) -> None:
         self._detach(trainer)
         if self._training:
-            self._finish(trainer, hurried=True)
+            self._finish(trainer, interrupted=True)
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._detach(trainer)
@@ -304,7 +306,7 @@ class CRTCallback(Callback):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         run = torch.load(io.BytesIO(state["_run"]), weights_only=True)
-        vars(self).update(state, _run=Run.from_state(run))
+        vars(self).update(state, _run=CallbackState.from_state(run))
 
     def _refuse(self, stage: str, cause: str) -> None:
         """Record nothing in this stage. As elsewhere, only ``fit`` may raise or warn."""
@@ -314,7 +316,7 @@ class CRTCallback(Callback):
         if stage == "fit":
             announce_fault(cause, may_raise=self._strict)
 
-    def _current(self, together: bool = False) -> Run:
+    def _current(self, together: bool = False) -> CallbackState:
         """The run as it stands, with the open epoch and the user's class names."""
         self._collect()
         recorder = self._recorder if self._training else None
@@ -322,11 +324,11 @@ class CRTCallback(Callback):
         return replace(run, class_names=self._class_names())
 
     def _report(
-        self, key: tuple[str, int], window: Window | None = None, hurried: bool = False
+        self, key: tuple[str, int], window: Window | None = None, interrupted: bool = False
     ) -> BaseReport:
         run = self._current()
         report = from_split(run, *key, window, self._outputs.curves.take_verdict)
-        return self._shelf.furnish_split(report, run, key, hurried)
+        return self._provider.attach_split(report, run, key, interrupted)
 
     def _class_names(self) -> list[str] | None:
         given = self.class_names
@@ -336,9 +338,12 @@ class CRTCallback(Callback):
         return self._current().usable_history().trajectory()
 
     def _collect(self) -> None:
-        if not self._training and (mail := self._mailbox.collect()) is not None:
-            self._run, self._outputs.report_dir = Run.from_state(mail["run"]), mail["report_dir"]
-            self._shelf.clear()
+        if not self._training and (message := self._mailbox.collect()) is not None:
+            self._run, self._outputs.report_dir = (
+                CallbackState.from_state(message["run"]),
+                message["report_dir"],
+            )
+            self._provider.clear()
 
     def _post(self, trainer: Trainer) -> None:
         if is_spawned(trainer) and trainer.local_rank == 0:
@@ -347,7 +352,7 @@ class CRTCallback(Callback):
                 self._mailbox.post({"run": self._run.state(), "report_dir": folder})
 
     def _send_samples(self, trainer: Trainer) -> None:
-        self._shelf.send_home(trainer, self._report)
+        self._provider.send_to_main(trainer, self._report)
 
     def _detach(self, trainer: Trainer) -> None:
         stop_checking(trainer)
@@ -368,10 +373,13 @@ class CRTCallback(Callback):
     def _log_curves(self, trainer: Trainer, epoch: int, exact: bool) -> None:
         self._outputs.log_curves(trainer, self._current(), self.true_labels, epoch, exact)
 
-    def _finish(self, trainer: Trainer, hurried: bool) -> None:
+    def _finish(self, trainer: Trainer, interrupted: bool) -> None:
         self._training = False
         if self._trusted_checked:  # or that error is on its way
             self._outputs.save(
-                trainer, self._current(), partial(self._report, hurried=hurried), hurried
+                trainer,
+                self._current(),
+                partial(self._report, interrupted=interrupted),
+                interrupted,
             )
         self._post(trainer)

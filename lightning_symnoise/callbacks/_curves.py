@@ -9,7 +9,7 @@ from lightning_symnoise._builders import covers, run_verdict, trusted_numbers
 from lightning_symnoise._logging import crt_curves
 from lightning_symnoise._maths import Tally, class_sizes, sample_of
 from lightning_symnoise._scoring import Verdict, Window, judge_run
-from lightning_symnoise._state import SORTED, History, ProbeCache, Run
+from lightning_symnoise._state import SORTED, CallbackState, History, ProbeCache
 
 _SAMPLE_ROWS = 4096
 _MOST_ROWS_IN_AN_EPOCH = 500_000  # to judge more would hold up an epoch's end for seconds
@@ -37,12 +37,14 @@ class Curves:
         self._epoch: int | None = None
         self.exact = True
 
-    def take_verdict(self, run: Run, window: Window) -> Verdict | None:
+    def take_verdict(self, run: CallbackState, window: Window) -> Verdict | None:
         """The exact verdict behind the latest values if it still holds, to spare a report's own."""
         whole, self._whole = self._whole, None
         return whole[1] if whole is not None and whole[0] == _key(run, window) else None
 
-    def values(self, run: Run, true_labels: Tensor | None, exact: bool) -> dict[str, float]:
+    def values(
+        self, run: CallbackState, true_labels: Tensor | None, exact: bool
+    ) -> dict[str, float]:
         history, trusted = run.usable_history(), trusted_numbers(run)
         epoch, size = history.epochs[-1], len(history.labels)
         exact = exact and (size <= _MOST_ROWS_IN_AN_EPOCH or epoch == self._epoch)
@@ -71,8 +73,8 @@ class Curves:
         latest = trajectory.between(history.epochs[-2:][0], epoch + 1).rows(rows).predictions()
         both = latest.amin(0) >= 0
         churn = int(((latest[0] != latest[-1]) & both).sum()) / max(int(both.sum()), 1)
-        labelled, rivals = history.labels, trajectory.rivals[-1]
-        labelled = labelled if rivals.min() >= 0 else labelled.masked_fill(rivals < 0, -1)
+        labelled, best_other = history.labels, trajectory.best_other[-1]
+        labelled = labelled if best_other.min() >= 0 else labelled.masked_fill(best_other < 0, -1)
         used = class_sizes(labelled, history.num_classes).nonzero()[:, 0]
         fractions = trajectory.zero_loss_fractions[-1, used]
         return crt_curves(
@@ -85,6 +87,6 @@ class Curves:
         )
 
 
-def _key(run: Run, window: Window) -> tuple[Any, ...]:
+def _key(run: CallbackState, window: Window) -> tuple[Any, ...]:
     history = run.usable_history()
     return history, history.revision, window, trusted_numbers(run)

@@ -10,11 +10,11 @@ from torch import Tensor
 from lightning_symnoise._errors import only_warn
 from lightning_symnoise._logging import Publisher, log_dir, log_zero_loss, publish_curves
 from lightning_symnoise._report import BaseReport
-from lightning_symnoise._state import Run, aligned
+from lightning_symnoise._state import CallbackState, aligned
 from lightning_symnoise.callbacks._curves import Curves
 
 
-class Outputs:
+class CallbackOutputs:
     """Nothing in here ends a run.
 
     Attributes:
@@ -39,7 +39,7 @@ class Outputs:
     def log_curves(
         self,
         trainer: Trainer,
-        run: Run,
+        run: CallbackState,
         true_labels: Sequence[int] | Tensor | None,
         epoch: int,
         exact: bool,
@@ -49,7 +49,7 @@ class Outputs:
             return
         if true_labels is not None:
             with only_warn("CRTCallback could not score the curves"):
-                truth = aligned(true_labels, history.roster.ids)
+                truth = aligned(true_labels, history.row_index.ids)
         with only_warn("CRTCallback could not log its curves"):
             values = self.curves.values(run, truth, exact)
             publish_curves(trainer, values, epoch, self.step)
@@ -57,9 +57,9 @@ class Outputs:
     def save(
         self,
         trainer: Trainer,
-        run: Run,
+        run: CallbackState,
         report_of: Callable[[tuple[str, int]], BaseReport],
-        hurried: bool,
+        interrupted: bool,
     ) -> None:
         recorded = run.fault is None and run.history is not None
         if not recorded or not self._publisher.is_wanted(trainer):
@@ -72,6 +72,6 @@ class Outputs:
                     reports[stem] = report_of(("val", number))
             loggers, step, kept = trainer.loggers, self.step, run.usable_history().trajectory()
             self.report_dir = self._publisher.publish(
-                reports, loggers, self._log_dir, step, hurried
+                reports, loggers, self._log_dir, step, interrupted
             )
             log_zero_loss(loggers, reports["report"], kept.epochs, kept.zero_loss_fractions, step)

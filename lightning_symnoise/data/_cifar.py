@@ -12,11 +12,11 @@ from torch import Tensor
 
 from lightning_symnoise.data._rows import Rows, Splits
 
-_PICTURE = (3, 32, 32)
+_IMAGE = (3, 32, 32)
 
 
 class Layout(NamedTuple):
-    """A record is ``label_bytes`` bytes, of which the last is the class, and then a picture."""
+    """A record is ``label_bytes`` bytes, of which the last is the class, and then an image."""
 
     folder: str
     train: tuple[str, ...]
@@ -39,7 +39,7 @@ def read_cifar(path: Path, layout: Layout) -> Splits:
     """``path`` is the archive, or the folder that it unpacks to."""
     files = _contents(path, [*layout.train, layout.test, layout.names])
     classes = files[layout.names].decode().split()
-    width = layout.label_bytes + int(np.prod(_PICTURE))
+    width = layout.label_bytes + int(np.prod(_IMAGE))
 
     def rows(*names: str) -> Rows:
         for name in names:
@@ -48,8 +48,8 @@ def read_cifar(path: Path, layout: Layout) -> Splits:
         records = torch.frombuffer(
             bytearray().join(files.pop(name) for name in names), dtype=torch.uint8
         ).view(-1, width)
-        pictures = records[:, layout.label_bytes :].unflatten(1, _PICTURE)
-        return Rows(pictures, records[:, layout.label_bytes - 1].long(), classes, 1 / 255)
+        images = records[:, layout.label_bytes :].unflatten(1, _IMAGE)
+        return Rows(images, records[:, layout.label_bytes - 1].long(), classes, 1 / 255)
 
     return Splits(rows(*layout.train), rows(layout.test))
 
@@ -75,7 +75,7 @@ def read_human_labels(path: Path, key: str, clean: Tensor) -> Tensor:
             f"{path} is not CIFAR-10N's file of labels. Remove it, and it is downloaded again."
         ) from error
     if not torch.equal(published, clean):
-        raise ValueError(f"The labels in {path} are not in the order of the CIFAR-10 pictures.")
+        raise ValueError(f"The labels in {path} are not in the order of the CIFAR-10 images.")
     return human
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 
 
-class Source(NamedTuple):
+class Download(NamedTuple):
     url: str
     sha256: str
 
@@ -28,19 +28,19 @@ class Source(NamedTuple):
             ) from error
 
 
-MNIST = Source(
+MNIST = Download(
     "https://storage.googleapis.com/tensorflow/tf-keras-datasets/mnist.npz",
     "731c5ac602752760c8e48fbffcf8c3b850d9dc2a2aedcf2cc48468fc17b673d1",
 )
-CIFAR10 = Source(
+CIFAR10 = Download(
     "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz",
     "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd",
 )
-CIFAR100 = Source(
+CIFAR100 = Download(
     "https://www.cs.toronto.edu/~kriz/cifar-100-binary.tar.gz",
     "58a81ae192c23a4be8b1804d68e518ed807d710a4eb253b1f2a199162a40d8ec",
 )
-CIFAR10N = Source(
+CIFAR10N = Download(
     "https://raw.githubusercontent.com/UCSC-REAL/cifar-10-100n/main/data/CIFAR-10_human.pt",
     "873e69c39cb9b5e97fb6bae2d60bb59b38a5cbc31d2b868f7903dcb2b9dd2310",
 )

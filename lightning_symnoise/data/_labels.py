@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-BLANK = -100  # What torch's losses ignore.
+IGNORE_INDEX = -100  # What torch's losses ignore.
 
 # What NumPy and pandas make of a missing value when a column becomes text.
 _MISSING = {"", "nan", "NaN", "None", "<NA>"}
@@ -23,7 +23,7 @@ def encode_labels(
     """Number several columns of labels alike, and name the classes.
 
     With ``classes``, a number is a place in that list and a text is one of its names. Without,
-    the classes are the distinct values in order. Blank labels become ``BLANK``.
+    the classes are the distinct values in order. Missing labels become ``IGNORE_INDEX``.
     """
     distinct, places = {}, {}
     for key, column in columns.items():
@@ -34,10 +34,12 @@ def encode_labels(
     if not signs:
         present = {value for value in present if isinstance(value, str) or value >= 0}
         for key, values in distinct.items():
-            if negative := [v for v in values if isinstance(v, int) and v < 0 and v != BLANK]:
+            if negative := [
+                v for v in values if isinstance(v, int) and v < 0 and v != IGNORE_INDEX
+            ]:
                 warnings.warn(
-                    f"The negative labels {negative[:5]} in {key!r} are read as blank. If they "
-                    "are classes, renumber the classes from 0.",
+                    f"The negative labels {negative[:5]} in {key!r} are read as unlabelled. If "
+                    "they are classes, renumber the classes from 0.",
                     stacklevel=2,
                 )
 
@@ -59,7 +61,7 @@ def encode_labels(
                     f"{len(classes)} class names nor a number from 0 to {len(classes) - 1}."
                 )
     return {
-        key: torch.tensor([codes.get(value, BLANK) for value in values]).long()[places[key]]
+        key: torch.tensor([codes.get(value, IGNORE_INDEX) for value in values]).long()[places[key]]
         for key, values in distinct.items()
     }, list(classes)
 
@@ -85,7 +87,7 @@ def _flat(key: str, column: np.ndarray) -> np.ndarray:
                 f"Row {(marks > 1).argmax()} of {key!r} has several classes. Multi-label "
                 "targets are not supported."
             )
-        return np.where(marks == 1, column.argmax(1), BLANK)
+        return np.where(marks == 1, column.argmax(1), IGNORE_INDEX)
     raise ValueError(
         f"Expected one label a row, but {key!r} has shape {list(column.shape)}. Soft, per-token "
         "and per-pixel targets are not supported."
@@ -98,7 +100,7 @@ def _values(key: str, found: np.ndarray, classes: Sequence[str]) -> list[_Value]
         texts = [None if text in missing else text for text in as_text(found)]
         if "None" in missing and "None" in as_text(found):
             warnings.warn(
-                f"The label 'None' in {key!r} is read as blank. If it is a class, list it in "
+                f"The label 'None' in {key!r} is read as unlabelled. If it is a class, list it in "
                 "'classes'.",
                 stacklevel=3,
             )

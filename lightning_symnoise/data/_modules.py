@@ -30,9 +30,9 @@ class DigitsDataModule(ArrayDataModule):
         from sklearn.datasets import load_digits
 
         digits = load_digits()
-        pictures = torch.tensor(digits.images, dtype=torch.uint8)[:, None]
+        images = torch.tensor(digits.images, dtype=torch.uint8)[:, None]
         labels = torch.tensor(digits.target, dtype=torch.long)
-        return Splits(Rows(pictures, labels, [str(name) for name in digits.target_names], 1 / 16))
+        return Splits(Rows(images, labels, [str(name) for name in digits.target_names], 1 / 16))
 
 
 class MNISTDataModule(ArrayDataModule):
@@ -83,7 +83,7 @@ class CIFAR10NDataModule(ArrayDataModule):
     Args:
         root: The folder that holds CIFAR-10's binary version and ``CIFAR-10_human.pt``, or into
             which they are downloaded.
-        labels: Each picture has three answers: take their majority, one of them, or a wrong
+        labels: Each image has three answers: take their majority, one of them, or a wrong
             one wherever there is one.
     """
 
@@ -171,9 +171,9 @@ class NPZDataModule(ArrayDataModule):
         return splits
 
 
-def _cifar_path(root: Path, source: _sources.Source, layout: _cifar.Layout) -> Path:
+def _cifar_path(root: Path, download: _sources.Download, layout: _cifar.Layout) -> Path:
     """The unpacked folder if there is one, or else the archive, downloaded if need be."""
     if (root / layout.folder).is_dir():
         return root / layout.folder
-    source.fetch(root)
-    return source.within(root)
+    download.fetch(root)
+    return download.within(root)

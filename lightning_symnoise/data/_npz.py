@@ -102,9 +102,9 @@ def _features(archive: NpzFile, key: str, scale_key: str | None) -> tuple[Tensor
         )
     if array.ndim == 1:
         array = array[:, None]
-    pictures = array.dtype == np.uint8 and array.ndim in (3, 4)
+    images = array.dtype == np.uint8 and array.ndim in (3, 4)
     scale = (
-        np.float32(1 / 255 if pictures else 1) if not scale_key else read_array(archive, scale_key)
+        np.float32(1 / 255 if images else 1) if not scale_key else read_array(archive, scale_key)
     )
     try:
         scales = np.broadcast_to(scale.astype(np.float32), array.shape[1:])[None]
@@ -112,7 +112,7 @@ def _features(archive: NpzFile, key: str, scale_key: str | None) -> tuple[Tensor
         raise ValueError(
             f"{scale_key!r} must be one number, or one for each column of {key!r}."
         ) from error
-    if pictures:
+    if images:
         array, scales = _channels_first(array), _channels_first(scales)
     if array.dtype not in (np.uint8, np.int8):
         array = array.astype(np.float32, copy=False)
@@ -124,8 +124,8 @@ def _features(archive: NpzFile, key: str, scale_key: str | None) -> tuple[Tensor
     return torch.from_numpy(np.ascontiguousarray(array)), torch.from_numpy(scales[0].copy())
 
 
-def _channels_first(pictures: np.ndarray) -> np.ndarray:
-    if pictures.ndim == 3:
-        return pictures[:, None]
-    last = pictures.shape[3] <= 4 < pictures.shape[1]
-    return pictures.transpose(0, 3, 1, 2) if last else pictures
+def _channels_first(images: np.ndarray) -> np.ndarray:
+    if images.ndim == 3:
+        return images[:, None]
+    last = images.shape[3] <= 4 < images.shape[1]
+    return images.transpose(0, 3, 1, 2) if last else images

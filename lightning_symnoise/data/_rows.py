@@ -1,4 +1,4 @@
-"""A data set in memory that serves a whole batch with one indexing operation."""
+"""A dataset in memory that serves a whole batch with one indexing operation."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

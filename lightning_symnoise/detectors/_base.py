@@ -8,13 +8,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.optim import Optimizer
 
-from lightning_symnoise._capture import NetworkFactory, OptimizerFactory, run
+from lightning_symnoise._capture import NetworkFactory, OptimizerFactory, logits_of
 from lightning_symnoise._maths import draw_seed, seeded
 from lightning_symnoise.detectors._types import Batch, Detection, Sweep
 
 
 class Detector(nn.Module):
-    """One way to train on noisy labels and to say which are wrong. A pool trains it.
+    """One way to train on noisy labels and to say which are wrong. An ensemble trains it.
 
     As it stands it trains one network with cross-entropy and flags where that disagrees. A
     method overrides what it does differently.
@@ -27,7 +27,7 @@ class Detector(nn.Module):
         optimizer: Builds the optimiser from the parameters. By default, Adam at 0.001.
 
     Attributes:
-        networks: The pool runs these on each batch, together with others of their architecture.
+        networks: The ensemble runs these on each batch, together with others of their architecture.
         state: Tensors and plain values that travel in checkpoints. Keep what belongs to rows
             here: buffers have a fixed size, and DDP overwrites them.
         own_forward: Set this while `loss` needs no ``batch.logits``, to spare that pass.
@@ -47,7 +47,8 @@ class Detector(nn.Module):
         if isinstance(network, nn.Module):
             raise TypeError(
                 "network must be a function that builds a fresh module from its number of outputs, "
-                f"but is a {type(network).__name__}. A finished module can join a pool as it is."
+                f"but is a {type(network).__name__}. A finished module can join an ensemble as it "
+                "is."
             )
         self.num_classes = num_classes
         self.seed = draw_seed() if seed is None else seed
@@ -66,7 +67,7 @@ class Detector(nn.Module):
         return [network(self.num_classes)]
 
     def start(self, rows: int) -> None:
-        """Called once before training, with the size of the data set. Fill ``state`` here."""
+        """Called once before training, with the size of the dataset. Fill ``state`` here."""
 
     def loss(self, batch: Batch) -> Tensor:
         """The scalar to minimise."""
@@ -103,7 +104,7 @@ class Detector(nn.Module):
 
     def forward(self, inputs: Any) -> Tensor:
         """``[B, K]`` logits: the networks' own, through `combine`."""
-        return self.combine([run(network, inputs) for network in self.networks])
+        return self.combine([logits_of(network, inputs) for network in self.networks])
 
     def get_extra_state(self) -> dict[str, Any]:
         state = {k: v.clone() if isinstance(v, Tensor) else v for k, v in self.state.items()}

@@ -17,7 +17,7 @@ class CoTeaching(Staged):
 
     Args:
         forget_rate: The share of a batch that is dropped in the end, and of the rows that is
-            flagged. By default, the pool's noise rate.
+            flagged. By default, the ensemble's noise rate.
 
     The other arguments are those of `Detector`.
     """

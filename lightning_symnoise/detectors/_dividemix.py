@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Beta
 
-from lightning_symnoise._capture import NetworkFactory, OptimizerFactory, run
+from lightning_symnoise._capture import NetworkFactory, OptimizerFactory, logits_of
 from lightning_symnoise._maths import rank_within
 from lightning_symnoise.detectors._base import mean_over
 from lightning_symnoise.detectors._losses import mean_where, row_losses
@@ -99,7 +99,7 @@ class DivideMix(Staged):
         return Detection(flagged=flagged, score=(doubt - torch.expm1(-sweep.losses)) / 2)
 
     def _warm_up_loss(self, network: nn.Module, batch: Batch) -> Tensor:
-        logits = run(network, batch.inputs).float()
+        logits = logits_of(network, batch.inputs).float()
         losses = row_losses(logits, batch.labels)
         if self._confidence_penalty:
             logs = logits.log_softmax(1)
@@ -109,7 +109,7 @@ class DivideMix(Staged):
     def _guesses(self, batch: Batch) -> Tensor:
         """``[B, 2, K]`` each network's mean over two views: this one, and the latest sweep's."""
         # Detached rather than under no_grad, where autocast would cache weights without gradients.
-        now = [run(network, batch.inputs).detach() for network in self.networks]
+        now = [logits_of(network, batch.inputs).detach() for network in self.networks]
         classes, chances = (self.state[key][batch.index] for key in ("classes", "chances"))
         both = torch.stack(now, 1).float().softmax(2).scatter_add(2, classes, chances.float())
         return both / both.sum(2, keepdim=True)
@@ -130,7 +130,7 @@ class DivideMix(Staged):
         inputs = batch.inputs.lerp(batch.inputs[partner], weight)
         targets = targets.lerp(targets[partner], weight)
 
-        logs = run(self.networks[number], inputs).float().log_softmax(1)
+        logs = logits_of(self.networks[number], inputs).float().log_softmax(1)
         chances, prior = logs.exp(), self.state["prior"]
         labelled = mean_where(-(targets * logs).sum(1), trusted[:, 0])
         unlabelled = mean_where((chances - targets).square().sum(1), ~trusted[:, 0])
@@ -144,5 +144,6 @@ def _refuse_unmixable(inputs: Any) -> None:
         kind = inputs.dtype if isinstance(inputs, Tensor) else f"a {type(inputs).__name__}"
         raise TypeError(
             f"DivideMix blends pairs of inputs, so they must be one floating-point tensor, not "
-            f"{kind}. Token ids can't be blended: train on embeddings, or use a pool without it."
+            f"{kind}. Token ids can't be blended: train on embeddings, or use an ensemble without "
+            "it."
         )

@@ -5,7 +5,7 @@ from torch.nn import functional as F
 
 
 def row_losses(logits: Tensor, labels: Tensor) -> Tensor:
-    """``[B]`` cross-entropies in full precision; 0 for a blank."""
+    """``[B]`` cross-entropies in full precision; 0 if unlabelled."""
     return F.cross_entropy(logits.float(), labels, reduction="none")
 
 

@@ -15,7 +15,7 @@ class NLS(Staged):
 
     Args:
         smoothing: That rate, 0 or less. By default, the one that cancels symmetric noise at the
-            pool's noise rate.
+            ensemble's noise rate.
 
     The other arguments are those of `Detector`.
     """

@@ -1,4 +1,4 @@
-"""A pool of detectors, trained together to noisy consistency. It is public at the package's top."""
+"""`HSTEnsemble`: detectors that are trained together, each until noisy consistency."""
 
 from lightning_symnoise.ensemble._module import HSTEnsemble as HSTEnsemble
 

@@ -22,11 +22,11 @@ def as_detector(member: Any) -> Detector:
             f"{type(member).__name__}."
         )
     if any(base.__name__ == "LightningModule" for base in type(member).__mro__):
-        return Borrowed(member)
-    return Plain(member)
+        return LightningMember(member)
+    return ModuleMember(member)
 
 
-class Plain(Detector):
+class ModuleMember(Detector):
     """A finished network, trained with cross-entropy. Its outputs decide the number of classes."""
 
     def __init__(self, module: nn.Module) -> None:
@@ -38,10 +38,10 @@ class Plain(Detector):
         return self._title
 
 
-class Borrowed(Plain):
+class LightningMember(ModuleMember):
     """A LightningModule with its own step, optimiser and schedule, but not its hooks or logs.
 
-    Its step makes its own forward pass, so the pool runs its network only to predict.
+    Its step makes its own forward pass, so the ensemble runs its network only to predict.
     """
 
     own_forward = True
@@ -75,8 +75,8 @@ class Borrowed(Plain):
             isinstance(config["scheduler"], ReduceLROnPlateau) for config in configs
         ):
             raise ValueError(
-                f"In a pool, {self.title} must have one optimiser, and no scheduler that monitors "
-                "a logged value."
+                f"In an ensemble, {self.title} must have one optimiser, and no scheduler that "
+                "monitors a logged value."
             )
         self._schedules = [
             (config["scheduler"], config.get("interval", "epoch"), config.get("frequency", 1))

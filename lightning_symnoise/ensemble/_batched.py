@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
-from lightning_symnoise._capture import run
+from lightning_symnoise._capture import logits_of
 from lightning_symnoise._compat import has_hooks
 
 
@@ -26,7 +26,7 @@ class Stack:
             def network(*args: Any, **kwargs: Any) -> Any:
                 return functional_call(self._template, tensors, args, kwargs)
 
-            return run(network, inputs)
+            return logits_of(network, inputs)
 
         tensors = {
             name: torch.stack(each) for name, each in (self._weights | self._buffers).items()
@@ -45,7 +45,8 @@ class Stack:
             with torch.no_grad():
                 together = self(inputs, update=False)
                 apart = [
-                    run(partial(_on_copies_of_buffers, network), inputs) for network in networks
+                    logits_of(partial(_on_copies_of_buffers, network), inputs)
+                    for network in networks
                 ]
         except Exception:  # dropout, branches on values, operations that vmap does not know
             return False
@@ -80,7 +81,7 @@ class Runner:
             logits.update(zip(places, stack(inputs), strict=True))
         for place in self._alone:
             before(place)
-            logits[place] = run(self._networks[place], inputs)
+            logits[place] = logits_of(self._networks[place], inputs)
         return [logits[place] for place in range(len(self._networks))]
 
 

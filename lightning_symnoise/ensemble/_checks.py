@@ -1,4 +1,4 @@
-"""What a pool must know, and refuse, before it trains."""
+"""What an ensemble must know, and refuse, before it trains."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,10 +16,10 @@ from lightning_symnoise._capture import (
     ends_in_sigmoid,
     evaluating,
     is_reordered,
-    isolated,
     obstacle,
     output_of,
     per_sample,
+    preserve_rng,
     refuse_shards,
     side_loader,
     unreadable,
@@ -28,14 +28,14 @@ from lightning_symnoise._compat import new_train_loader
 from lightning_symnoise._datasets import class_names, resolve, row_sums
 from lightning_symnoise._errors import RecordingError
 from lightning_symnoise._maths import seeded
-from lightning_symnoise._state import Pool
+from lightning_symnoise._state import EnsembleState
 from lightning_symnoise.detectors import Detector
 from lightning_symnoise.ensemble._members import names, split
-from lightning_symnoise.ensemble._same_data import refuse_other_rows, witnesses
+from lightning_symnoise.ensemble._same_data import input_checksums, refuse_other_rows
 
 
 def refuse_strategy(trainer: Trainer) -> None:
-    """The pool runs each member by itself, and merges what the processes found."""
+    """The ensemble runs each member by itself, and merges what the processes found."""
     refuse_shards(trainer, "HSTEnsemble", "join runs that had a CRTCallback with NoiseReport.pool")
     if cause := unreadable(trainer):
         raise RecordingError(f"HSTEnsemble cannot train here. {cause}")
@@ -45,7 +45,7 @@ def size_lazy_layers(trainer: Trainer, members: Sequence[Detector]) -> None:
     """DDP and the optimisers need the sizes that lazy layers take from their first input."""
     lazy = [member for member in members if any(map(is_lazy, member.parameters()))]
     if lazy:
-        with isolated(), evaluating(trainer):
+        with preserve_rng(), evaluating(trainer):
             inputs, _ = split(first_sample_batch(trainer))
             for member in lazy:
                 with seeded(member.seed):
@@ -53,7 +53,7 @@ def size_lazy_layers(trainer: Trainer, members: Sequence[Detector]) -> None:
 
 
 def _refuse_probabilities(name: str, member: Detector, inputs: Any) -> None:
-    """Taken for logits, they would flatten every belief, and a sigmoid would flag nothing."""
+    """Taken for logits, they would flatten every prediction, and a sigmoid would flag nothing."""
     with torch.enable_grad():
         output = output_of(member.networks[0], inputs)
     if output.grad_fn is not None and output.grad_fn.name().startswith("Compiled"):
@@ -65,15 +65,19 @@ def _refuse_probabilities(name: str, member: Detector, inputs: Any) -> None:
         )
 
 
-def meet_data(
-    trainer: Trainer, tap: IndexTap, batch: Any, pool: Pool, members: Sequence[Detector]
+def check_first_batch(
+    trainer: Trainer,
+    tap: IndexTap,
+    batch: Any,
+    ensemble: EnsembleState,
+    members: Sequence[Detector],
 ) -> None:
-    """Check the first batch of a fit, and set up a pool that has not trained before."""
+    """Check the first batch of a fit, and set up an ensemble that has not trained before."""
     refuse_strategy(trainer)  # configure_model may have sharded it
     if (reason := obstacle(tap)) is not None or not isinstance(tap.indices(), list):
         raise RecordingError(
             f"{reason or 'The loader makes no batches'}, and HSTEnsemble must know each sample's "
-            "row. Give it one DataLoader with a batch size, over a data set with a length."
+            "row. Give it one DataLoader with a batch size, over a dataset with a length."
         )
     inputs, target = split(batch)
     with evaluating(trainer), trainer.precision_plugin.forward_context():
@@ -95,16 +99,16 @@ def meet_data(
         )
 
     dataset, ids = resolve(tap.loader.dataset)
-    if pool.ids is None:
-        pool.ids, pool.num_classes = ids, outputs[0]
-        pool.seen = torch.zeros(len(ids), dtype=torch.bool)
-        pool.class_names = class_names(dataset, outputs[0]) or None
+    if ensemble.ids is None:
+        ensemble.ids, ensemble.num_classes = ids, outputs[0]
+        ensemble.seen = torch.zeros(len(ids), dtype=torch.bool)
+        ensemble.class_names = class_names(dataset, outputs[0]) or None
         for member in members:
             with seeded(member.seed):
                 member.start(len(ids))
-    refuse_other_rows(pool, ids)
-    pool.witnesses = witnesses(tap.loader, len(ids))
-    pool.trusted()  # refuses a class that the data does not have
+    refuse_other_rows(ensemble, ids)
+    ensemble.input_checksums = input_checksums(tap.loader, len(ids))
+    ensemble.trusted()  # refuses a class that the data does not have
     for member in members:
         member.state = move_data_to_device(member.state, trainer.strategy.root_device)
 
@@ -113,6 +117,6 @@ def first_sample_batch(trainer: Trainer) -> Any:
     """A training batch during ``setup``, before Lightning has made its loader."""
     loader = new_train_loader(trainer)
     if not isinstance(loader, DataLoader) or isinstance(loader.dataset, IterableDataset):
-        raise RecordingError("HSTEnsemble needs one DataLoader over a data set with a length.")
+        raise RecordingError("HSTEnsemble needs one DataLoader over a dataset with a length.")
     (batch,) = side_loader(loader, [[0, 0]])
     return batch

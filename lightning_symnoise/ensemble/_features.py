@@ -4,38 +4,48 @@ from collections.abc import Mapping
 
 from torch import Tensor, nn
 
-from lightning_symnoise._capture import run
-from lightning_symnoise._state import MAX_FEATURES_MB, Features, Pool, Sketch, affordable_width
+from lightning_symnoise._capture import logits_of
+from lightning_symnoise._state import (
+    MAX_FEATURES_MB,
+    EnsembleState,
+    Features,
+    Sketch,
+    affordable_width,
+)
 from lightning_symnoise.detectors import Batch, Detector
 
 
-def sketch_for(pool: Pool) -> Sketch | None:
+def sketch_for(ensemble: EnsembleState) -> Sketch | None:
     """None unless this is the first epoch, or one that met new rows."""
-    assert pool.seen is not None
-    if pool.epochs and (pool.features is None or pool.features.counts[pool.seen].all()):
+    assert ensemble.seen is not None
+    if ensemble.epochs and (
+        ensemble.features is None or ensemble.features.counts[ensemble.seen].all()
+    ):
         return None
-    width = affordable_width(len(pool.seen), MAX_FEATURES_MB)
+    width = affordable_width(len(ensemble.seen), MAX_FEATURES_MB)
     return Sketch(width) if width else None
 
 
-def measure_features(scout: Detector, batch: Batch, sketch: Sketch | None) -> dict[str, Tensor]:
-    if sketch is None or not (inputs := head_inputs(scout, batch)):
+def measure_features(
+    first_member: Detector, batch: Batch, sketch: Sketch | None
+) -> dict[str, Tensor]:
+    if sketch is None or not (inputs := head_inputs(first_member, batch)):
         return {}
     return {"head_input": sketch.compact(inputs[0])}
 
 
-def keep_features(pool: Pool, measured: Mapping[str, Tensor]) -> None:
+def keep_features(ensemble: EnsembleState, measured: Mapping[str, Tensor]) -> None:
     if (values := measured.get("head_input")) is not None:
-        assert pool.seen is not None
-        kept = pool.features or Features.empty(*values.shape)
+        assert ensemble.seen is not None
+        kept = ensemble.features or Features.empty(*values.shape)
         if kept.values.shape == values.shape:  # or another member has become the first
-            rows = (pool.seen & (kept.counts == 0)).nonzero()[:, 0]
-            pool.features = kept.with_rows(rows, values[rows])
+            rows = (ensemble.seen & (kept.counts == 0)).nonzero()[:, 0]
+            ensemble.features = kept.with_rows(rows, values[rows])
 
 
-def head_inputs(scout: Detector, batch: Batch) -> list[Tensor]:
+def head_inputs(first_member: Detector, batch: Batch) -> list[Tensor]:
     """What enters each of the linear layers that end the network, from the first to the last."""
-    network, width = scout.networks[0], 0
+    network, width = first_member.networks[0], 0
     inputs: list[Tensor] = []
 
     def note(layer: nn.Module, given: tuple[Tensor, ...]) -> None:
@@ -50,7 +60,7 @@ def head_inputs(scout: Detector, batch: Batch) -> list[Tensor]:
     hooks = [layer.register_forward_pre_hook(note) for layer in layers]
     try:
         if layers:
-            run(network, batch.inputs)
+            logits_of(network, batch.inputs)
     finally:
         for hook in hooks:
             hook.remove()

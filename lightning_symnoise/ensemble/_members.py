@@ -1,4 +1,4 @@
-"""Check a pool's members, and run their networks on a batch."""
+"""Check an ensemble's members, and run their networks on a batch."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ from lightning_symnoise._maths import reseed
 from lightning_symnoise.detectors import Batch, Detector
 from lightning_symnoise.ensemble._batched import Runner
 
-BLANK = -100
+IGNORE_INDEX = -100
 
 
 def names(members: Sequence[Detector]) -> list[str]:
@@ -74,13 +74,13 @@ def inputs_of(batch: Mapping[str, Any]) -> Any:
     return next(iter(inputs.values())) if len(inputs) == 1 else inputs
 
 
-def blanked(target: Tensor) -> Tensor:
-    """int64 classes, with torch's ignored value for a blank."""
+def with_ignore_index(target: Tensor) -> Tensor:
+    """int64 classes, with torch's ignored value if unlabelled."""
     labels = class_labels(target.flatten(), torch.iinfo(torch.long).max)
-    return labels.masked_fill(labels == -1, BLANK)
+    return labels.masked_fill(labels == -1, IGNORE_INDEX)
 
 
-class Crew:
+class MemberGroup:
     """Some members, in the mode that they are in now, and the plan for running their networks."""
 
     def __init__(self, members: Sequence[Detector], batched: bool, *, training: bool) -> None:
@@ -102,7 +102,7 @@ class Crew:
         ``moment`` starts with the batch's number, and tells this pass from all others.
         """
         inputs, target = split(raw)
-        labels = blanked(target)
+        labels = with_ignore_index(target)
         if self._runner is None:
             networks = [network for share in self._shares for network in share]
             self._runner = Runner(networks, inputs, self._batched)

@@ -11,11 +11,11 @@ from torch.nn import functional as F
 from torch.optim import Optimizer
 
 from lightning_symnoise._builders import (
-    Shelf,
+    SampleProvider,
     Stability,
     checked_rule,
-    from_pool,
-    pool_evidence,
+    ensemble_evidence,
+    from_ensemble,
     stability,
 )
 from lightning_symnoise._capture import (
@@ -28,24 +28,30 @@ from lightning_symnoise._capture import (
 from lightning_symnoise._compat import check, logging_step
 from lightning_symnoise._datasets import checked_trusted
 from lightning_symnoise._maths import reseed, seeded
-from lightning_symnoise._state import MAX_ENTROPY, MAX_MEMBER_EPOCHS, Member, Pool, refuse_damaged
+from lightning_symnoise._state import (
+    MAX_ENTROPY,
+    MAX_MEMBER_EPOCHS,
+    EnsembleState,
+    Member,
+    refuse_damaged,
+)
 from lightning_symnoise.detectors import Detector
 from lightning_symnoise.ensemble import _recipes
-from lightning_symnoise.ensemble._adapters import Borrowed, as_detector
-from lightning_symnoise.ensemble._checks import meet_data, refuse_strategy, size_lazy_layers
+from lightning_symnoise.ensemble._adapters import LightningMember, as_detector
+from lightning_symnoise.ensemble._checks import check_first_batch, refuse_strategy, size_lazy_layers
 from lightning_symnoise.ensemble._epochs import close_epoch
 from lightning_symnoise.ensemble._members import (
-    Crew,
-    blanked,
+    MemberGroup,
     inputs_of,
     names,
     refuse_sharing,
     split,
     warn_of_twins,
+    with_ignore_index,
 )
 from lightning_symnoise.ensemble._noise_rate import NoiseEstimator
 from lightning_symnoise.ensemble._optimizer import Optimizers
-from lightning_symnoise.ensemble._outputs import ExceptionRelay, Outputs
+from lightning_symnoise.ensemble._outputs import EnsembleOutputs, ExceptionRelay
 from lightning_symnoise.ensemble._restoring import restored
 from lightning_symnoise.ensemble._same_data import check_same_data
 from lightning_symnoise.report import NoiseReport
@@ -72,10 +78,10 @@ class HSTEnsemble(LightningModule):
         batched: Whether networks of one architecture run as one computation.
         true_labels: For experiments: adds Theorem 5 and scores to the curves, and nothing else.
         save_report: Whether to save the report beside the logs when ``fit`` ends.
-        samples: A function from a training row's id to its picture, text or table row. By
-            default these are found in the data set.
-        ids: What the report calls each row: "path" for a picture's file, the name of a field,
-            column or attribute of the data set, or one id for each training row.
+        samples: A function from a training row's id to its image, text or table row. By
+            default these are found in the dataset.
+        ids: What the report calls each row: "path" for an image's file, the name of a field,
+            column or attribute of the dataset, or one id for each training row.
         log_samples: Whether samples may leave this machine, for W&B or a remote log folder.
     """
 
@@ -102,7 +108,7 @@ class HSTEnsemble(LightningModule):
             raise TypeError("members must be a list, even of one: HSTEnsemble([member]).")
         detectors = [as_detector(member) for member in members]
         if not detectors:
-            raise ValueError("A pool needs at least one member.")
+            raise ValueError("An ensemble needs at least one member.")
         if noise_rate is not None and not 0 <= noise_rate < 1:
             raise ValueError(f"noise_rate must be a share from 0 to below 1, not {noise_rate}.")
         if not max_entropy >= 0 or max_member_epochs < 1:
@@ -114,7 +120,7 @@ class HSTEnsemble(LightningModule):
         self.members = nn.ModuleList(detectors)
         self.true_labels = true_labels
         self._detectors = detectors
-        self._pool = Pool(
+        self._state = EnsembleState(
             members=[Member(name) for name in names(detectors)],
             rule=checked_rule(rule),
             max_entropy=float(max_entropy),
@@ -126,11 +132,11 @@ class HSTEnsemble(LightningModule):
         )
         self._estimator = NoiseEstimator(features)
         self._batched = batched
-        self._shelf = Shelf(samples, ids)
-        self._outputs = Outputs(save_report, log_samples)
+        self._provider = SampleProvider(samples, ids)
+        self._outputs = EnsembleOutputs(save_report, log_samples)
         self._recipe: dict[str, Any] | None = None
         self._tap: IndexTap | None = None
-        self._crew: Crew | None = None
+        self._group: MemberGroup | None = None
         self._drawn: list[int] = []
         self._load = 0
         self._resumed = False
@@ -149,7 +155,7 @@ class HSTEnsemble(LightningModule):
         max_entropy: float = MAX_ENTROPY,
         **options: Any,
     ) -> "HSTEnsemble":
-        """The pool of C.1: two seeds each of a substrate and of four other methods.
+        """The ensemble of C.1: two seeds each of a substrate and of four other methods.
 
         Args:
             network: Builds a fresh network from its number of outputs.
@@ -163,9 +169,9 @@ class HSTEnsemble(LightningModule):
         """
         families = _recipes.paper_families(substrate)
         members = _recipes.build(families, network, num_classes, seed, optimizer)
-        pool = cls(members, noise_rate, rule, max_entropy, **options)
-        pool._recipe = {"num_classes": num_classes}
-        return pool
+        ensemble = cls(members, noise_rate, rule, max_entropy, **options)
+        ensemble._recipe = {"num_classes": num_classes}
+        return ensemble
 
     @classmethod
     def from_seeds(
@@ -182,15 +188,15 @@ class HSTEnsemble(LightningModule):
         max_entropy: float = MAX_ENTROPY,
         **options: Any,
     ) -> "HSTEnsemble":
-        """The pool of Table 8: ``n`` seeds of one detector, plain cross-entropy by default.
+        """The ensemble of Table 8: ``n`` seeds of one detector, plain cross-entropy by default.
 
         The other arguments are those of `from_paper`.
         """
         families = [substrate or Detector] * n
         members = _recipes.build(families, network, num_classes, seed, optimizer)
-        pool = cls(members, noise_rate, rule, max_entropy, **options)
-        pool._recipe = {"num_classes": num_classes, "n": n}
-        return pool
+        ensemble = cls(members, noise_rate, rule, max_entropy, **options)
+        ensemble._recipe = {"num_classes": num_classes, "n": n}
+        return ensemble
 
     @classmethod
     def load_from_checkpoint(
@@ -212,15 +218,15 @@ class HSTEnsemble(LightningModule):
         rule: Literal["auto", "mean", "unanimous"] | None = None,
         max_entropy: float | None = None,
     ) -> NoiseReport:
-        """The verdict after the latest epoch, by the pool's own rule unless another is given."""
-        probes = self._outputs.probes(self._pool)
-        report = self._shelf.furnish(from_pool(self._pool, rule, max_entropy, probes))
+        """The verdict after the latest epoch, by its own rule unless another is given."""
+        probes = self._outputs.probes(self._state)
+        report = self._provider.attach(from_ensemble(self._state, rule, max_entropy, probes))
         return NoiseReport(**vars(report))
 
     def stability(self, true_labels: Sequence[int] | Tensor | None = None) -> Stability:
         """How much members agree and how verdicts settle; with true labels, also Theorem 5."""
-        pool_evidence(self._pool, [])  # says why, if there is nothing to measure
-        return stability(self._pool, self.true_labels if true_labels is None else true_labels)
+        ensemble_evidence(self._state, [])  # says why, if there is nothing to measure
+        return stability(self._state, self.true_labels if true_labels is None else true_labels)
 
     @property
     def report_dir(self) -> str | None:
@@ -230,16 +236,16 @@ class HSTEnsemble(LightningModule):
     @property
     def noise_rate(self) -> float | None:
         """The rate that members stop at: as given, or as estimated, or None until then."""
-        return self._pool.noise_rate
+        return self._state.noise_rate
 
     @property
     def transition(self) -> Tensor | None:
         """The estimated ``[K, K]`` chances of each given label by true class, if there are any."""
-        return self._pool.transition
+        return self._state.transition
 
     def forward(self, inputs: Any) -> Tensor:
         """``[B, K]`` logarithms of the members' mean probabilities."""
-        pairs = zip(self._detectors, self._pool.members, strict=True)
+        pairs = zip(self._detectors, self._state.members, strict=True)
         sound = [detector for detector, member in pairs if member.stopped != "diverged"]
         return _log_mean([detector(inputs) for detector in sound or self._detectors])
 
@@ -252,19 +258,19 @@ class HSTEnsemble(LightningModule):
         check_checkpoints(self.trainer)
         self._resumed = False
         for detector in self._detectors:
-            if isinstance(detector, Borrowed):
+            if isinstance(detector, LightningMember):
                 detector.module.trainer = self.trainer
         if stage == "fit":
             check(self.trainer)
             refuse_strategy(self.trainer)
             size_lazy_layers(self.trainer, self._detectors)
-            self._tap, self._load, self._crew = IndexTap.attach(self.trainer), -1, None
+            self._tap, self._load, self._group = IndexTap.attach(self.trainer), -1, None
 
     def teardown(self, stage: str) -> None:
         stop_checking(self.trainer)
         if self._tap is not None:
             self._tap.detach()
-        self._tap = self._crew = None
+        self._tap = self._group = None
 
     def configure_optimizers(self) -> Optimizer:
         return Optimizers([detector.optimizer() for detector in self._detectors], self._active)
@@ -275,7 +281,7 @@ class HSTEnsemble(LightningModule):
     def on_train_start(self) -> None:
         assert self._tap is not None
         self._resumed = False
-        check_same_data(self.trainer, self._tap, self._pool)
+        check_same_data(self.trainer, self._tap, self._state)
         self._outputs.start(self.trainer)
         self._outputs.step = logging_step(self.trainer)
         if not self._active():
@@ -285,12 +291,12 @@ class HSTEnsemble(LightningModule):
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         assert self._tap is not None
         if self._load != self._tap.loads:
-            meet_data(self.trainer, self._tap, batch, self._pool, self._detectors)
+            check_first_batch(self.trainer, self._tap, batch, self._state, self._detectors)
             self._load = self._tap.loads
-            self._shelf.note(self.trainer, "train")
-        if self._pool.open_epoch not in (None, self.current_epoch):
+            self._provider.note(self.trainer, "train")
+        if self._state.open_epoch not in (None, self.current_epoch):
             self._close_epoch()  # a resumed run can skip the hook at an epoch's end
-        self._pool.open_epoch, self._outputs.step = self.current_epoch, logging_step(self.trainer)
+        self._state.open_epoch, self._outputs.step = self.current_epoch, logging_step(self.trainer)
 
     def training_step(self, batch: Any, batch_idx: int) -> dict[str, Any] | None:
         assert self._tap is not None
@@ -298,19 +304,21 @@ class HSTEnsemble(LightningModule):
             return None
         active, rows = self._active(), current_rows(self._tap)
         self._drawn += rows
-        if self._crew is None:
-            self._crew = Crew([self._detectors[p] for p in active], self._batched, training=True)
+        if self._group is None:
+            self._group = MemberGroup(
+                [self._detectors[p] for p in active], self._batched, training=True
+            )
         index = torch.as_tensor(rows).to(self.device, non_blocking=True)
-        moment = batch_idx, self._pool.epochs, self.global_rank
+        moment = batch_idx, self._state.epochs, self.global_rank
         losses, logits = self._idle_losses(), []
         with seeded(0, self.device):
-            views = self._crew.batches(batch, index, moment)
-            for detector, view in zip(self._crew.members, views, strict=True):
+            views = self._group.batches(batch, index, moment)
+            for detector, view in zip(self._group.members, views, strict=True):
                 reseed(hash((detector.seed, *moment)), self.device)
                 losses.append(detector.loss(view))
                 if view.logits:
                     logits.append(detector.combine([each.detach() for each in view.logits]))
-            watched = _log_mean(logits) if logits else self._predict_aside(split(batch)[0])
+            watched = _log_mean(logits) if logits else self._predict_in_eval_mode(split(batch)[0])
         return {
             "loss": torch.stack([loss.float() for loss in losses]).sum(),
             "symnoise": {"logits": watched, "labels": split(batch)[1]},
@@ -330,13 +338,13 @@ class HSTEnsemble(LightningModule):
                 clip(self._detectors[place].parameters(), gradient_clip_val)
 
     def on_train_epoch_end(self) -> None:
-        if self._pool.open_epoch is not None and self._load != -1:
+        if self._state.open_epoch is not None and self._load != -1:
             self._close_epoch()
 
     def on_train_end(self) -> None:
-        self._outputs.save(self.trainer, self._pool, self.report, hurried=False)
-        if self._pool.epochs:
-            self._shelf.send_home(self.trainer, lambda _: self.report())
+        self._outputs.save(self.trainer, self._state, self.report, interrupted=False)
+        if self._state.epochs:
+            self._provider.send_to_main(self.trainer, lambda _: self.report())
 
     def on_fit_end(self) -> None:
         # With nothing left to train, Lightning skips those hooks. The run that made the checkpoint
@@ -359,24 +367,24 @@ class HSTEnsemble(LightningModule):
     def get_extra_state(self) -> dict[str, Any]:
         """Kept with the weights, because only those come back from spawned processes."""
         self._note_drawn()
-        return {"pool": self._pool.state(), "recipe": self._recipe}
+        return {"pool": self._state.state(), "recipe": self._recipe}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        before = self._pool.labels
-        self._pool, self._recipe = restored(state["pool"], self._pool), state["recipe"]
-        self._crew, self._drawn = None, []
-        if before is None or self._pool.labels is None or not before.equal(self._pool.labels):
-            self._shelf.clear()
+        before = self._state.labels
+        self._state, self._recipe = restored(state["pool"], self._state), state["recipe"]
+        self._group, self._drawn = None, []
+        if before is None or self._state.labels is None or not before.equal(self._state.labels):
+            self._provider.clear()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_tap": None, "_crew": None}
+        return {**super().__getstate__(), "_tap": None, "_group": None}
 
     def _symnoise_break_off(self) -> None:
         self.teardown("fit")
-        self._outputs.save(self.trainer, self._pool, self.report, hurried=True)
+        self._outputs.save(self.trainer, self._state, self.report, interrupted=True)
 
     def _active(self) -> list[int]:
-        return self._pool.active()
+        return self._state.active()
 
     def _idle_losses(self) -> list[Tensor]:
         """Zeros that reach the stopped members' weights, since DDP waits for every gradient."""
@@ -386,13 +394,13 @@ class HSTEnsemble(LightningModule):
         idle = (one for place, one in enumerate(self._detectors) if place not in active)
         return [w.flatten()[:0].sum() for one in idle for w in one.parameters() if w.requires_grad]
 
-    def _predict_aside(self, inputs: Any) -> Tensor:
+    def _predict_in_eval_mode(self, inputs: Any) -> Tensor:
         with evaluating(self.trainer):
             return self(inputs)
 
     def _evaluate(self, batch: Any, stage: str) -> None:
         inputs, target = split(batch)
-        logits, labels = self(inputs), blanked(target)
+        logits, labels = self(inputs), with_ignore_index(target)
         if rows := int((labels >= 0).sum()):
             values = {
                 f"hst/{stage}_loss": F.nll_loss(logits, labels),
@@ -401,31 +409,31 @@ class HSTEnsemble(LightningModule):
             self.log_dict(values, batch_size=rows, sync_dist=True)
 
     def _note_drawn(self) -> None:
-        if self._drawn and self._pool.seen is not None:
-            self._pool.seen = self._pool.seen.index_fill(0, torch.as_tensor(self._drawn), True)
+        if self._drawn and self._state.seen is not None:
+            self._state.seen = self._state.seen.index_fill(0, torch.as_tensor(self._drawn), True)
         self._drawn = []
 
     def _close_epoch(self) -> None:
         assert self._tap is not None
-        trainer, pool = self.trainer, self._pool
-        epoch, pool.open_epoch, self._crew = pool.open_epoch, None, None
+        trainer, ensemble = self.trainer, self._state
+        epoch, ensemble.open_epoch, self._group = ensemble.open_epoch, None, None
         self._note_drawn()
-        if not pool.active():
+        if not ensemble.active():
             return
         (optimizers,) = trainer.optimizers
         assert isinstance(optimizers, Optimizers)
-        pool = pool.copy()  # so that an interrupt leaves no epoch half judged
+        ensemble = ensemble.copy()  # so that an interrupt leaves no epoch half judged
         close_epoch(
             trainer,
             self._tap.loader,
-            pool,
+            ensemble,
             self._detectors,
             optimizers.parts,
             self._estimator,
             batched=self._batched,
         )
-        self._pool = pool
-        self._outputs.log_curves(trainer, pool, self.true_labels, epoch or 0)
+        self._state = ensemble
+        self._outputs.log_curves(trainer, ensemble, self.true_labels, epoch or 0)
         self._stop_if_done()
 
     def _stop_if_done(self) -> None:

@@ -1,4 +1,4 @@
-"""Estimate the noise rate during a pool's first epochs."""
+"""Estimate the noise rate during an ensemble's first epochs."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -15,73 +15,83 @@ from lightning_symnoise._maths import (
     neighbour_agreement,
     neighbour_labels,
 )
-from lightning_symnoise._state import Pool, Sketch
+from lightning_symnoise._state import EnsembleState, Sketch
 from lightning_symnoise.detectors import Batch, Detector
 from lightning_symnoise.ensemble._features import head_inputs
 
 _WIDTH = 128  # wider features are folded to this, as every row's are held at once
 _MOST_EPOCHS = 10
-_SURE, _SURER = 0.85, 0.75  # the share of each predicted class that HOC asks
+_ANCHORS, _FEWER_ANCHORS = 0.85, 0.75  # the share of each predicted class that HOC asks
 
 
 class NoiseEstimator:
-    """Runs HOC once the scout, which is the pool's first member, has learnt the classes."""
+    """Runs HOC once the first member has learnt the classes."""
 
     def __init__(self, features: Tensor | np.ndarray | Callable[[Any], Tensor] | None) -> None:
         self._function = features if callable(features) else None
         self._table = None if features is None or callable(features) else _checked(features)
 
-    def measure(self, pool: Pool, scout: Detector, batch: Batch) -> Mapping[str, Tensor]:
-        """Per-row values to collect in the epoch's survey. ``batch`` is the scout's."""
+    def measure(
+        self, ensemble: EnsembleState, first_member: Detector, batch: Batch
+    ) -> Mapping[str, Tensor]:
+        """Per-row values to collect in the epoch's last pass. ``batch`` is the first member's."""
         values, derive = {}, self._function is None and self._table is None
         inputs = batch.inputs
         plain = isinstance(inputs, Tensor) and inputs.is_floating_point()
         plain = plain and inputs.layout == torch.strided
-        if plain and (not pool.epochs or (derive and pool.noise_rate is None)):
+        if plain and (not ensemble.epochs or (derive and ensemble.noise_rate is None)):
             values["inputs"] = _folded(inputs)
-        if pool.noise_rate is not None:
+        if ensemble.noise_rate is not None:
             return values
-        logits = scout.combine(batch.logits).float().nan_to_num()
+        logits = first_member.combine(batch.logits).float().nan_to_num()
         best, classes = logits.topk(2)
-        values.update(predicted=classes[:, 0], sureness=best[:, 0] - best[:, 1])
+        values.update(predicted=classes[:, 0], confidence=best[:, 0] - best[:, 1])
         if self._function is not None:
             values["features"] = _folded(_checked(self._function(batch.inputs), len(logits)))
         if derive:
-            values["features"] = _folded([batch.logits[0], *head_inputs(scout, batch)][-1])
+            values["features"] = _folded([batch.logits[0], *head_inputs(first_member, batch)][-1])
         return values
 
     def update(
-        self, pool: Pool, measured: Mapping[str, Tensor], errors: Sequence[float], max_epochs: int
+        self,
+        ensemble: EnsembleState,
+        measured: Mapping[str, Tensor],
+        errors: Sequence[float],
+        max_epochs: int,
     ) -> None:
-        """Set ``pool.noise_rate`` and ``pool.transition`` once the features are good enough."""
-        assert pool.labels is not None
+        """Set the noise rate and the transition matrix once the features are good enough."""
+        assert ensemble.labels is not None
         # One visit to each row is too few to memorise, so a long lead by then proves learning.
         if (
-            pool.epochs == 1
+            ensemble.epochs == 1
             and "inputs" in measured
-            and errors[0] > 0.6 * guessing_error(pool.labels)
+            and errors[0] > 0.6 * guessing_error(ensemble.labels)
         ):
-            pool.informative = is_informative(measured["inputs"], pool.labels)
-        if pool.noise_rate is not None:
+            ensemble.informative = is_informative(measured["inputs"], ensemble.labels)
+        if ensemble.noise_rate is not None:
             return
         if self._table is not None:
-            views = [_checked(self._table, len(pool.labels)).cpu()]
+            views = [_checked(self._table, len(ensemble.labels)).cpu()]
         else:
             names = ["features", "inputs"] if self._function is None else ["features"]
             views = [measured[name] for name in names if name in measured]
-        if pool.epochs < min(max_epochs, _MOST_EPOCHS) and not has_levelled(errors, pool.labels):
+        if ensemble.epochs < min(max_epochs, _MOST_EPOCHS) and not has_levelled(
+            errors, ensemble.labels
+        ):
             return
-        scouted = pool.labels, measured["predicted"], measured["sureness"]
-        sampled = ((view, neighbour_labels(view, *scouted, _SURE)) for view in views)
+        predicted = ensemble.labels, measured["predicted"], measured["sureness"]
+        sampled = ((view, neighbour_labels(view, *predicted, _ANCHORS)) for view in views)
         view, triples = max(sampled, key=lambda pair: neighbour_agreement(pair[1]))
-        found = estimate(triples, pool.labels, pool.num_classes)
-        # A class that often carries one other label leaves the scout unsure of all its rows, so
-        # that sureness says less about which lie near a boundary.
+        found = estimate(triples, ensemble.labels, ensemble.num_classes)
+        # A class that often carries one other label leaves the first member unsure of all its rows,
+        # so that confidence says less about which lie near a boundary.
         if found.transition is not None and found.transition.clone().fill_diagonal_(0).max() > 0.25:
             found = estimate(
-                neighbour_labels(view, *scouted, _SURER), pool.labels, pool.num_classes
+                neighbour_labels(view, *predicted, _FEWER_ANCHORS),
+                ensemble.labels,
+                ensemble.num_classes,
             )
-        pool.noise_rate, pool.transition = found
+        ensemble.noise_rate, ensemble.transition = found
 
 
 def has_levelled(errors: Sequence[float], labels: Tensor) -> bool:
@@ -103,7 +113,7 @@ def _checked(features: Any, rows: int | None = None) -> Tensor:
     if rows not in (None, len(table)):
         raise ValueError(
             f"features has {len(table):,} rows for {rows:,} samples. It needs one for each, in "
-            "the order of the loader's data set, or of the batch if it is a function."
+            "the order of the loader's dataset, or of the batch if it is a function."
         )
     if not table.isfinite().all():
         raise ValueError("features holds NaN or infinite values.")

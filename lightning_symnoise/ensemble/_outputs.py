@@ -8,11 +8,11 @@ from torch import Tensor
 from lightning_symnoise._errors import only_warn
 from lightning_symnoise._logging import Publisher, hst_curves, log_dir, publish_curves
 from lightning_symnoise._scoring import Predictions
-from lightning_symnoise._state import Pool, ProbeCache
+from lightning_symnoise._state import EnsembleState, ProbeCache
 from lightning_symnoise.report import NoiseReport
 
 
-class Outputs:
+class EnsembleOutputs:
     """Nothing in here ends a run.
 
     Attributes:
@@ -32,33 +32,41 @@ class Outputs:
         self._log_dir, self.report_dir = log_dir(trainer), None
 
     def log_curves(
-        self, trainer: Trainer, pool: Pool, true_labels: Sequence[int] | Tensor | None, epoch: int
+        self,
+        trainer: Trainer,
+        ensemble: EnsembleState,
+        true_labels: Sequence[int] | Tensor | None,
+        epoch: int,
     ) -> None:
         with only_warn("HSTEnsemble could not log its curves"):
-            values = hst_curves(pool, self.probes(pool), true_labels)
+            values = hst_curves(ensemble, self.probes(ensemble), true_labels)
             publish_curves(trainer, values, epoch, self.step)
 
-    def probes(self, pool: Pool) -> list[Predictions]:
-        if pool.labels is None:
+    def probes(self, ensemble: EnsembleState) -> list[Predictions]:
+        if ensemble.labels is None:
             return []
-        return self._probes(pool.features, pool.labels, pool.num_classes)
+        return self._probes(ensemble.features, ensemble.labels, ensemble.num_classes)
 
     def save(
-        self, trainer: Trainer, pool: Pool, report: Callable[[], NoiseReport], hurried: bool
+        self,
+        trainer: Trainer,
+        ensemble: EnsembleState,
+        report: Callable[[], NoiseReport],
+        interrupted: bool,
     ) -> None:
         """At most once after each `start`."""
         folder, self._log_dir = self._log_dir, None
-        if folder is None or not pool.epochs:
+        if folder is None or not ensemble.epochs:
             return
         if self._publisher.is_wanted(trainer):
             with only_warn("HSTEnsemble could not save its report"):
                 self.report_dir = self._publisher.publish(
-                    {"report": report()}, trainer.loggers, folder, self.step, hurried
+                    {"report": report()}, trainer.loggers, folder, self.step, interrupted
                 )
 
 
 class ExceptionRelay(Callback):
-    """Tells a pool that its run broke off, which Lightning tells only callbacks."""
+    """Tells an ensemble that its run broke off, which Lightning tells only callbacks."""
 
     def on_exception(
         self, trainer: Trainer, pl_module: LightningModule, exception: BaseException

@@ -8,33 +8,33 @@ from lightning.pytorch import Trainer
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from lightning_symnoise._capture import evaluating, from_all_ranks, isolated, side_loader
+from lightning_symnoise._capture import evaluating, from_all_ranks, preserve_rng, side_loader
 from lightning_symnoise._compat import to_device
 from lightning_symnoise._maths import seeded
 from lightning_symnoise._scoring import TOP_K
 from lightning_symnoise.detectors import Batch, Detector
-from lightning_symnoise.ensemble._members import BLANK, Crew
+from lightning_symnoise.ensemble._members import IGNORE_INDEX, MemberGroup
 
 _BATCHES_AT_ONCE = 4  # without gradients, larger batches fit in the same memory
-_UNDRAWN = {"labels": BLANK, "classes": -1}
+_UNDRAWN = {"labels": IGNORE_INDEX, "classes": -1}
 
 # Keyed by a member's place in the crew, or None for what is common, and by name.
 Columns = dict[tuple[int | None, str], Tensor]
 
 
-def survey(
+def predict_dataset(
     trainer: Trainer,
     loader: DataLoader[Any],
     seen: Tensor,
-    crew: Crew,
+    group: MemberGroup,
     common: Callable[[Batch], Mapping[str, Tensor]],
 ) -> Columns:
     """Columns of all N rows on the CPU, the same in every process, filled in where ``seen``."""
     rows = own_rows(trainer, seen)
     own: Columns = {}
     done = 0
-    with isolated(loader.dataset, loader.collate_fn), evaluating(trainer):
-        for size, values in _measure(trainer, loader, rows, crew, common):
+    with preserve_rng(loader.dataset, loader.collate_fn), evaluating(trainer):
+        for size, values in _measure(trainer, loader, rows, group, common):
             for key, value in values.items():
                 if key not in own:
                     own[key] = value.new_empty(len(rows), *value.shape[1:])
@@ -76,21 +76,21 @@ def _measure(
     trainer: Trainer,
     loader: DataLoader[Any],
     rows: Tensor,
-    crew: Crew,
+    group: MemberGroup,
     common: Callable[[Batch], Mapping[str, Tensor]],
 ) -> Iterator[tuple[int, Columns]]:
     device = trainer.strategy.root_device
     for number, (index, raw) in enumerate(batches_of(trainer, loader, rows)):
         with trainer.precision_plugin.forward_context(), seeded(0, device):
-            batches = crew.batches(raw, index.to(device), (number,))
+            batches = group.batches(raw, index.to(device), (number,))
             values: Columns = {(None, "labels"): batches[0].labels}
             values.update({(None, name): value for name, value in common(batches[0]).items()})
-            for place, (member, batch) in enumerate(zip(crew.members, batches, strict=True)):
-                values.update({(place, k): v for k, v in _opinion(member, batch).items()})
+            for place, (member, batch) in enumerate(zip(group.members, batches, strict=True)):
+                values.update({(place, k): v for k, v in _predictions(member, batch).items()})
         yield len(index), values
 
 
-def _opinion(member: Detector, batch: Batch) -> dict[str, Tensor]:
+def _predictions(member: Detector, batch: Batch) -> dict[str, Tensor]:
     # Along the first dimension, a few classes are worked on many rows at a time.
     logits = member.predict(batch).float().T.contiguous().log_softmax(0).T
     best, classes = logits.topk(min(TOP_K, logits.shape[1]))

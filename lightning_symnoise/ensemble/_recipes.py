@@ -1,4 +1,4 @@
-"""The paper's two pools."""
+"""The paper's two ensembles."""
 
 import warnings
 from collections.abc import Callable
@@ -26,7 +26,8 @@ def paper_families(substrate: Family | None) -> list[Family]:
     kind = getattr(substrate, "func", substrate)  # a partial holds its class there
     if isinstance(kind, type) and issubclass(kind, Delora):
         warnings.warn(
-            "Delora's pool leaves out DivideMix, which can't blend token ids, so it has 8 members.",
+            "Delora's ensemble leaves out DivideMix, which can't blend token ids, so it has 8 "
+            "members.",
             stacklevel=3,
         )
         common.remove(DivideMix)
@@ -49,7 +50,7 @@ def build(
 
 
 def rebuild(path: Any, options: dict[str, Any]) -> list[Detector]:
-    """Fresh members for a checkpoint's pool. The keywords that it uses leave ``options``."""
+    """Fresh members for a checkpoint's ensemble. The keywords that it uses leave ``options``."""
     saved = saved_ensemble(read_checkpoint(path))
     if not saved:
         raise ValueError(f"{path} is not the checkpoint of an HSTEnsemble.")

@@ -1,18 +1,18 @@
-"""Reconcile a checkpoint's pool with the one that it is loaded into."""
+"""Reconcile a checkpoint's ensemble with the one that it is loaded into."""
 
 import warnings
 from typing import Any
 
-from lightning_symnoise._state import MAX_ENTROPY, MAX_MEMBER_EPOCHS, Pool
+from lightning_symnoise._state import MAX_ENTROPY, MAX_MEMBER_EPOCHS, EnsembleState
 
 
-def restored(state: dict[str, Any], present: Pool) -> Pool:
-    """The saved pool, with a warning for each setting of ``present`` that it overrides."""
-    saved = Pool.from_state(state)
-    before, now = ([member.name for member in pool.members] for pool in (saved, present))
+def restored(state: dict[str, Any], present: EnsembleState) -> EnsembleState:
+    """The saved ensemble, with a warning for each setting of ``present`` that it overrides."""
+    saved = EnsembleState.from_state(state)
+    before, now = ([member.name for member in ensemble.members] for ensemble in (saved, present))
     if before != now:
         raise ValueError(
-            f"The checkpoint's members are {before}, but this pool's are {now}. Build the same "
+            f"The checkpoint's members are {before}, but this ensemble's are {now}. Build the same "
             "members, or pass the same substrate=."
         )
     given = None if present.estimated else present.noise_rate
@@ -24,7 +24,8 @@ def restored(state: dict[str, Any], present: Pool) -> Pool:
         if asked not in (default, kept := getattr(saved, name)):
             warnings.warn(
                 f"HSTEnsemble keeps the checkpoint's {name}={kept!r} and ignores {asked!r}. "
-                "report() takes another rule or max_entropy; another noise rate needs a new pool.",
+                "report() takes another rule or max_entropy; another noise rate needs a new "
+                "ensemble.",
                 stacklevel=2,
             )
     # These undo no epoch that has been trained, so they can change.

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from lightning_symnoise import NoiseReport, audit
-from lightning_symnoise._audit import training as _training
+from lightning_symnoise._audit import training
 from lightning_symnoise._audit.cross_fitted import CrossFitted
 from lightning_symnoise.report import Action
 
@@ -25,8 +25,8 @@ def blobs(truth, columns=8, spread=1.0):
 def run(features, labels, steps=100, **options):
     """An audit on a shorter schedule."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_training, "_FEWEST_STEPS", steps)
-        patch.setattr(_training, "_EPOCHS", 4)
+        patch.setattr(training, "_FEWEST_STEPS", steps)
+        patch.setattr(training, "_EPOCHS", 4)
         return audit(features, labels, **{"progress": False, **options})
 
 

@@ -18,7 +18,7 @@ from torch import nn
 from torch.utils.data import DataLoader, Subset
 
 from lightning_symnoise import CRTCallback, HSTEnsemble, NoiseReport, Relabelled, audit
-from lightning_symnoise._logging import publishing as _publishing
+from lightning_symnoise._logging import publishing
 from lightning_symnoise._samples import viewable
 from tests.callbacks.test_held_out import Judged
 from tests.pictures import Folder, shade
@@ -84,7 +84,7 @@ def test_the_function_gets_ids_and_only_those_of_the_training_data():
     apart = fit(folder, Folder(5, "held"), samples="row {}".format)
     assert list(map(shade, samples_of(apart.report(split="val")))) == [0, 1, 2, 3, 4]
     pool = fit_pool(folder, samples=str.upper, ids="path")
-    assert pool.report()._samples(3) == "PICTURES/3.PNG"
+    assert pool.report()._samples(3) == "IMAGES/3.PNG"
 
 
 def test_own_ids_reach_the_report_and_the_csv():
@@ -132,7 +132,7 @@ def test_a_failing_function_costs_only_pictures():
 
 
 def test_slow_storage_does_not_hold_up_the_end(monkeypatch):
-    monkeypatch.setattr(_publishing, "_SECONDS_OF_READING", 0)
+    monkeypatch.setattr(publishing, "_SECONDS_OF_READING", 0)
     asked = []
     with pytest.warns(UserWarning, match="some are left out"):
         fit(Folder(), samples=asked.append)
@@ -159,7 +159,7 @@ def test_ctrl_c_reads_no_sample_but_the_report_still_can():
 def test_copies_do_not_carry_the_data(route):
     class Unmovable(Folder):
         def __reduce_ex__(self, protocol):
-            raise AssertionError("the data set was copied")
+            raise AssertionError("the dataset was copied")
 
     data = Unmovable()
     for samples in (None, data.__getitem__, lambda k: data[k]):

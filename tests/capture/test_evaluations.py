@@ -57,8 +57,8 @@ def assert_holds(found, logits, labels=Y):
     expected = (F.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits).softmax(1)
     assert not isinstance(found, str), found
     assert found.labels.equal(labels)
-    listed = expected.gather(1, found.belief.classes.long())
-    torch.testing.assert_close(found.belief.probabilities, listed)
+    listed = expected.gather(1, found.top_k.classes.long())
+    torch.testing.assert_close(found.top_k.probabilities, listed)
     torch.testing.assert_close(listed, expected.topk(listed.shape[1]).values)
     own = expected.gather(1, labels.clamp(min=0)[:, None])[:, 0] * (labels >= 0)
     torch.testing.assert_close(found.own, own)
@@ -146,7 +146,7 @@ def test_blank_labels(masked, first_blank):
 def test_many_classes_keep_ten_places():
     module, labels = validating(with_loss, outputs=500), torch.arange(N) * 13
     found = record(fitted(module, held(y=labels)))
-    assert found.belief.classes.shape == (N, 10)
+    assert found.top_k.classes.shape == (N, 10)
     assert_holds(found, module.eval()(X), labels)
 
 
@@ -155,7 +155,7 @@ def test_shuffled_subsets(options):
     ids, module = torch.arange(N - 1, 5, -2), validating(with_loss)
     data = loader(D.Subset(D.TensorDataset(X, Y), ids), **options)
     found = record(fitted(module, data))
-    assert found.roster.ids.equal(ids)
+    assert found.row_index.ids.equal(ids)
     assert_holds(found, module.eval()(X[ids]), Y[ids])
     assert type(data) is D.DataLoader
 
@@ -173,7 +173,7 @@ def test_the_sanity_check_and_unreached_rows_do_not_count():
     found = record(fitted(module, limit_val_batches=2))
     assert found.seen.equal(torch.arange(N) < 16)
     torch.testing.assert_close(
-        found.belief.of(Y)[:16], module.eval()(X).softmax(1)[range(16), Y[:16]]
+        found.top_k.of(Y)[:16], module.eval()(X).softmax(1)[range(16), Y[:16]]
     )
     assert not fitted(module, check_val_every_n_epoch=2)._run.held_out
 
@@ -190,7 +190,7 @@ def test_a_stream_with_ids():
 
     module = validating(step)
     found = record(fitted(module, D.DataLoader(Stream(), batch_size=8)))
-    assert found.roster.ids == [f"{row:02}" for row in range(N)]
+    assert found.row_index.ids == [f"{row:02}" for row in range(N)]
     assert_holds(found, module.eval()(X))
 
 

@@ -164,7 +164,7 @@ def test_a_folder_of_pictures(capsys, tmp_path, monkeypatch):
         pixels = random.integers(0, 50, (9, 12, 3)) + [[200, 0, 0], [0, 0, 200]][row % 2]
         Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{row}.png")
     Path("f/red/bad.png").write_text("no picture")
-    model = tiny_models.picture_model(tmp_path / "model")
+    model = tiny_models.image_model(tmp_path / "model")
     assert main(["audit", "f", "--out", "out", "--model", model]) == 0
     assert "Skipped 'red/bad.png'" in capsys.readouterr().out
     first = ranked()[0]

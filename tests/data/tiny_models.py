@@ -25,7 +25,7 @@ def text_model(folder, seed=0):
     return str(folder)
 
 
-def picture_model(folder):
+def image_model(folder):
     from transformers import Dinov2Config, Dinov2Model
 
     torch.manual_seed(0)

@@ -16,7 +16,7 @@ def test_flags_and_scores_follow_the_authors_calculator():
     assert moved.sum(1).tolist() == [len(x) // (K + 1)] * 2
     assert not moved.all(0).any()
 
-    calculators, beliefs = [AUMCalculator("."), AUMCalculator(".")], []
+    calculators, top_ks = [AUMCalculator("."), AUMCalculator(".")], []
     for epoch in range(1, 5):
         for index in torch.randperm(len(x)).split(40):
             batch, expected = batch_of(detector, x[index], labels[index], index), 0
@@ -29,7 +29,7 @@ def test_flags_and_scores_follow_the_authors_calculator():
             loss.backward()
             optimizer.step()
         sweep = end_epoch(detector, x, labels, errors=[0.5] * epoch)
-        beliefs.append(detector(x).detach().softmax(1))
+        top_ks.append(detector(x).detach().softmax(1))
 
     above = []
     for calculator, own in zip(calculators, moved.numpy(), strict=True):
@@ -39,7 +39,7 @@ def test_flags_and_scores_follow_the_authors_calculator():
     assert 20 < found.flagged.sum() < 100
     assert found.flagged.equal(above < 0)
     torch.testing.assert_close(found.score, (-above).sigmoid())
-    mean = torch.stack(beliefs).mean(0)
+    mean = torch.stack(top_ks).mean(0)
     torch.testing.assert_close(found.probabilities, mean.gather(1, found.classes))
 
 

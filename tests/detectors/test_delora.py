@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from transformers import BertConfig, BertForSequenceClassification
 
 from lightning_symnoise import CRTCallback, HSTEnsemble
-from lightning_symnoise._capture import run
+from lightning_symnoise._capture import logits_of
 from lightning_symnoise.detectors import Batch, Delora, DivideMix, FeatureDelora
 from lightning_symnoise.detectors._delora.labellers import neighbour_vote
 from lightning_symnoise.models import MLP
@@ -63,7 +63,7 @@ def warmed(method, network, inputs, **options):
     detector = method(network, K, seed=0, rank=4, **options)
     detector.start(240)
     stirred(detector).state.update(warm_up=1, stage=8)
-    logits = [run(detector.networks[0], inputs)]
+    logits = [logits_of(detector.networks[0], inputs)]
     return detector, Batch(inputs=inputs, labels=LABELS, index=torch.arange(240), logits=logits)
 
 

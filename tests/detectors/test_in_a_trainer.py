@@ -70,7 +70,7 @@ def test_alone_it_finds_planted_flips_and_so_does_a_callback_on_top(method):
 def test_its_own_stage_runs_however_low_the_error(method, max_epochs):
     pool = pool_of([method], noise_rate=0.45)
     trainer(max_epochs=max_epochs).fit(pool, loader())
-    (record,), state = pool._pool.members, pool.members[0].state
+    (record,), state = pool._state.members, pool.members[0].state
     assert record.errors[0] < 0.45
     assert record.stopped == "consistent"
     assert len(record.errors) == min(max_epochs, 9) or state["stale"] == 2
@@ -100,7 +100,7 @@ def test_every_weight_gets_a_gradient_from_awkward_batches(precision):
     pool = pool_of(classes=K + 2)
     data = DataLoader(TensorDataset(x, labels), 40)
     trainer(Check(), max_epochs=8, precision=precision).fit(pool, data)
-    for record in pool._pool.members:
+    for record in pool._state.members:
         assert not record.flagged[labels < 0].any()
         assert 0 <= record.score.min() <= record.score.max() <= 1
         assert (record.classes[:, 0] == truth).float().mean() > 0.85, record.name
@@ -113,7 +113,7 @@ def test_few_and_many_classes_and_rows_that_are_drawn_late(classes):
     x, labels, truth = x[rows], labels[rows] * (classes - 1), truth[rows] * (classes - 1)
     data, pool = TensorDataset(x, labels), pool_of(classes=classes, noise_rate=0.1)
     trainer(max_epochs=10).fit(pool, DataLoader(data, 40, sampler=RandomSampler(data, True)))
-    for member, record in zip(pool.members, pool._pool.members, strict=True):
+    for member, record in zip(pool.members, pool._state.members, strict=True):
         assert (record.classes[:, 0] == truth).float().mean() > 0.9, record.name
         sizes = [value.numel() for value in member.state.values() if torch.is_tensor(value)]
         assert max(sizes, default=0) <= 20 * len(x)
@@ -124,7 +124,7 @@ def test_images():
     pictures = x[:, :, None, None] + 0.1 * torch.randn(120, x.shape[1], 4, 4)
     pool = pool_of(network=partial(CNN, channels=[8]))
     trainer(max_epochs=6).fit(pool, DataLoader(TensorDataset(pictures, labels), 30))
-    for record in pool._pool.members:
+    for record in pool._state.members:
         assert (record.classes[:, 0] == truth).float().mean() > 0.85, record.name
 
 

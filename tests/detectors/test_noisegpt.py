@@ -45,7 +45,7 @@ def questions(monkeypatch):
 
 
 def colours(n=18):
-    """Pictures of bytes in which their class's colour leads, the labels, and the true ones."""
+    """Images of bytes in which their class's colour leads, the labels, and the true ones."""
     _, labels, truth = blobs(n)
     grain = torch.randint(80, (n, 3, 4, 4), generator=torch.Generator().manual_seed(0))
     return (170 * torch.eye(3)[truth, :, None, None] + grain).byte(), labels, truth
@@ -243,7 +243,7 @@ def test_the_stand_in_finds_planted_flips_among_blanks(precision):
         ({"perturbations": 1}, "perturbations"),
         ({"per_class": 0}, "per_class"),
         ({"image_size": 12}, "multiple of 8"),
-        ({"pictures": ["a.png"]}, "1 pictures for 18 rows"),
+        ({"pictures": ["a.png"]}, "1 images for 18 rows"),
         ({"network": mlp}, "NoiseGPTStandIn"),
     ],
 )

@@ -89,7 +89,7 @@ def test_a_checkpoint_keeps_the_stopping_rule_unless_another_is_given(given, epo
     fitter.save_checkpoint("one.ckpt")
     pool = seeds(**given)
     trainer(max_epochs=60).fit(pool, loader(batch_size=240), ckpt_path="one.ckpt")
-    ends = [(member.stopped, len(member.errors)) for member in pool._pool.members]
+    ends = [(member.stopped, len(member.errors)) for member in pool._state.members]
     assert ends == [("capped", epochs)] * 2
 
 

@@ -57,7 +57,7 @@ def test_two_processes():
     alone = uneven()
     for epochs in (2, 10):
         trainer(max_epochs=epochs).fit(alone, loader())
-    assert len({len(member.errors) for member in alone._pool.members}) == 2
+    assert len({len(member.errors) for member in alone._state.members}) == 2
     torch.testing.assert_close(torch.load("weights"), weights(alone), atol=1e-4, rtol=1e-4)
     assert NoiseReport.load("uneven").corrected.equal(alone.report().corrected)
 

@@ -40,12 +40,12 @@ def test_the_papers_rule_stops_at_the_rate_and_nowhere_else():
         def may_stop(self):
             return False
 
-    (member,) = memorisers([0], stopping="paper")._pool.members
+    (member,) = memorisers([0], stopping="paper")._state.members
     assert member.stopped == "consistent" and member.errors[-1] <= 0.02 < min(member.errors[:-1])
     for stopping, stopped in ("paper", "consistent"), ("auto", None):
         pool = HSTEnsemble([Staged(mlp, K, seed=0, optimizer=quick)], 0.5, stopping=stopping)
         trainer(max_epochs=2).fit(pool, loader())
-        assert pool._pool.members[0].stopped == stopped
+        assert pool._state.members[0].stopped == stopped
     with pytest.raises(ValueError, match="stopping must be"):
         HSTEnsemble([Staged(mlp, K)], stopping="never")
 
@@ -58,8 +58,8 @@ def test_a_rate_that_is_too_low_does_not_let_members_memorise(monkeypatch):
 
     guarded = memorisers([0, 1])
     assert found(guarded) > 0.7
-    assert [member.stopped for member in guarded._pool.members] == ["memorising"] * 2
-    assert memorisers([1])._pool.members[0].errors == guarded._pool.members[1].errors
+    assert [member.stopped for member in guarded._state.members] == ["memorising"] * 2
+    assert memorisers([1])._state.members[0].errors == guarded._state.members[1].errors
 
     monkeypatch.setattr("lightning_symnoise.ensemble._stopping._FITTED", 2)
     monkeypatch.setattr("lightning_symnoise.ensemble._stopping._FEWEST_EPOCHS", 100)
@@ -69,7 +69,7 @@ def test_a_rate_that_is_too_low_does_not_let_members_memorise(monkeypatch):
 @pytest.mark.filterwarnings("ignore:Be aware that when using `ckpt_path`")
 def test_the_guard_survives_a_checkpoint():
     early = memorisers([0, 1], max_epochs=4)
-    assert early._pool.active()
+    assert early._state.active()
     early.trainer.save_checkpoint("early.ckpt")
     assert memorisers([0, 1], ckpt_path="early.ckpt").report() == memorisers([0, 1]).report()
 
@@ -84,7 +84,7 @@ def test_a_member_that_cannot_memorise_stops_once_it_has_settled():
     )
     fitter.fit(pool, loader())
     assert fitter.current_epoch < 35
-    assert pool._pool.members[0].stopped == "settled"
+    assert pool._state.members[0].stopped == "settled"
     assert not pool.report().warnings
 
 

@@ -61,8 +61,8 @@ def posterior_report(
     labels = torch.multinomial(transition[truth], 1, generator=generator)[:, 0]
     features = torch.randn(rows, classes, generator=generator)
     features[torch.arange(rows), truth] += sharpness
-    belief = transition if believed is None else believed
-    chances = (sharpness * features + belief.T[labels].log()).softmax(1)
+    top_k = transition if believed is None else believed
+    chances = (sharpness * features + top_k.T[labels].log()).softmax(1)
     score = chances.scatter(1, labels[:, None], 0).sum(1).clamp(max=1)
     weights, top = chances.topk(min(classes, 4))
     fields = {

@@ -1,4 +1,4 @@
-"""A stream with the user's own ids gives the report of a data set with the same predictions."""
+"""A stream with the user's own ids gives the report of a dataset with the same predictions."""
 
 from dataclasses import replace
 

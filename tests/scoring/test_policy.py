@@ -3,16 +3,18 @@
 import pytest
 import torch
 
-from lightning_symnoise._maths import Belief
-from lightning_symnoise._scoring import Scores, decide
+from lightning_symnoise._maths import TopK
+from lightning_symnoise._scoring import Scores, choose_actions
 
 LABELS = torch.arange(300) % 3
 SUSPECTS = torch.arange(300) < 30
 
 
 def actions(low=0.09, share=0.95, suspects=SUSPECTS, other=(LABELS + 1) % 3, learnt=True):
-    others = Belief(other[:, None], torch.full((300, 1), share))
-    return decide(Scores(0.98 * suspects, LABELS >= 0, others, (low, 1.0), learnt), LABELS, 3)
+    others = TopK(other[:, None], torch.full((300, 1), share))
+    return choose_actions(
+        Scores(0.98 * suspects, LABELS >= 0, others, (low, 1.0), learnt), LABELS, 3
+    )
 
 
 def test_a_lower_bottom_changes_fewer_labels_and_flags_as_many():

@@ -5,8 +5,7 @@ import pytest
 import torch
 from sklearn.metrics import roc_auc_score
 
-from lightning_symnoise._maths import Trajectory
-from lightning_symnoise._maths import crt as _vote
+from lightning_symnoise._maths import Trajectory, crt
 from lightning_symnoise._maths.crt import tally_votes
 from lightning_symnoise._scoring import judge_run, probe
 from lightning_symnoise.functional import crt_mass, crt_vote, symmetric_noise
@@ -22,9 +21,11 @@ def random_run(seed):
     logits = torch.randn(epochs - 1, rows, classes, generator=generator)
     logits += seed % 4 * torch.eye(classes)[labels]
     run = record(logits, labels)
-    unseen = torch.rand(run.rivals.shape, generator=generator) < seed % 5 / 4
+    unseen = torch.rand(run.best_other.shape, generator=generator) < seed % 5 / 4
     fractions = (run.zero_loss_fractions * 2).round() / 2  # coarse, so that votes tie
-    return replace(run, rivals=run.rivals.masked_fill(unseen, -1), zero_loss_fractions=fractions)
+    return replace(
+        run, best_other=run.best_other.masked_fill(unseen, -1), zero_loss_fractions=fractions
+    )
 
 
 def judge(run, window="auto", thinned=None, probes=(), **options):
@@ -38,7 +39,7 @@ def fitted(features, labels, epochs, **options):
 
 
 def keeping(run, epochs):
-    parts = run.epochs, run.rivals, run.margins, run.losses, run.zero_loss_fractions
+    parts = run.epochs, run.best_other, run.margins, run.losses, run.zero_loss_fractions
     return Trajectory(run.labels, *(part[epochs] for part in parts))
 
 
@@ -68,12 +69,12 @@ def test_any_run_gives_a_consistent_verdict(window):
         if window == "auto" and flagged.any():
             assert score[flagged].min() > score.masked_fill(flagged, 0).max()
             assert not (verdict.actions.drop & (verdict.actions.relabel | ~flagged)).any()
-        judged = (run.labels >= 0) & (run.rivals >= 0).any(0)
+        judged = (run.labels >= 0) & (run.best_other >= 0).any(0)
         assert verdict.scores.rate == pytest.approx(float(score.sum()) / max(1, int(judged.sum())))
         assert ((verdict.actions.suggested != run.labels) == flagged).all()
         assert not (verdict.actions.relabel & ~flagged).any()
         assert torch.isin(verdict.actions.suggested, run.labels).all()
-        assert (score[(run.labels < 0) | (run.rivals < 0).all(0)] == 0).all()
+        assert (score[(run.labels < 0) | (run.best_other < 0).all(0)] == 0).all()
         voters = run.between(*verdict.window)
         mass = crt_mass(voters.predictions(), voters.zero_loss_fractions, verdict.actions.suggested)
         torch.testing.assert_close(verdict.mass, mass)
@@ -144,14 +145,14 @@ def test_short_runs_rank_well_with_few_ties(length):
 
 def test_partial_histories_reach_the_same_verdict():
     run, truth = digits("symmetric")
-    chance = torch.rand(run.rivals.shape, generator=torch.Generator().manual_seed(0))
-    cut_short = run.rivals[:20].clone()
+    chance = torch.rand(run.best_other.shape, generator=torch.Generator().manual_seed(0))
+    cut_short = run.best_other[:20].clone()
     cut_short[-1, 10:] = -1
     probes = digit_probes("symmetric")
     histories = {
         "thinned": keeping(run, [0, 1, 2, 3, 4, 6, 8, 11, 15, 20, 27, 36, 48, 62, 80, 99]),
-        "shortened": replace(run, rivals=run.rivals.masked_fill(chance > 0.2, -1)),
-        "cut short": replace(run.between(0, 20), rivals=cut_short),
+        "shortened": replace(run, best_other=run.best_other.masked_fill(chance > 0.2, -1)),
+        "cut short": replace(run.between(0, 20), best_other=cut_short),
         "late": replace(run.between(8, 100), epochs=run.epochs[8:] + 42),
         "no z": replace(run, zero_loss_fractions=torch.zeros(100, 10)),
     }
@@ -166,7 +167,7 @@ def test_chunks_and_random_state_change_nothing(monkeypatch):
     run, _ = digits("symmetric")
     state, whole = torch.get_rng_state(), judge(run, "auto")
     assert torch.get_rng_state().equal(state)
-    monkeypatch.setattr(_vote, "_CELLS_AT_ONCE", 50_000)
+    monkeypatch.setattr(crt, "_CELLS_AT_ONCE", 50_000)
     chunked = judge(run, "auto")
     assert chunked.actions.suggested.equal(whole.actions.suggested)
     torch.testing.assert_close(chunked.scores.chance, whole.scores.chance)

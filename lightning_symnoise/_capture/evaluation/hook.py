@@ -1,4 +1,4 @@
-"""Overhear a validation or test step, which builds no graph that could be walked."""
+"""Hook into a validation or test step, which builds no graph that could be walked."""
 
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -23,7 +23,7 @@ _LARGEST_COPY = 1 << 22
 _MOST_CALLS = 8  # a decoding loop must not fill memory; so many are refused in any case
 
 
-class Heard(NamedTuple):
+class StepOutputs(NamedTuple):
     """One step's classification losses, and those outputs of its networks that could be logits."""
 
     calls: list[LossCall]
@@ -83,11 +83,11 @@ def _takes_a_hook(module: nn.Module) -> bool:
     return not unfit and not is_compiled_in_place(module)
 
 
-class Eavesdropper:
+class EvalStepHook:
     """Stands in for ``strategy.validation_step`` or ``test_step``, and changes no number in it.
 
     Attributes:
-        wanted: Whether to listen to the next step.
+        wanted: Whether to capture the next step.
     """
 
     def __init__(self, trainer: Trainer, step: str) -> None:
@@ -98,7 +98,7 @@ class Eavesdropper:
         self._with_mode = self.wanted = False
         self.detach = override(self._strategy, step, self)
 
-    def survey(self) -> None:
+    def prepare(self) -> None:
         """Choose the means that leave the model's arithmetic alone, as the model now is."""
         module = self._module
         if has_compiled_step(
@@ -110,22 +110,22 @@ class Eavesdropper:
         networks = [one for one in module.children() if next(one.parameters(), None) is not None]
         self._hooked = list(filter(_takes_a_hook, [module, *networks]))
 
-    def take(self) -> Heard:
+    def take(self) -> StepOutputs:
         """The module's own ``forward``, where it was called, speaks for the networks inside it."""
         calls, outputs, root = self._losses.calls, self._outputs.noted, id(self._module)
         self._losses.calls, self._outputs.noted = [], []
         if outputs and outputs[-1][0] == root and self._strategy.model is not self._module:
             outputs.pop()  # DDP runs the whole step as a forward call
         own = [pair for pair in outputs if pair[0] == root]
-        return Heard(calls, [output for _, output in own or outputs if output is not None])
+        return StepOutputs(calls, [output for _, output in own or outputs if output is not None])
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         self._losses.calls, self._outputs.noted = [], []
         wanted, self.wanted = self.wanted, False
-        with ExitStack() as listening:
+        with ExitStack() as hooks:
             if wanted:
                 for module in self._hooked:
-                    listening.enter_context(forward_hook(module, self._outputs))
+                    hooks.enter_context(forward_hook(module, self._outputs))
                 if self._with_mode:
-                    listening.enter_context(self._losses)
+                    hooks.enter_context(self._losses)
             return self._step(*args, **kwargs)

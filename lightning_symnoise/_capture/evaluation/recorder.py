@@ -10,64 +10,64 @@ import torch
 from lightning.pytorch import Trainer
 
 from lightning_symnoise._capture.distributed import from_all_ranks
-from lightning_symnoise._capture.evaluation.hook import Eavesdropper
-from lightning_symnoise._capture.evaluation.steps import LoaderSteps, Part
+from lightning_symnoise._capture.evaluation.hook import EvalStepHook
+from lightning_symnoise._capture.evaluation.steps import LoaderRecorder, Part
 from lightning_symnoise._capture.indices import IndexTap
-from lightning_symnoise._capture.messages import returning
+from lightning_symnoise._capture.messages import return_hint
 from lightning_symnoise._capture.reader import handed_over
 from lightning_symnoise._capture.strategies import unreadable
 from lightning_symnoise._errors import RecordingError
-from lightning_symnoise._maths import Belief
-from lightning_symnoise._state import OtherLabelsError, Run, SplitRecord, Visits
+from lightning_symnoise._maths import TopK
+from lightning_symnoise._state import CallbackState, EpochPredictions, OtherLabelsError, SplitRecord
 
 _STEPS = {"val": "validation_step", "test": "test_step"}
 
 
-class Evaluations:
+class EvalRecorder:
     """Lives from ``setup`` to ``teardown``. It never raises or warns: a fault goes in the run."""
 
     def __init__(self, trainer: Trainer, split: str) -> None:
         self._trainer, self._split = trainer, split
         self._tap = IndexTap.attach(trainer)
         self._tap.evaluations = True
-        self._ear = Eavesdropper(trainer, _STEPS[split])
-        self._steps: dict[int, LoaderSteps] = {}
+        self._hook = EvalStepHook(trainer, _STEPS[split])
+        self._steps: dict[int, LoaderRecorder] = {}
         self._faults: dict[int, str] = {}
         self._recorded: set[int] = set()
         self._newly_loaded: set[int] = set()
 
     def detach(self) -> None:
         self._tap.detach()
-        self._ear.detach()
+        self._hook.detach()
 
     def begin_pass(self) -> None:
         with self._guard(0):
-            self._ear.survey()
+            self._hook.prepare()
 
     def begin_step(self, number: int) -> None:
         if number not in self._steps and (cause := unreadable(self._trainer)):
             self._faults[number] = cause
         # Also in the sanity check, or a compiled step would be compiled once more after it.
-        self._ear.wanted = number not in self._faults
+        self._hook.wanted = number not in self._faults
 
-    def end_step(self, run: Run, number: int, outputs: Any, batch: Any) -> None:
-        heard = self._ear.take()
+    def end_step(self, run: CallbackState, number: int, outputs: Any, batch: Any) -> None:
+        captured = self._hook.take()
         if self._trainer.sanity_checking or number in self._faults or batch is None:
             return
         with self._guard(number):
             given, steps = handed_over(outputs), self._steps.get(number)
-            if steps is not None and not (heard.calls or heard.outputs or given):
+            if steps is not None and not (captured.calls or captured.outputs or given):
                 return  # the step skipped this batch
             if steps is None or not steps.tap.is_current():
                 with warnings.catch_warnings():
                     warnings.simplefilter("ignore")  # from loading a few rows again
                     key = self._split, number
-                    steps = LoaderSteps(self._trainer, run, key, heard, given, batch)
+                    steps = LoaderRecorder(self._trainer, run, key, captured, given, batch)
                 self._steps[number] = steps
                 self._newly_loaded.add(number)
-            steps.record(heard, given, batch)
+            steps.record(captured, given, batch)
 
-    def end_pass(self, run: Run) -> None:
+    def end_pass(self, run: CallbackState) -> None:
         """Merge the ranks' records. Every rank calls this, whatever went wrong."""
         if self._trainer.sanity_checking:
             return
@@ -76,7 +76,7 @@ class Evaluations:
         for number, steps in self._steps.items():
             with self._guard(number):
                 mine[number] = steps.finish_pass()
-                if not len((empty := steps.empty_record()).roster):
+                if not len((empty := steps.empty_record()).row_index):
                     streams[number] = empty
         # Tensors made in inference mode could never be changed in place by a report's user.
         with torch.inference_mode(False), self._guard(0):
@@ -95,14 +95,16 @@ class Evaluations:
             run.held_out[self._split, number] = fault
             self._steps.pop(number, None)
 
-    def _merged(self, run: Run, number: int, record: SplitRecord, parts: list[Part]) -> SplitRecord:
-        visits, belief = _joined(parts)
+    def _merged(
+        self, run: CallbackState, number: int, record: SplitRecord, parts: list[Part]
+    ) -> SplitRecord:
+        visits, top_k = _joined(parts)
         earlier = run.held_out.get((self._split, number))
         if parts[0].outputs_unconfirmed and visits.labels.max() != record.num_classes - 1:
             raise RecordingError(
                 f"No loss or training run confirms that an output of {record.num_classes} numbers "
                 f"is the logits, and the labels go up to {int(visits.labels.max())}. End the step "
-                "with" + returning("logits", "labels").rstrip()
+                "with" + return_hint("logits", "labels").rstrip()
             )
         new_data, again = number in self._newly_loaded, number in self._recorded
         new_data = new_data or not again
@@ -114,15 +116,15 @@ class Evaluations:
             ):
                 shared = earlier.training_data or record.training_data
                 try:
-                    return replace(earlier, training_data=shared).with_pass(visits, belief)
+                    return replace(earlier, training_data=shared).with_pass(visits, top_k)
                 except OtherLabelsError:
                     if not new_data:
                         raise
-            return replace(record, restarted=again).with_pass(visits, belief)
+            return replace(record, restarted=again).with_pass(visits, top_k)
         except OtherLabelsError as error:
             raise RecordingError(
                 f"{error}. If the collate function or the step reorders rows, end the step with"
-                + returning("ids").rstrip()
+                + return_hint("ids").rstrip()
             ) from None
 
     @contextmanager
@@ -142,21 +144,21 @@ def _differs(earlier: SplitRecord, record: SplitRecord, parts: list[Part]) -> bo
     """Whether newly loaded data is another set. A stream shows that only by its ids."""
     if earlier.source.digest != record.source.digest or any(part.other_inputs for part in parts):
         return True
-    visits = Visits.join([part.visits for part in parts])
-    return not record.source.rows and earlier.roster.share_known(visits) < 0.5
+    visits = EpochPredictions.join([part.visits for part in parts])
+    return not record.source.rows and earlier.row_index.share_known(visits) < 0.5
 
 
-def _joined(parts: list[Part]) -> tuple[Visits, Belief]:
-    visits = Visits.join([part.visits for part in parts])
-    belief = Belief(*map(torch.cat, zip(*(part.belief for part in parts), strict=True)))
+def _joined(parts: list[Part]) -> tuple[EpochPredictions, TopK]:
+    visits = EpochPredictions.join([part.visits for part in parts])
+    top_k = TopK(*map(torch.cat, zip(*(part.top_k for part in parts), strict=True)))
     if not parts[0].maybe_probabilities:
-        return visits, belief
+        return visits, top_k
     # One batch cannot tell a probability from a small logit, but a whole pass can.
-    outputs = belief.of(torch.ones_like(visits.labels)).double().logit()
+    outputs = top_k.of(torch.ones_like(visits.labels)).double().logit()
     if ((outputs - 0.5).abs() > 0.5001).any():
-        return visits, belief
+        return visits, top_k
     positive = outputs.clamp(1e-7, 1 - 1e-7).float()
     both = torch.stack([1 - positive, positive], 1)
     losses = -both.gather(1, visits.labels.clamp(min=0)[:, None])[:, 0].log()
     probabilities, classes = both.topk(2)
-    return replace(visits, losses=losses), Belief(classes.int(), probabilities)
+    return replace(visits, losses=losses), TopK(classes.int(), probabilities)

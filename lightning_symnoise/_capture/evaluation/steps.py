@@ -9,20 +9,20 @@ from lightning.pytorch import Trainer
 from torch import Tensor
 
 from lightning_symnoise._capture.buffer import EpochBuffer
-from lightning_symnoise._capture.evaluation.hook import Heard
+from lightning_symnoise._capture.evaluation.hook import StepOutputs
 from lightning_symnoise._capture.identity import describe, holds_other_inputs, is_reordered
 from lightning_symnoise._capture.indices import EvaluationRows, unnumbered
 from lightning_symnoise._capture.losses import LossCall
-from lightning_symnoise._capture.messages import miscounted, returning, untraceable
+from lightning_symnoise._capture.messages import miscounted, return_hint, untraceable
 from lightning_symnoise._capture.reader import StepReader, own_ids, same_logits
 from lightning_symnoise._capture.shapes import class_labels
 from lightning_symnoise._datasets import class_names, resolve, row_sums
 from lightning_symnoise._errors import RecordingError
-from lightning_symnoise._maths import Belief
+from lightning_symnoise._maths import TopK
 from lightning_symnoise._scoring import TOP_K
-from lightning_symnoise._state import Ids, Run, SplitRecord, Visits
+from lightning_symnoise._state import CallbackState, EpochPredictions, Ids, SplitRecord
 
-_NAME_BOTH = "End the step with" + returning("logits", "labels").rstrip()
+_NAME_BOTH = "End the step with" + return_hint("logits", "labels").rstrip()
 
 
 class Part(NamedTuple):
@@ -34,22 +34,22 @@ class Part(NamedTuple):
         other_inputs: Whether the rows hold something else than those of the earlier record.
     """
 
-    visits: Visits
-    belief: Belief
+    visits: EpochPredictions
+    top_k: TopK
     outputs_unconfirmed: bool
     maybe_probabilities: bool
     other_inputs: bool
 
 
-class LoaderSteps:
+class LoaderRecorder:
     """Built from a loader's first step, which is the only one whose values are read."""
 
     def __init__(
         self,
         trainer: Trainer,
-        run: Run,
+        run: CallbackState,
         key: tuple[str, int],
-        heard: Heard,
+        captured: StepOutputs,
         given: Mapping[str, Any],
         batch: Any,
     ) -> None:
@@ -61,9 +61,9 @@ class LoaderSteps:
         self._width: int | None = None
         self._from_shares = self._unconfirmed = self._one_share = False
         if "logits" not in given:
-            self._choose(heard, given, run.alters_labels)
-        self._reader = StepReader.plan(*self._completed(heard, given), batch)
-        logits, target = self._reader.read(*self._completed(heard, given), batch)
+            self._choose(captured, given, run.alters_labels)
+        self._reader = StepReader.plan(*self._completed(captured, given), batch)
+        logits, target = self._reader.read(*self._completed(captured, given), batch)
         self._outputs, self.num_classes = logits.shape[1], max(2, logits.shape[1])
         self._buffer: EpochBuffer | None = None
 
@@ -83,8 +83,8 @@ class LoaderSteps:
             and holds_other_inputs(self.tap.loader, earlier.source, self._source)
         )
 
-    def record(self, heard: Heard, given: Mapping[str, Any], batch: Any) -> None:
-        logits, target = self._reader.read(*self._completed(heard, given), batch)
+    def record(self, captured: StepOutputs, given: Mapping[str, Any], batch: Any) -> None:
+        logits, target = self._reader.read(*self._completed(captured, given), batch)
         rows = self.tap.rows() if self._traced else []
         ids = None if self._first_ids is None else own_ids(given["ids"])
         samples = len(rows if ids is None else ids)
@@ -103,19 +103,19 @@ class LoaderSteps:
         except RecordingError:  # its advice is for training
             raise RecordingError(
                 f"Some labels are not whole numbers below {self.num_classes}, the number of "
-                f"classes. Give class numbers, with -100 for a blank. {_NAME_BOTH}"
+                f"classes. Give class numbers, with -100 if unlabelled. {_NAME_BOTH}"
             ) from None
         other, self._other_inputs = self._other_inputs, False
-        return Part(visits, buffer.belief(), self._unconfirmed, self._one_share, other)
+        return Part(visits, buffer.top_k(), self._unconfirmed, self._one_share, other)
 
     def empty_record(self) -> SplitRecord:
         record = SplitRecord.empty(self._source, self._known_ids, self.num_classes, self._names)
         return replace(record, training_data=self._training_data)
 
-    def _choose(self, heard: Heard, given: Mapping[str, Any], alters_labels: bool) -> None:
+    def _choose(self, captured: StepOutputs, given: Mapping[str, Any], alters_labels: bool) -> None:
         """Take the logits from a network's output, unless a loss shows that they are others."""
-        calls = self._fitting(heard.calls)
-        outputs = [one for one in heard.outputs if self._fits(one.shape[1])]
+        calls = self._fitting(captured.calls)
+        outputs = [one for one in captured.outputs if self._fits(one.shape[1])]
         alike = [one for one in outputs if one.shape[1] == outputs[-1].shape[1]]
         output = alike[0] if len(alike) == 1 else None
         if output is not None and _are_shares(output):
@@ -152,13 +152,13 @@ class LoaderSteps:
         return [call for call in calls if self._fits(_width(call))]
 
     def _completed(
-        self, heard: Heard, given: Mapping[str, Any]
+        self, captured: StepOutputs, given: Mapping[str, Any]
     ) -> tuple[list[LossCall], Mapping[str, Any]]:
         """The step as if it had returned the chosen output itself."""
-        calls = heard.calls if "logits" in given else self._fitting(heard.calls)
+        calls = captured.calls if "logits" in given else self._fitting(captured.calls)
         if self._width is None:
             return calls, given
-        found = [one for one in heard.outputs if one.shape[1] == self._width]
+        found = [one for one in captured.outputs if one.shape[1] == self._width]
         if len(found) != 1:
             raise RecordingError(f"A later step gave {len(found)} sets of logits. {_NAME_BOTH}")
         return calls, {"logits": _log(found[0]) if self._from_shares else found[0], **given}

@@ -14,36 +14,36 @@ from lightning_symnoise._capture.distributed import from_all_ranks
 from lightning_symnoise._capture.head import head_input
 from lightning_symnoise._capture.identity import describe, holds_other_inputs
 from lightning_symnoise._capture.indices import IndexTap, current_rows, obstacle
-from lightning_symnoise._capture.losses import LossCall, LossListener, calls_behind
-from lightning_symnoise._capture.messages import announce_fault, returning
+from lightning_symnoise._capture.losses import LossCall, LossHook, calls_behind
+from lightning_symnoise._capture.messages import announce_fault, return_hint
 from lightning_symnoise._capture.reader import alters_labels, handed_over
 from lightning_symnoise._capture.strategies import refuse_shards, unreadable
 from lightning_symnoise._capture.training.order import order_notes
-from lightning_symnoise._capture.training.steps import OwnPass, SecondPass
-from lightning_symnoise._capture.training.streams import laps
+from lightning_symnoise._capture.training.steps import StepRecorder, SweepRecorder
+from lightning_symnoise._capture.training.streams import split_into_passes
 from lightning_symnoise._capture.training.sweep import Predict
 from lightning_symnoise._compat import has_compiled_step
 from lightning_symnoise._datasets import class_names, resolve, row_sums
 from lightning_symnoise._errors import RecordingError
 from lightning_symnoise._state import (
+    CallbackState,
+    EpochPredictions,
     History,
+    HistorySettings,
     Ids,
     LabelsChangedError,
-    Roster,
-    Run,
-    Settings,
+    RowIndex,
     Sketch,
-    Visits,
     affordable_width,
 )
 
 _NO_LOSS_SEEN = (
     "Batches were trained on, but Lightning saw no backward pass. Call self.manual_backward(loss) "
-    "instead of loss.backward(), or end training_step with" + returning("logits").rstrip()
+    "instead of loss.backward(), or end training_step with" + return_hint("logits").rstrip()
 )
 
 
-class Recorder:
+class TrainRecorder:
     """Lives from ``setup`` to ``teardown``. Only the first step's checks ever raise.
 
     Attributes:
@@ -51,14 +51,14 @@ class Recorder:
     """
 
     def __init__(
-        self, trainer: Trainer, settings: Settings, sweep: bool | Predict, strict: bool
+        self, trainer: Trainer, settings: HistorySettings, sweep: bool | Predict, strict: bool
     ) -> None:
         self._trainer, self._settings, self._sweep, self._strict = trainer, settings, sweep, strict
         self._tap = IndexTap.attach(trainer)
         compiled = has_compiled_step(trainer.lightning_module) and not sweep
-        self._listener = LossListener(trainer) if compiled else None
-        self._run = Run()
-        self._steps: OwnPass | SecondPass | None = None
+        self._loss_hook = LossHook(trainer) if compiled else None
+        self._run = CallbackState()
+        self._steps: StepRecorder | SweepRecorder | None = None
         self._load = 0
         self._calls: list[LossCall] | None = None
         self._head_input: Tensor | None = None
@@ -71,10 +71,10 @@ class Recorder:
 
     def detach(self) -> None:
         self._tap.detach()
-        if self._listener is not None:
-            self._listener.detach()
+        if self._loss_hook is not None:
+            self._loss_hook.detach()
 
-    def start(self, run: Run, resumed: bool) -> None:
+    def start(self, run: CallbackState, resumed: bool) -> None:
         self._run, self._new_fit = run, not resumed
         self._first_global_step = self._trainer.global_step
         if run.fault is not None:
@@ -84,7 +84,7 @@ class Recorder:
             if run.history is not None and run.history.epochs:
                 run.offset = run.history.epochs[-1] + 1 - self._trainer.current_epoch
         elif run.unfinished and run.history and run.history.epochs[-1:] > [run.unfinished[0]]:
-            run.history = self._emptied(run.history)  # the laps of `so_far`, to be cut anew
+            run.history = self._emptied(run.history)  # the passes of `so_far`, to be cut anew
         try:
             if cause := unreadable(self._trainer):
                 raise RecordingError(cause)
@@ -99,7 +99,7 @@ class Recorder:
 
     def saw_backward(self, loss: Tensor) -> None:
         planning = self._steps is None
-        if self._stopped or self._listener is not None or (self._sweep and not planning):
+        if self._stopped or self._loss_hook is not None or (self._sweep and not planning):
             return
         # LBFGS and SAM go backward again on the same samples, and the first pass is the one that
         # predicts. A pass with other targets is another head, which the first step must refuse.
@@ -139,7 +139,7 @@ class Recorder:
         except Exception as error:
             self._fail(error, may_raise=first)
 
-    def so_far(self, together: bool = False) -> Run:
+    def so_far(self, together: bool = False) -> CallbackState:
         """A copy of the run with the open epoch: this rank's part, or all ranks' ``together``."""
         run, visits = replace(self._run), None
         if self.epoch is not None and not self._refused:
@@ -147,12 +147,12 @@ class Recorder:
                 visits = None if self._stopped or self._steps is None else self._steps.so_far()
             parts = from_all_ranks(self._trainer, visits) if together else [visits]
             if found := [part for part in parts if part is not None]:
-                visits = self._after_unfinished(Visits.join(found, interleave=True))
+                visits = self._after_unfinished(EpochPredictions.join(found, interleave=True))
                 run.unfinished = self.epoch + run.offset, visits
         if run.unfinished and run.history is not None and not run.history.epochs and self._endless:
             with suppress(Exception):
                 history, (epoch, visits) = self._emptied(run.history), run.unfinished
-                for number, lap in enumerate(laps(visits)):
+                for number, lap in enumerate(split_into_passes(visits)):
                     history.add(epoch + number, lap)
                 if history.epochs and history.epochs[-1] > epoch:  # by which `start` knows them
                     run.history = history
@@ -202,7 +202,7 @@ class Recorder:
                 raise RecordingError(fault)
             if found := [part for part in parts if part is not None]:
                 endless = self._endless and not any(ends)
-                self._add(epoch, Visits.join(found, interleave=True), endless)
+                self._add(epoch, EpochPredictions.join(found, interleave=True), endless)
         except Exception as error:
             self._fail(error)
 
@@ -231,10 +231,10 @@ class Recorder:
         buffer.append_features(self._sketch.compact(found) if fits else None)
 
     def _step_calls(self, first: bool) -> list[LossCall] | None:
-        if self._listener is None:
+        if self._loss_hook is None:
             return self._calls
         # A compiled step with a hand-written loss makes no call either: let the plan refuse it.
-        return self._listener.calls or ([] if first and not self._skipped() else None)
+        return self._loss_hook.calls or ([] if first and not self._skipped() else None)
 
     def _skipped(self) -> bool:
         return all(weight.grad is None for weight in self._trainer.lightning_module.parameters())
@@ -247,13 +247,13 @@ class Recorder:
 
     def _plan(
         self, calls: list[LossCall], given: Mapping[str, Any], batch: Any
-    ) -> OwnPass | SecondPass:
-        steps: OwnPass | SecondPass
+    ) -> StepRecorder | SweepRecorder:
+        steps: StepRecorder | SweepRecorder
         if self._sweep:
             predict = self._sweep if callable(self._sweep) else None
-            steps = SecondPass(self._trainer, self._tap, calls, predict)
+            steps = SweepRecorder(self._trainer, self._tap, calls, predict)
         else:
-            steps = OwnPass(self._tap, calls, given, batch)
+            steps = StepRecorder(self._tap, calls, given, batch)
         self._load, self._unconfirmed = self._tap.loads, True
         self._identify(steps.first_ids, steps.buffer.num_classes, batch)
         run = self._run
@@ -274,7 +274,7 @@ class Recorder:
             rows = [int(row) for row in current_rows(self._tap)]
             source = describe(f"{naming} of {len(dataset)}", ids, rows, row_sums(batch, len(rows)))
             names = class_names(dataset, num_classes)
-            # Own ids that only repeat the data set's leave room for the rows that are never drawn.
+            # Own ids that only repeat the dataset's leave room for the rows that are never drawn.
             if own_ids is None or (
                 isinstance(own_ids, Tensor) and torch.isin(own_ids.cpu(), ids[rows]).all()
             ):
@@ -285,7 +285,7 @@ class Recorder:
         ):
             self._start_again()
         if run.history is None:
-            run.history = History(Roster.of(self._known_ids), num_classes, self._settings)
+            run.history = History(RowIndex.of(self._known_ids), num_classes, self._settings)
         elif run.history.settings.tolerance != self._settings.tolerance:
             warnings.warn(
                 "CRTCallback goes on with the zero_loss_tolerance that its history was recorded "
@@ -296,7 +296,7 @@ class Recorder:
         whole: Any = () if obstacle(self._tap) is not None else self._tap.loader.dataset
         self._sketch = Sketch(affordable_width(len(whole), self._settings.features_mb))
 
-    def _add(self, epoch: int, visits: Visits, endless: bool) -> None:
+    def _add(self, epoch: int, visits: EpochPredictions, endless: bool) -> None:
         run = self._run
         history = run.history
         assert history is not None
@@ -304,7 +304,7 @@ class Recorder:
         unconfirmed, self._unconfirmed = self._unconfirmed and bool(history.seen.any()), False
         other = unconfirmed and self._streaming and self._new_fit
         self._new_fit = False
-        if not (other and history.roster.share_known(visits) < 0.5):
+        if not (other and history.row_index.share_known(visits) < 0.5):
             try:
                 self._write(epoch + run.offset, self._after_unfinished(visits), endless)
                 run.unfinished = None
@@ -315,11 +315,11 @@ class Recorder:
         source, names = run.source, run.class_names
         self._start_again()
         run.source, run.class_names = source, names
-        run.history = History(Roster.of(self._known_ids), history.num_classes, self._settings)
+        run.history = History(RowIndex.of(self._known_ids), history.num_classes, self._settings)
         self._write(epoch, visits, endless)
 
-    def _write(self, epoch: int, visits: Visits, endless: bool) -> None:
-        run, parts = self._run, laps(visits) if endless else [visits]
+    def _write(self, epoch: int, visits: EpochPredictions, endless: bool) -> None:
+        run, parts = self._run, split_into_passes(visits) if endless else [visits]
         assert run.history is not None
         if not run.history.epochs and not self._sweep:
             lag = self._batch_rows * self._trainer.world_size
@@ -330,17 +330,17 @@ class Recorder:
 
     @staticmethod
     def _emptied(stream: History) -> History:
-        return History(Roster.of(stream.roster.ids[:0]), stream.num_classes, stream.settings)
+        return History(RowIndex.of(stream.row_index.ids[:0]), stream.num_classes, stream.settings)
 
-    def _after_unfinished(self, visits: Visits) -> Visits:
+    def _after_unfinished(self, visits: EpochPredictions) -> EpochPredictions:
         earlier = self._run.unfinished
-        return visits if earlier is None else Visits.join([earlier[1], visits])
+        return visits if earlier is None else EpochPredictions.join([earlier[1], visits])
 
     def _start_again(self) -> None:
         message = (
             f"At epoch {self._trainer.current_epoch} the rows, labels or classes were not those "
             "recorded before, so CRTCallback started a new history. Earlier epochs are not in "
-            "this report. Use one callback for each data set."
+            "this report. Use one callback for each dataset."
         )
         self._run.forget()
         self._run.notes["data_changed"] = message

@@ -15,20 +15,20 @@ from lightning_symnoise._capture.messages import (
     ONE_CLASS_A_SAMPLE,
     SWEEP_FUNCTION,
     miscounted,
-    returning,
+    return_hint,
     untraceable,
 )
 from lightning_symnoise._capture.reader import StepReader, own_ids
 from lightning_symnoise._capture.shapes import NOT_A_CLASS, check_labels, class_labels
-from lightning_symnoise._capture.training.sweep import Predict, Sweep
+from lightning_symnoise._capture.training.sweep import DatasetPredictor, Predict
 from lightning_symnoise._datasets import row_sums
 from lightning_symnoise._errors import RecordingError
-from lightning_symnoise._state import Ids, Visits
+from lightning_symnoise._state import EpochPredictions, Ids
 
 KeepFeatures = Callable[[Tensor | None, int], None]  # a batch's, and its number of samples
 
 
-class OwnPass:
+class StepRecorder:
     """Records what the user's own forward pass predicted. Built from the first step.
 
     Attributes:
@@ -65,16 +65,18 @@ class OwnPass:
         self.buffer.append(logits, target, rows if len(rows) == samples else [-1] * samples, ids)
         return samples
 
-    def so_far(self) -> Visits | None:
+    def so_far(self) -> EpochPredictions | None:
         return self.buffer.visits() if len(self.buffer) else None
 
-    def finish_epoch(self, seen: Tensor, keep_features: KeepFeatures | None) -> Visits | None:
+    def finish_epoch(
+        self, seen: Tensor, keep_features: KeepFeatures | None
+    ) -> EpochPredictions | None:
         visits = self.so_far()
         self.buffer.clear()
         return visits
 
 
-class SecondPass:
+class SweepRecorder:
     """Notes which rows were trained on, and sweeps them when the epoch ends."""
 
     first_ids = None
@@ -85,11 +87,11 @@ class SecondPass:
         if (reason := obstacle(tap)) is not None:
             raise RecordingError(
                 f"{reason}, so the data cannot be swept. Use CRTCallback() without sweep, and end "
-                "training_step with" + returning("logits", "labels", "ids").rstrip()
+                "training_step with" + return_hint("logits", "labels", "ids").rstrip()
             )
         self._trainer, self._tap = trainer, tap
         self._drawn: list[int] = []
-        self._sweep = Sweep(
+        self._sweep = DatasetPredictor(
             trainer, tap.loader, tap.indices(), predict, any(c.binary for c in calls)
         )
         logits, target = self._sweep.trial
@@ -106,13 +108,13 @@ class SecondPass:
             raise RecordingError(
                 f"The sweep found labels that are not whole numbers below {self.buffer.num_classes}"
                 ", the model's number of classes. Pass a function that gives class numbers, with "
-                f"-100 for a blank:{SWEEP_FUNCTION.rstrip()}"
+                f"-100 if unlabelled:{SWEEP_FUNCTION.rstrip()}"
             )
         if is_reordered(tap.loader, rows, torch.empty(len(rows), 0), labels):
             raise RecordingError(
                 "The collate function reorders rows, so a sweep cannot trace them. Use "
                 "CRTCallback() without sweep, and end training_step with"
-                + returning("ids").rstrip()
+                + return_hint("ids").rstrip()
             )
         if predict is None and calls and not any(_fits(call, logits, labels) for call in calls):
             raise RecordingError(
@@ -124,10 +126,12 @@ class SecondPass:
         self._drawn.extend(rows := current_rows(self._tap))
         return len(rows)
 
-    def so_far(self) -> Visits | None:
+    def so_far(self) -> EpochPredictions | None:
         return None
 
-    def finish_epoch(self, seen: Tensor, keep_features: KeepFeatures | None) -> Visits | None:
+    def finish_epoch(
+        self, seen: Tensor, keep_features: KeepFeatures | None
+    ) -> EpochPredictions | None:
         """Sweep this rank's share of the known rows, and the new ones that it met itself."""
         wanted = torch.zeros_like(seen)
         wanted[torch.tensor(self._drawn, dtype=torch.long)] = True

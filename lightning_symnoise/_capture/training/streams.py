@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from lightning_symnoise._state import Visits, ids_from_array, ids_to_array
+from lightning_symnoise._state import EpochPredictions, ids_from_array, ids_to_array
 
 
-def laps(visits: Visits) -> list[Visits]:
+def split_into_passes(visits: EpochPredictions) -> list[EpochPredictions]:
     """Every row's first visit, then every row's second, for as long as most rows have one.
 
     Counting visits by row makes the result the same for any order, workers or processes.
@@ -20,6 +20,6 @@ def laps(visits: Visits) -> list[Visits]:
     columns = {name: ids_to_array(one) for name, one in vars(visits).items() if one is not None}
     picks = (by_row[starts[counts > lap] + lap] for lap in range(full))
     return [
-        Visits(**{name: ids_from_array(column[pick]) for name, column in columns.items()})  # type: ignore[arg-type]
+        EpochPredictions(**{name: ids_from_array(column[pick]) for name, column in columns.items()})  # type: ignore[arg-type]
         for pick in picks
     ]

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from lightning_symnoise._capture.head import head_input
-from lightning_symnoise._capture.isolation import evaluating, isolated, side_loader
+from lightning_symnoise._capture.isolation import evaluating, preserve_rng, side_loader
 from lightning_symnoise._capture.messages import SWEEP_FUNCTION
 from lightning_symnoise._capture.networks import ends_in_sigmoid, logits_in, own_network
 from lightning_symnoise._capture.shapes import per_sample
@@ -64,7 +64,7 @@ def _is_one_hot(logits: Tensor, target: Tensor) -> bool:
     return even and bool(((rows.sum(1) - 1).abs() < 0.01).all() and rows[0, 0] > rows[0, 1])
 
 
-class Sweep:
+class DatasetPredictor:
     """Built and tried on the first batch, so that a model that it cannot call is refused early.
 
     Args:
@@ -90,7 +90,7 @@ class Sweep:
         self._one_hot = self.has_features = False
         self._to_logits: Callable[[Tensor], Tensor] | None = None
         try:
-            with self._aside():
+            with self._isolated():
                 self._collate = without_mixing(loader, first)
                 self.trial = self._try(first, binary, conventional=predict is None)
         except RecordingError:
@@ -115,7 +115,7 @@ class Sweep:
         batches = [rows[start : start + size] for start in range(0, len(rows), size)]
         if not batches:
             return
-        with self._aside():
+        with self._isolated():
             loader = side_loader(self._loader, batches if self._batched else rows, self._collate)
             for indices, batch in zip(batches, loader, strict=True):
                 with torch.set_grad_enabled(features):
@@ -162,7 +162,7 @@ class Sweep:
         return (outputs if self._to_logits is None else self._to_logits(outputs)), target
 
     @contextmanager
-    def _aside(self) -> Iterator[None]:
+    def _isolated(self) -> Iterator[None]:
         owners = self._loader.dataset, self._loader.collate_fn, self._trainer.lightning_module
-        with isolated(*owners), evaluating(self._trainer):
+        with preserve_rng(*owners), evaluating(self._trainer):
             yield

@@ -13,10 +13,10 @@ from lightning_symnoise._report import BaseReport, by_score, class_name, columns
 from lightning_symnoise._review.calibration import spot_check
 from lightning_symnoise._review.fixes_file import Decision, header
 from lightning_symnoise._review.fixes_matching import decisions_of
-from lightning_symnoise._samples import Fields, Picture, Text, Viewable, viewables
+from lightning_symnoise._samples import Fields, Text, Thumbnail, Viewable, viewables
 
 _TOP_CLASSES = 5
-_LARGE_PICTURES, _SMALL_SIDE = 1000, 112  # rows further down the list get smaller pictures
+_LARGE_IMAGES, _SMALL_SIDE = 1000, 112  # rows further down the list get smaller images
 _STEPS = {"crt": "epoch", "hst": "member", "pool": "run"}
 
 
@@ -31,13 +31,15 @@ def page_data(
     positions = list(dict.fromkeys([*spot, *suspects]))
     rows = _rows(report, torch.tensor(positions, dtype=torch.long))
     for place, sample in enumerate(viewables(fetch, positions)):
-        rows[place].update(_sample(sample, large=place < _LARGE_PICTURES))
+        rows[place].update(_sample(sample, large=place < _LARGE_IMAGES))
     return {
         # As text, because a browser would round a large number in it.
         "header": json.dumps(header(report)),
         "names": [class_name(report, number) for number in range(report.num_classes)],
         "step": _STEPS.get(report.source, "model"),
-        "steps": [] if report._trail is None else report._trail.steps.tolist(),
+        "steps": []
+        if report._prediction_history is None
+        else report._prediction_history.steps.tolist(),
         "rows": rows,
         "suspects": suspects,
         "omitted": len(listed) - len(suspects),
@@ -52,7 +54,7 @@ def _entry(decision: Decision) -> dict[str, Any]:
 
 
 def _rows(report: BaseReport, positions: Tensor) -> list[dict[str, Any]]:
-    table, trails = columns(report, positions), _trails(report, positions)
+    table, histories = columns(report, positions), _histories(report, positions)
     classes = report.top_classes[positions, :_TOP_CLASSES].tolist()
     weights = _percent(report.top_weights[positions, :_TOP_CLASSES])
     labels, suggested = report.labels[positions].tolist(), report.suggested[positions].tolist()
@@ -65,18 +67,18 @@ def _rows(report: BaseReport, positions: Tensor) -> list[dict[str, Any]]:
             "score": round(table["score"][place], 3),
             "action": table["action"][place],
             "top": [top for top in zip(classes[place], weights[place], strict=True) if top[0] >= 0],
-            **trails.get(row, {}),
+            **histories.get(row, {}),
         }
         for place, row in enumerate(table["index"])
     ]
 
 
-def _trails(report: BaseReport, positions: Tensor) -> dict[int, dict[str, list[int]]]:
-    if (trail := report._trail) is None:
+def _histories(report: BaseReport, positions: Tensor) -> dict[int, dict[str, list[int]]]:
+    if (history := report._prediction_history) is None:
         return {}
-    shown = torch.isin(trail.rows, positions)
-    rows, chances = trail.rows[shown].tolist(), _percent(trail.chances[shown])
-    parts = zip(rows, trail.classes[shown].tolist(), chances, strict=True)
+    shown = torch.isin(history.rows, positions)
+    rows, chances = history.rows[shown].tolist(), _percent(history.chances[shown])
+    parts = zip(rows, history.classes[shown].tolist(), chances, strict=True)
     return {row: {"classes": classes, "chances": chances} for row, classes, chances in parts}
 
 
@@ -86,15 +88,15 @@ def _percent(shares: Tensor) -> list[list[int]]:
 
 def _sample(sample: Viewable | None, large: bool) -> dict[str, Any]:
     match sample:
-        case Picture(image):
-            return {"picture": _address(image, large)}
+        case Thumbnail(image):
+            return {"image": _address(image, large)}
         case Text(text):
             return {"text": text}
-        case Fields(values, picture, text):
+        case Fields(values, thumbnail, text):
             # Pairs, because a browser would sort the names that are numbers.
             return {
                 "fields": list(values.items()),
-                **_sample(picture, large),
+                **_sample(thumbnail, large),
                 **_sample(text, large),
             }
     return {}
@@ -104,7 +106,7 @@ def _address(image: Any, large: bool) -> str:
     if not large:
         image = image.copy()
         image.thumbnail((_SMALL_SIDE, _SMALL_SIDE))
-    # A tiny picture is shown enlarged, where every artefact would show.
+    # A tiny image is shown enlarged, where every artefact would show.
     side, file = max(image.size), io.BytesIO()
     image.save(file, "WEBP", lossless=side <= 28, quality=95 if side <= 64 else 75, method=2)
     return "data:image/webp;base64," + base64.b64encode(file.getvalue()).decode()

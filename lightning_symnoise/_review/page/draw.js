@@ -26,10 +26,10 @@ function toast(text, seconds = 4) {
   toastTimer = setTimeout(() => ($("toast").textContent = ""), 1000 * seconds);
 }
 
-function picture(row) {
-  if (!row.picture) return null;
-  const image = Object.assign(el("img", "picture"), { src: row.picture, alt: `Sample ${row.id}` });
-  // A tiny picture gets harder to read when it is blown up further.
+function thumbnail(row) {
+  if (!row.image) return null;
+  const image = Object.assign(el("img", "image"), { src: row.image, alt: `Sample ${row.id}` });
+  // A tiny image gets harder to read when it is blown up further.
   image.onload = () => (image.style.maxHeight = `${Math.max(128, 6 * image.naturalHeight)}px`);
   return image;
 }
@@ -38,11 +38,11 @@ function picture(row) {
 function sample(row) {
   const cells = row.fields?.map(([name, value]) => el("div", "", el("dt", "", name), el("dd", "", value)));
   const parts = [
-    picture(row),
+    thumbnail(row),
     row.text && Object.assign(el("p", "text", row.text), { dir: "auto" }),
     cells?.length > 0 && el("dl", "fields", ...cells),
   ];
-  const advice = "Nothing to show for this row. Pass samples= to to_html for pictures, text or fields.";
+  const advice = "Nothing to show for this row. Pass samples= to to_html for images, text or fields.";
   return el("div", "sample", ...(parts.some(Boolean) ? parts : [el("p", "note", advice)]));
 }
 

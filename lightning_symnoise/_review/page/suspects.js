@@ -166,7 +166,7 @@ class Suspects {
     const gist = row.text ?? row.fields?.map(([name, value]) => `${name}: ${value}`).join(" · ");
     const title = el("div", "title", change(row), el("span", "id", `id ${row.id}`));
     const about = el("div", "about", title, gist && el("p", "gist", gist));
-    const line = el("div", "row", picture(row), about, smallChart(row), score(row), status(row));
+    const line = el("div", "row", thumbnail(row), about, smallChart(row), score(row), status(row));
     line.classList.toggle("decided", Boolean(decisions.of(row)));
     line.setAttribute("role", "option");
     line.setAttribute("aria-selected", place === this.#place);

@@ -79,7 +79,7 @@ def _column(array: np.ndarray) -> Column:
 
 
 def _named(numbers: list[int], classes: Sequence[object]) -> list[str]:
-    """As in `NPZDataModule`, a negative number is blank, and others are places in ``classes``."""
+    """As in `NPZDataModule`, negative numbers are unlabelled, and others index ``classes``."""
     used = set(numbers)
     if used == {-1, 1}:
         return list(map(str, numbers))

@@ -46,7 +46,7 @@ def read_parquet(path: Path) -> Table:
 
 
 def _class_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:
-    """Hugging Face data sets store classes as numbers, and their names beside the schema."""
+    """Hugging Face datasets store classes as numbers, and their names beside the schema."""
     features = json.loads(metadata.get(b"huggingface", "{}")).get("info", {}).get("features", {})
     return {
         name: one["names"]

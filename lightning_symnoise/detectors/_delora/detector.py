@@ -22,7 +22,7 @@ class FeatureDelora(Staged):
     """Delora for feature vectors: two low-rank updates of each frozen linear layer, without peft.
 
     Args:
-        labeller: From a list of positions in the data set to a class for each, or -1 for no
+        labeller: From a list of positions in the dataset to a class for each, or -1 for no
             answer. It is called once. By default, each row's neighbours vote.
         rank: Of each adapter.
         regularisation: The weight of the penalty on the adapters' movement in an epoch.

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lightning_symnoise._capture import run
+from lightning_symnoise._capture import logits_of
 
 ADAPTERS = "clean", "noisy"
 _GAIN = 10  # without pretraining the updates must learn everything, and at 1 they are too slow
@@ -35,7 +35,7 @@ class Dual(nn.Module):
         """``[B, K]`` logits with one adapter."""
         before, self.active = self.active, name
         try:
-            return run(self, inputs)
+            return logits_of(self, inputs)
         finally:
             self.active = before
 
@@ -43,7 +43,7 @@ class Dual(nn.Module):
         """What enters the last linear layer, or the logits where that is not one vector a row."""
         seen: list[Tensor] = []
         with self._last[0].register_forward_pre_hook(lambda _, args: seen.append(args[0])):
-            logits = run(self, inputs)
+            logits = logits_of(self, inputs)
         return seen[-1] if seen and seen[-1].shape[:-1] == logits.shape[:1] else logits
 
     def adapter(self, name: str) -> Tensor:

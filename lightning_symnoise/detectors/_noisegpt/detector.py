@@ -14,7 +14,7 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from lightning_symnoise._capture import NetworkFactory, OptimizerFactory
-from lightning_symnoise._datasets import open_picture
+from lightning_symnoise._datasets import open_image
 from lightning_symnoise._embedding import cache_path
 from lightning_symnoise.detectors._noisegpt.cache import answered
 from lightning_symnoise.detectors._noisegpt.in_context import InContext, mix
@@ -25,16 +25,16 @@ Exemplar = tuple[int, Image.Image]
 
 
 class NoiseGPT(InContext):
-    """Asks a vision-language model whether each picture shows its class, and trains on the result.
+    """Asks a vision-language model whether each image shows its class, and trains on the result.
 
     Args:
         class_names: What the model is asked about, in the order of the labels.
         model: An Idefics3 or SmolVLM model: its name on the Hugging Face Hub, or a folder.
-        exemplars: For each class name, pictures that surely show it, as files or arrays of bytes.
+        exemplars: For each class name, images that surely show it, as files or arrays of bytes.
             By default, the rows with the lowest losses after the warm-up.
-        pictures: Each row's picture, as a file or an array of bytes. By default, the inputs.
+        pictures: Each row's image, as a file or an array of bytes. By default, the inputs.
         cache: The folder for the answers. By default, ``~/.cache/lightning-symnoise``.
-        image_size: The side at which the model sees a picture. By default, its own.
+        image_size: The side at which the model sees an image. By default, its own.
         per_class: The most exemplars to pick of a class, if none are given.
         perturbations: How many mixtures an answer is compared with.
         threshold: A label whose in-context discrepancy is below this is flagged.
@@ -68,7 +68,7 @@ class NoiseGPT(InContext):
             odd := set(names) ^ {name for name, some in exemplars.items() if len(some)}
         ):
             raise ValueError(
-                f"exemplars must have pictures of each of class_names and no other: {sorted(odd)}."
+                f"exemplars must have images of each of class_names and no other: {sorted(odd)}."
             )
         super().__init__(
             network,
@@ -79,7 +79,7 @@ class NoiseGPT(InContext):
             perturbations=perturbations,
             threshold=threshold,
         )
-        self._names, self._pictures = names, pictures
+        self._names, self._images = names, pictures
         self._model_name, self._side = str(model), image_size
         self._cache = cache_path().parent if cache is None else Path(cache).expanduser()
         self._given = [
@@ -91,8 +91,8 @@ class NoiseGPT(InContext):
         self._exemplars: list[Exemplar] = []
 
     def start(self, rows: int) -> None:
-        if self._pictures is not None and len(self._pictures) != rows:
-            raise ValueError(f"There are {len(self._pictures)} pictures for {rows} rows.")
+        if self._images is not None and len(self._images) != rows:
+            raise ValueError(f"There are {len(self._images)} images for {rows} rows.")
         # Reads no weights, and refuses a wrong model before the warm-up is spent.
         VisionLanguageModel(self._model_name, self._side, torch.device("cpu"))
         super().start(rows)
@@ -105,13 +105,13 @@ class NoiseGPT(InContext):
         return {**super().__getstate__(), "_model": None}
 
     def _samples(self, batch: Batch) -> Tensor:
-        if self._pictures is not None:
+        if self._images is not None:
             return batch.index
         inputs = batch.inputs
         if not isinstance(inputs, Tensor) or inputs.ndim != 4 or inputs.shape[1] not in (1, 3):
             raise ValueError(
-                "NoiseGPT needs inputs of shape [B, 3, H, W] or [B, 1, H, W], or pictures= with "
-                "each row's picture. For features alone there is NoiseGPTStandIn."
+                "NoiseGPT needs inputs of shape [B, 3, H, W] or [B, 1, H, W], or images= with "
+                "each row's image. For features alone there is NoiseGPTStandIn."
             )
         if inputs.dtype == torch.uint8:
             return inputs
@@ -120,9 +120,9 @@ class NoiseGPT(InContext):
         high = inputs.float().amax((1, 2, 3), keepdim=True).clamp(min=1)
         return (255 * (inputs - low) / (high - low)).round().to(torch.uint8)
 
-    def _picture(self, sample: Tensor) -> Image.Image:
-        if self._pictures is not None:
-            return _open(self._pictures[int(sample)])
+    def _image(self, sample: Tensor) -> Image.Image:
+        if self._images is not None:
+            return _open(self._images[int(sample)])
         return _open(sample.expand(3, -1, -1))
 
     def _adopt(self, samples: Tensor, labels: Tensor) -> None:
@@ -133,24 +133,24 @@ class NoiseGPT(InContext):
         if self._model is None:
             self._model = VisionLanguageModel(self._model_name, self._side, labels.device)
             self._exemplars = self._given or [
-                (int(label), self._picture(sample))
+                (int(label), self._image(sample))
                 for label, sample in zip(
                     self.state["exemplar_labels"], self.state["exemplars"], strict=True
                 )
             ]
-        # Row by row, so that a picture's tokens are still at hand for its other candidates.
+        # Row by row, so that an image's tokens are still at hand for its other candidates.
         rows = list(zip(samples.split(1), labels.split(1), logits.split(1), strict=True))
-        bar = tqdm(rows, "Asking about a batch", unit="picture", delay=5, leave=False)
+        bar = tqdm(rows, "Asking about a batch", unit="image", delay=5, leave=False)
         return torch.cat([InContext._judge(self, *row) for row in bar])
 
     def _answers(self, samples: Tensor, classes: Tensor) -> Tensor:
         pairs = zip(samples, classes.tolist(), strict=True)
-        chances = [self._answer(self._picture(sample), label) for sample, label in pairs]
+        chances = [self._answer(self._image(sample), label) for sample, label in pairs]
         return torch.tensor(chances, dtype=torch.float32, device=classes.device)
 
-    def _answer(self, picture: Image.Image, label: int) -> list[float]:
+    def _answer(self, image: Image.Image, label: int) -> list[float]:
         assert self._model is not None
-        name, own = self._names[label], digest(picture)
+        name, own = self._names[label], digest(image)
         # From the label's own exemplars round to those of the class before it.
         ordered = sorted(self._exemplars, key=lambda one: (one[0] - label) % self.num_classes)
         alike = [one for kind, one in ordered if kind == label]
@@ -172,20 +172,20 @@ class NoiseGPT(InContext):
         ]
         key = hashlib.sha256(json.dumps(question).encode()).hexdigest()
         return answered(
-            self._cache, key, lambda: self._ask(name, picture, shows, others[0], hosts, generator)
+            self._cache, key, lambda: self._ask(name, image, shows, others[0], hosts, generator)
         )
 
     def _ask(
         self,
         name: str,
-        picture: Image.Image,
+        image: Image.Image,
         shows: Image.Image,
         lacks: Image.Image,
         hosts: list[Image.Image],
         generator: torch.Generator,
     ) -> list[float]:
         assert self._model is not None
-        tokens = self._model.encode(picture)[None]
+        tokens = self._model.encode(image)[None]
         mixed = mix(tokens, torch.stack([self._model.encode(host) for host in hosts]), generator)
         chances = self._model.ask(name, shows, lacks, torch.cat([tokens, mixed]))
         if not chances.isfinite().all():
@@ -193,17 +193,17 @@ class NoiseGPT(InContext):
         return chances.tolist()
 
 
-def _open(picture: Any) -> Image.Image:
-    if isinstance(picture, str | os.PathLike):
+def _open(image: Any) -> Image.Image:
+    if isinstance(image, str | os.PathLike):
         try:
-            return open_picture(Path(picture))
+            return open_image(Path(image))
         except ValueError as error:
-            raise ValueError(f"The picture {str(picture)!r} can't be used: {error}.") from error
-    if isinstance(picture, Image.Image):
-        return picture.convert("RGB")
-    array = np.asarray(picture.cpu() if isinstance(picture, Tensor) else picture)
+            raise ValueError(f"The image {str(image)!r} can't be used: {error}.") from error
+    if isinstance(image, Image.Image):
+        return image.convert("RGB")
+    array = np.asarray(image.cpu() if isinstance(image, Tensor) else image)
     if array.dtype != np.uint8 or array.ndim not in (2, 3):
         raise ValueError(
-            f"A picture must be a file or an array of bytes, not {array.dtype} {list(array.shape)}."
+            f"An image must be a file or an array of bytes, not {array.dtype} {list(array.shape)}."
         )
-    return open_picture(array)
+    return open_image(array)

@@ -116,7 +116,7 @@ class InContext(Staged):
         asked, icd, targets = (self.state[key] for key in ("asked", "icd", "targets"))
         if not asked.any():
             return super().detect(sweep)
-        # The classifier may be slow to follow a verdict, so the verdict is half of the belief.
+        # The classifier may be slow to follow a verdict, so the verdict is half of the prediction.
         decided, classes = targets[:, None] >= 0, sweep.classes.clone()
         unlisted = decided[:, 0] & (classes != targets[:, None]).all(1)
         classes[unlisted, -1] = targets[unlisted]

@@ -53,7 +53,7 @@ class NoiseGPTStandIn(InContext):
         return batch.inputs.reshape(len(batch.labels), -1).float()
 
     def _distrust(self, batch: Batch) -> Tensor:
-        """Any row that the network agrees with: the surest alone would hide a class's variety."""
+        """Any row that the network agrees with: the most confident alone would be too alike."""
         lots = (batch.index + self.seed % 2**16) * 2654435761 % 2**24 / 2**24
         agrees = batch.logits[0].argmax(1) == batch.labels
         return torch.where(agrees, lots, 1 + super()._distrust(batch)).float()

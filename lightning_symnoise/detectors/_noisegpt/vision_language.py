@@ -1,4 +1,4 @@
-"""A vision-language model that says whether a picture shows a class, after two worked examples."""
+"""A vision-language model that says whether an image shows a class, after two worked examples."""
 
 import copy
 import hashlib
@@ -29,7 +29,7 @@ class VisionLanguageModel:
 
     Args:
         name: On the Hugging Face Hub, or a folder.
-        side: Pictures are stretched to a square of this side. By default, the model's own.
+        side: Images are stretched to a square of this side. By default, the model's own.
     """
 
     def __init__(self, name: str, side: int | None, device: torch.device) -> None:
@@ -54,7 +54,7 @@ class VisionLanguageModel:
 
     @cached_property
     def identity(self) -> str:
-        """A digest of all that decides an answer, but for the pictures and the class."""
+        """A digest of all that decides an answer, but for the images and the class."""
         folder = self._file.parent
         parts = [self._side, _OPEN, _QUESTION, _NEXT, _ANSWERS]
         if Path(self._name).is_dir():  # a folder can come to hold another model
@@ -67,27 +67,27 @@ class VisionLanguageModel:
             parts += [self._name, folder.name]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
-    def encode(self, picture: Image.Image) -> Tensor:
+    def encode(self, image: Image.Image) -> Tensor:
         """``[T, d]`` the vision encoder's tokens."""
 
         def encode() -> Tensor:
             settings = json.loads(self._file.read_text(encoding="utf-8"))
             mean, spread = (np.array(settings.get(key, 0.5)) for key in ("image_mean", "image_std"))
-            square = np.asarray(picture.resize((self._side,) * 2, Image.Resampling.LANCZOS))
+            square = np.asarray(image.resize((self._side,) * 2, Image.Resampling.LANCZOS))
             pixels = torch.from_numpy((square / 255 - mean) / spread).permute(2, 0, 1)[None]
             encoder = self._network.model.vision_model
             return encoder(pixels.float().to(self._device)).last_hidden_state[0]
 
-        return _remember(self._encoded, digest(picture), encode, _MOST_PICTURES)
+        return _remember(self._encoded, digest(image), encode, _MOST_PICTURES)
 
     def ask(self, name: str, shows: Image.Image, lacks: Image.Image, queries: Tensor) -> Tensor:
-        """``[n]`` the chance of yes against no, for the ``[n, T, d]`` tokens of some pictures."""
+        """``[n]`` the chance of yes against no, for the ``[n, T, d]`` tokens of some images."""
         model, question = self._network.model, _CLOSE + _QUESTION.format(name)
 
         def read_examples() -> Any:
             parts = [self._words(f"{self._tokenizer.bos_token or ''}User:{_OPEN}")]
-            for picture, answer in zip((shows, lacks), _ANSWERS, strict=True):
-                parts += [model.connector(self.encode(picture)[None])]
+            for image, answer in zip((shows, lacks), _ANSWERS, strict=True):
+                parts += [model.connector(self.encode(image)[None])]
                 parts += [self._words(question + answer + _NEXT + _OPEN)]
             past = import_transformers().DynamicCache()
             self._read(parts, past)
@@ -139,8 +139,8 @@ class VisionLanguageModel:
             ) from error
 
 
-def digest(picture: Image.Image) -> str:
-    return hashlib.sha256(str(picture.size).encode() + picture.tobytes()).hexdigest()
+def digest(image: Image.Image) -> str:
+    return hashlib.sha256(str(image.size).encode() + image.tobytes()).hexdigest()
 
 
 def _remember(memory: OrderedDict[Any, Any], key: Any, make: Callable[[], Any], most: int) -> Any:

@@ -1,4 +1,4 @@
-"""Random views of a batch of pictures ``[B, C, H, W]``, or of feature vectors."""
+"""Random views of a batch of images ``[B, C, H, W]``, or of feature vectors."""
 
 import math
 
@@ -11,7 +11,7 @@ _SWAPPED = 0.2
 
 
 def weak_view(inputs: Tensor) -> Tensor:
-    """Each picture moved by up to an eighth of its side. Vectors stay as they are."""
+    """Each image moved by up to an eighth of its side. Vectors stay as they are."""
     if inputs.ndim != 4:
         return inputs
     for axis in (2, 3):
@@ -24,22 +24,22 @@ def weak_view(inputs: Tensor) -> Tensor:
 
 
 def strong_view(inputs: Tensor) -> Tensor:
-    """Pictures are moved, turned, zoomed, toned and patched. Vectors trade some of their values."""
+    """Images are moved, turned, zoomed, toned and patched. Vectors trade some of their values."""
     if inputs.ndim != 4:
         donors = inputs[torch.randperm(len(inputs), device=inputs.device)]
         return torch.where(torch.rand_like(inputs, dtype=torch.float32) < _SWAPPED, donors, inputs)
-    pictures = weak_view(inputs).float()
-    rows, _, height, width = pictures.shape
-    turn, zoom, contrast, light, left, top = pictures.new_empty(6, rows, 1, 1).uniform_(-1, 1)
-    # In pixels from the centre, so that turning does not shear an oblong picture.
-    y = torch.arange(height).to(pictures)[:, None] - (height - 1) / 2
-    x = torch.arange(width).to(pictures) - (width - 1) / 2
+    images = weak_view(inputs).float()
+    rows, _, height, width = images.shape
+    turn, zoom, contrast, light, left, top = images.new_empty(6, rows, 1, 1).uniform_(-1, 1)
+    # In pixels from the centre, so that turning does not shear an oblong image.
+    y = torch.arange(height).to(images)[:, None] - (height - 1) / 2
+    x = torch.arange(width).to(images) - (width - 1) / 2
     cos, sin = (_TURN * turn).cos(), (_TURN * turn).sin()
     grid = torch.stack([(cos * x - sin * y) / width, (sin * x + cos * y) / height], 3)
     grid = 2 * (1 + _ZOOM * zoom[..., None]) * grid
-    pictures = F.grid_sample(pictures, grid, padding_mode="border", align_corners=False)
-    # Tones are relative to the picture's own, since its normalisation is unknown.
-    spread, mean = torch.std_mean(pictures, (1, 2, 3), correction=0, keepdim=True)
-    pictures = pictures + _TONE * (contrast[:, None] * (pictures - mean) + light[:, None] * spread)
+    images = F.grid_sample(images, grid, padding_mode="border", align_corners=False)
+    # Tones are relative to the image's own, since its normalisation is unknown.
+    spread, mean = torch.std_mean(images, (1, 2, 3), correction=0, keepdim=True)
+    images = images + _TONE * (contrast[:, None] * (images - mean) + light[:, None] * spread)
     patch = ((x / width - left / 2).abs() < 1 / 6) & ((y / height - top / 2).abs() < 1 / 6)
-    return torch.where(patch[:, None], mean, pictures).to(inputs.dtype)
+    return torch.where(patch[:, None], mean, images).to(inputs.dtype)

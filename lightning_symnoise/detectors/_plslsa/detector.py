@@ -10,7 +10,7 @@ from torch.distributions import Beta
 from torch.nn import functional as F
 from torch.nn.parameter import is_lazy
 
-from lightning_symnoise._capture import NetworkFactory, OptimizerFactory, run
+from lightning_symnoise._capture import NetworkFactory, OptimizerFactory, logits_of
 from lightning_symnoise._maths import rank_within
 from lightning_symnoise.detectors._base import mean_over
 from lightning_symnoise.detectors._losses import row_losses
@@ -26,13 +26,13 @@ from lightning_symnoise.detectors._plslsa.separation import separation
 from lightning_symnoise.detectors._stages import Staged
 from lightning_symnoise.detectors._types import Batch, Detection, Sweep
 
-_SURE, _PROJECTION, _TEMPERATURE = 0.95, 128, 0.2  # the authors'
+_ANCHORS, _PROJECTION, _TEMPERATURE = 0.95, 128, 0.2  # the authors'
 
 
 class PLSLSA(Staged):
     """Suspects rows by their loss and by their early features in turn, and guesses their labels.
 
-    The inputs must be one floating-point tensor: pictures ``[B, C, H, W]``, or feature vectors.
+    The inputs must be one floating-point tensor: images ``[B, C, H, W]``, or feature vectors.
 
     Args:
         co_train: Two networks, which is PLS-LSA+, or else one.
@@ -96,20 +96,24 @@ class PLSLSA(Staged):
     def forward(self, inputs: Any) -> Tensor:
         _refuse_unmixable(inputs)
         for number, head in enumerate(self._heads):
-            if any(map(is_lazy, head.parameters())):  # the pool sizes these by calling forward
+            if any(map(is_lazy, head.parameters())):  # the ensemble sizes these by calling forward
                 self._project(number, inputs)
         return super().forward(inputs)
 
     def loss(self, batch: Batch) -> Tensor:
         if not self._warm:
-            losses = [row_losses(run(each, batch.inputs), batch.labels) for each in self.networks]
+            losses = [
+                row_losses(logits_of(each, batch.inputs), batch.labels) for each in self.networks
+            ]
             # DDP waits for a gradient of the heads too.
             idle = sum(weight.flatten()[:0].sum() for weight in self._heads.parameters())
             return mean_over(torch.stack(losses).sum(0), batch) + idle
         guessed = self.state["guessed"][batch.index]
         weak = self._view(self._weak, batch.inputs)
         # Detached rather than under no_grad, where autocast would cache weights without gradients.
-        chances = [run(network, weak).detach().float().softmax(1) for network in self.networks]
+        chances = [
+            logits_of(network, weak).detach().float().softmax(1) for network in self.networks
+        ]
         guesses = _sharpen(torch.stack(chances).mean(0))
         given = F.one_hot(batch.labels.clamp(min=0), self.num_classes)
         targets = torch.where(guessed[:, None], guesses, given)
@@ -122,7 +126,9 @@ class PLSLSA(Staged):
         logits = torch.stack(list(batch.logits), 1).float()
         weak, guesses = self._view(self._weak, batch.inputs), logits
         if weak is not batch.inputs:
-            guesses = torch.stack([run(network, weak) for network in self.networks], 1).float()
+            guesses = torch.stack(
+                [logits_of(network, weak) for network in self.networks], 1
+            ).float()
         others = _sharpen(guesses.softmax(2)).flip(1)
         measured = {
             "losses": torch.stack([row_losses(each, batch.labels) for each in batch.logits], 1),
@@ -137,7 +143,7 @@ class PLSLSA(Staged):
         labelled = sweep.labels >= 0
         labels, losses = sweep.labels[labelled], sweep.measured["losses"][labelled]
         doubt = torch.stack([1 - low_posterior(own) for own in losses.T], 1)
-        suspect = doubt > _SURE
+        suspect = doubt > _ANCHORS
         if self.state["separate"]:
             features = sweep.measured["features"][labelled].expand(-1, len(self.networks), -1)
             pairs = zip(features.unbind(1), suspect.T, strict=True)
@@ -165,7 +171,7 @@ class PLSLSA(Staged):
     def detect(self, sweep: Sweep) -> Detection:
         # Random flips leave no trace in features, so the verdict is always the mixture's.
         doubt = self.state["doubt"]
-        flagged = (doubt > _SURE) & (sweep.classes[:, 0] != sweep.labels)
+        flagged = (doubt > _ANCHORS) & (sweep.classes[:, 0] != sweep.labels)
         return Detection(flagged=flagged, score=(doubt - torch.expm1(-sweep.losses)) / 2)
 
     def _view(self, view: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
@@ -226,5 +232,5 @@ def _refuse_unmixable(inputs: Any) -> None:
         kind = inputs.dtype if isinstance(inputs, Tensor) else f"a {type(inputs).__name__}"
         raise TypeError(
             f"PLSLSA blends pairs of inputs, so they must be one floating-point tensor, not "
-            f"{kind}. Scale pictures to floats in the data set; for text, train on embeddings."
+            f"{kind}. Scale images to floats in the dataset; for text, train on embeddings."
         )

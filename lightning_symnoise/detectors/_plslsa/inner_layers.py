@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from lightning_symnoise._capture import run
+from lightning_symnoise._capture import logits_of
 
 
 def classifier_of(network: nn.Module, num_classes: int) -> nn.Linear | None:
@@ -21,11 +21,11 @@ def logits_and_embedding(
 ) -> tuple[Tensor, Tensor]:
     """The embedding is what the classifier takes in. Without one, the logits stand in."""
     if classifier is None:
-        logits = run(network, inputs)
+        logits = logits_of(network, inputs)
         return logits, logits
     seen: list[Tensor] = []
     with classifier.register_forward_pre_hook(lambda _, given: seen.extend(given[:1])):
-        logits = run(network, inputs)
+        logits = logits_of(network, inputs)
     if not seen:
         raise ValueError(
             f"The input of the network's last layer, {classifier}, could not be read. The "
@@ -50,7 +50,7 @@ def early_layer_of(network: nn.Module, inputs: Tensor) -> str | None:
     with ExitStack() as hooks:
         for name, layer in network.named_modules():
             hooks.enter_context(layer.register_forward_hook(partial(note, name)))
-        run(network, inputs[:2])
+        logits_of(network, inputs[:2])
     if not stages:
         return None
     middle = sorted(stages)[len(stages) // 2]
@@ -68,7 +68,7 @@ def pooled_output(network: nn.Module, name: str, inputs: Tensor) -> Tensor:
             seen.append(output.float().reshape(*output.shape[:2], -1).mean(2))
 
     with network.get_submodule(name).register_forward_hook(note):
-        run(network, inputs)
+        logits_of(network, inputs)
     if not seen or len(seen[-1]) != len(inputs):
         raise ValueError(
             f"early_layer={name!r} did not run, or gave no tensor with a row for each sample."

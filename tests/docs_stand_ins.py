@@ -21,14 +21,14 @@ from tests.detectors import tiny_vlm
 ROWS, CLASSES, SHAPE = 60, ["cat", "dog", "fox"], (3, 4, 4)
 # A folder with a model's name spares the download.
 TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-PICTURE_MODEL = "facebook/dinov2-small"
+IMAGE_MODEL = "facebook/dinov2-small"
 VISION_LANGUAGE_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 TRUTH = torch.arange(ROWS) % 3
 LABELS = (TRUTH + (torch.arange(ROWS) % 10 == 0)) % 3
-PICTURES = torch.rand(ROWS, *SHAPE, generator=torch.Generator().manual_seed(0)) / 4
-PICTURES[torch.arange(ROWS), TRUTH] += 0.75
-FEATURES = PICTURES.flatten(1)
+IMAGES = torch.rand(ROWS, *SHAPE, generator=torch.Generator().manual_seed(0)) / 4
+IMAGES[torch.arange(ROWS), TRUTH] += 0.75
+FEATURES = IMAGES.flatten(1)
 WORDS = np.random.default_rng(0).choice(tiny_models.WORDS, (ROWS, 8))
 TEXTS = [" ".join([CLASSES[k], *words]) for k, words in zip(TRUTH, WORDS, strict=True)]
 
@@ -59,8 +59,8 @@ class DataModule(L.LightningDataModule):
         return loader()
 
 
-def loader(*columns):
-    data = TensorDataset(PICTURES, LABELS, *columns)
+def loader():
+    data = TensorDataset(IMAGES, LABELS)
     data.classes = CLASSES
     return DataLoader(data, batch_size=20)
 
@@ -84,21 +84,18 @@ def for_python(code):
         "Model": Model,
         "model": Model(),
         "network": network,
-        "linear_layers": [model.net[1]],
         "num_classes": len(CLASSES),
         "features": FEATURES,
         "labels": LABELS,
         "true_labels": TRUTH,
-        "probabilities": model(PICTURES)[:, : len(CLASSES)].softmax(1).detach(),
-        "texts": TEXTS,
+        "probabilities": model(IMAGES)[:, : len(CLASSES)].softmax(1).detach(),
         "table": pd.DataFrame({"text": TEXTS}),
-        "paths": save_pictures(),
+        "paths": save_images(),
         "train_set": rows.dataset,
         "loader": rows,
         "train_loader": rows,
         "val_loader": loader(),
         "test_loader": loader(),
-        "indexed_loader": loader(torch.arange(ROWS)),
         "crt": crt,
         "report": report,
         "ask_a_person": lambda row: int(TRUTH[row]),
@@ -112,7 +109,7 @@ def for_python(code):
             {"input_ids": ids, "attention_mask": torch.ones_like(ids), "labels": label}
             for ids, label in zip(tokens, LABELS, strict=True)
         ]
-        names["loader"] = DataLoader(samples, batch_size=20)
+        names["text_loader"] = DataLoader(samples, batch_size=20)
     return names
 
 
@@ -122,9 +119,9 @@ def for_commands(script):
     if "news.csv" in script:
         pd.DataFrame({"text": TEXTS, "label": names}).to_csv("news.csv", index=False)
         tiny_models.text_model(Path(TEXT_MODEL))
-    if "audit pictures" in script:
-        save_pictures()
-        tiny_models.picture_model(Path(PICTURE_MODEL))
+    if "audit images" in script:
+        save_images()
+        tiny_models.picture_model(Path(IMAGE_MODEL))
     if "mine.npz" in script:
         np.savez("mine.npz", x=FEATURES, species=names)
     if "symnoise fit" in script:
@@ -133,9 +130,9 @@ def for_commands(script):
         Path("my_project.py").write_text(f"from {__name__} import DataModule, Model\n")
 
 
-def save_pictures():
-    paths = [f"pictures/{CLASSES[k]}/{row}.png" for row, k in enumerate(LABELS)]
-    for path, picture in zip(paths, PICTURES, strict=True):
+def save_images():
+    paths = [f"images/{CLASSES[k]}/{row}.png" for row, k in enumerate(LABELS)]
+    for path, image in zip(paths, IMAGES, strict=True):
         Path(path).parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray((picture.permute(1, 2, 0) * 255).byte().numpy()).save(path)
+        Image.fromarray((image.permute(1, 2, 0) * 255).byte().numpy()).save(path)
     return paths

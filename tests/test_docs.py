@@ -1,10 +1,11 @@
-"""The manual: every snippet runs, every link leads somewhere, and every public name is listed.
+"""The manual: every snippet runs, every link leads somewhere, and no name or code is missing.
 
 Pages and blocks are found here, and a block that nothing knows how to run fails. A name or a file
 that a snippet takes for granted goes in `tests/docs_stand_ins.py`.
 """
 
 import argparse
+import ast
 import importlib
 import io
 import os
@@ -27,11 +28,11 @@ from sphinx.application import Sphinx
 import lightning_symnoise
 from lightning_symnoise import NoiseReport
 from lightning_symnoise.cli import main
-from lightning_symnoise.report._fixes import read_fixes
 from tests import docs_stand_ins as stand_ins
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SOURCES = sorted(Path(lightning_symnoise.__file__).parent.rglob("*.py"))
 EPOCHS = 3  # the fewest in which Delora takes all its steps
 
 
@@ -50,7 +51,6 @@ def pages_with(*languages):
 def _own_process_state(monkeypatch, tmp_path):
     """Nothing is downloaded, and what commands and scripts change in the process is put back."""
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    monkeypatch.setattr("lightning_symnoise._audit._training._FEWEST_STEPS", 1)
     monkeypatch.setattr(sys, "path", [*sys.path])
     torch.manual_seed(0)
     with mock.patch.dict(os.environ, XDG_CACHE_HOME=str(tmp_path / "cache")):
@@ -92,9 +92,12 @@ def test_yaml_blocks_train(page):
 
 @pages_with("json")
 def test_json_blocks_are_fixes_files(page):
+    labels = torch.arange(100) % 2
+    report = NoiseReport.from_probabilities(0.1 + 0.8 * labels, labels)
     for fence in blocks(page, "json"):
         Path("fixes.json").write_text(fence.content, encoding="utf-8")
-        assert read_fixes("fixes.json").decisions
+        fixed = report.with_fixes("fixes.json")
+        assert len(fixed.decided) + len(fixed.checked) == fence.content.count('"action"')
 
 
 @pages_with("sh", "bash")
@@ -200,6 +203,37 @@ def test_the_readme_lists_every_page():
     manual = (ROOT / "README.md").read_text().partition("## Manual")[2]
     listed = set(re.findall(r"\(docs/([\w-]+\.md)\)", manual))
     assert listed == {page.name for page in PAGES} - {"README.md", "index.md"}
+
+
+def raised_codes():
+    """The codes that stand beside a message: `(code, text)`, or `notes[code] = text`."""
+
+    def is_code(node):
+        return isinstance(node, ast.Constant) and re.fullmatch(r"[a-z]+(_[a-z]+)+", str(node.value))
+
+    def is_message(node):
+        parts = [one.value for one in ast.walk(node) if isinstance(one, ast.Constant)]
+        return isinstance(node, ast.Constant | ast.JoinedStr) and any(" " in str(p) for p in parts)
+
+    for source in SOURCES:
+        for node in ast.walk(ast.parse(source.read_text())):
+            match node:
+                case (
+                    ast.Tuple(elts=[code, text])
+                    | ast.Call(func=ast.Name(id="ReportWarning"), args=[code, text])
+                    | ast.Assign(targets=[ast.Subscript(slice=code)], value=text)
+                ) if is_code(code) and is_message(text):
+                    yield code.value
+
+
+def test_troubleshooting_has_every_warning_code_and_no_other():
+    page = (ROOT / "docs/troubleshooting.md").read_text().partition("## Warning codes")[2]
+    listed = set(re.findall(r"^\| `(\w+)` \|", page, re.MULTILINE))
+    raised = set(raised_codes())
+    assert raised
+    assert raised - listed == set()
+    code = "".join(source.read_text() for source in SOURCES)
+    assert {name for name in listed if f'"{name}"' not in code} == set()
 
 
 def public_names():

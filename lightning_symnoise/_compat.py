@@ -1,6 +1,7 @@
 """Every use of a private part of torch or Lightning. `check` tries them before a run begins."""
 
 import copyreg
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -238,7 +239,9 @@ def check(trainer: Trainer, *parts: str) -> None:
     """Raise a `RecordingError` if one of ``parts``, or by default any, no longer works."""
     for part in parts or _PROBES:
         try:
-            works, cause = _PROBES[part](trainer), "it gives another result"
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # of deprecations, which the run itself will give
+                works, cause = _PROBES[part](trainer), "it gives another result"
         except Exception as error:
             works, cause = False, f"{type(error).__name__}: {error}"
         if not works:

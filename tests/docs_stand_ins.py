@@ -121,7 +121,7 @@ def for_commands(script):
         tiny_models.text_model(Path(TEXT_MODEL))
     if "audit images" in script:
         save_images()
-        tiny_models.picture_model(Path(IMAGE_MODEL))
+        tiny_models.image_model(Path(IMAGE_MODEL))
     if "mine.npz" in script:
         np.savez("mine.npz", x=FEATURES, species=names)
     if "symnoise fit" in script:

@@ -35,7 +35,7 @@ def describe():
                 found[path] = parameters(value)
                 continue
             own = is_ours(value.__init__) and not issubclass(value, Enum)
-            found[path] = parameters(value) if own else None
+            found[path] = parameters(value.__init__)[1:] if own else None
             for base in filter(is_ours, value.__mro__):
                 for member in (one for one in vars(base) if one[0] != "_"):
                     method = getattr(value, member)

@@ -1,5 +1,7 @@
 """Data and training that the benchmarks share: an MLP 128-64, Adam at 1e-3, batches of 256."""
 
+import argparse
+import csv
 import logging
 import warnings
 from collections.abc import Iterable
@@ -101,10 +103,23 @@ def f1(flagged: Tensor, wrong: Tensor) -> float:
     return 200 * int((flagged & wrong).sum()) / max(1, int(flagged.sum() + wrong.sum()))
 
 
-def table(titles: list[str], rows: Iterable[list[str]]) -> None:
+def add_results_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--results", type=Path, help="a folder that gets each table as a CSV file")
+
+
+def table(
+    titles: list[str], rows: Iterable[list[str]], folder: Path | None = None, name: str = ""
+) -> None:
+    """Print it as Markdown, row by row, and write it to ``folder`` if there is one."""
     print(f"\n| {' | '.join(titles)} |\n|{'---|' * len(titles)}")
+    lines = [titles]
     for row in rows:
         print(f"| {' | '.join(row)} |", flush=True)
+        lines.append(row)
+    if folder is not None:
+        folder.mkdir(parents=True, exist_ok=True)
+        with (folder / f"{name}.csv").open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file, lineterminator="\n").writerows(lines)
 
 
 def set_up() -> None:

@@ -46,7 +46,7 @@ def routes(record: dict[str, Any]) -> Iterator[Route]:
         )
         if pool.voters():
             report = partial(from_ensemble, pool, probes=probes)
-            yield Route("pool", truth, partial(ensemble_evidence, pool, probes), report)
+            yield Route("ensemble", truth, partial(ensemble_evidence, pool, probes), report)
     if "audit" in record:
         audited = Evidence(labels, classes, predictions(record["audit"]))
         yield Route("audit", truth, partial(replace, audited), partial(audit_report, audited))

@@ -1,4 +1,4 @@
-"""Each detector alone on noisy MNIST pixels. Prints the figures of docs/detectors.md.
+"""Each detector alone on noisy MNIST pixels. Prints the figures of docs/results.md.
 
     python examples/benchmarks/alone.py DATA --cache runs/alone
 

@@ -1,4 +1,4 @@
-"""Every route beside cleanlab and aum, on whole datasets. Prints the tables of docs/datasets.md.
+"""Every route beside cleanlab and aum, on whole datasets. Prints the tables of docs/results.md.
 
     python examples/benchmarks/compare.py DATA --cache runs/compare
 
@@ -15,7 +15,7 @@ from pathlib import Path
 import _trainings as trainings
 import numpy as np
 import torch
-from _common import Task, f1, set_up, table
+from _common import Task, add_results_option, f1, set_up, table
 from _random_routes import audit_report, predictions
 from _trainings import Lab
 from sklearn.metrics import average_precision_score
@@ -54,7 +54,7 @@ def ours(training: Callable, judge: Callable[..., NoiseReport]) -> Callable[...,
     def route(lab: Lab, name: str, noise: str, task: Task) -> list[Result]:
         state, seconds = lab.trained(training, name, noise)
         start = time.process_time()
-        report = judge(state, task)
+        report = NoiseReport(**vars(judge(state, task)))
         seconds += time.process_time() - start
         return [Result(report.flagged, report.score, report.corrected, seconds, report)]
 
@@ -172,7 +172,7 @@ def spot_check(report: NoiseReport, task: Task) -> list[str]:
     return [f"{x:.{n}f}" for x, n in zip(np.mean(draws, 0), (1, 2, 3, 3, 0), strict=True)]
 
 
-def compare(lab: Lab, sets: list[str], routes: list[str]) -> None:
+def compare(lab: Lab, sets: list[str], routes: list[str], folder: Path | None) -> None:
     tasks, tried = {}, {route: {} for route in routes}
     for key in sets:
         task = lab.task(*key.split(":"))
@@ -198,7 +198,7 @@ def compare(lab: Lab, sets: list[str], routes: list[str]) -> None:
             + [cell(results[route][key], task) for route in shown]
             for key, task in tasks.items()
         )
-        table([title, "Wrong, %", *shown], rows)
+        table([title, "Wrong, %", *shown], rows, folder, f"datasets-{title.split()[0].lower()}")
     if "audit" in routes:
         titles = ["F1", "Error, %", "Calibration error", "Rate off by", f"Intervals of {DRAWS}"]
         human = (key for key in sets if key.endswith(HUMAN))
@@ -208,6 +208,8 @@ def compare(lab: Lab, sets: list[str], routes: list[str]) -> None:
                 [k.replace(":", " "), *spot_check(results["audit"][k].report, tasks[k])]
                 for k in human
             ),
+            folder,
+            "datasets-spot-check",
         )
 
 
@@ -218,12 +220,13 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=11)
     parser.add_argument("--sets", nargs="+", default=SETS, metavar="NAME:NOISE")
     parser.add_argument("--routes", nargs="+", choices=ROUTES, default=list(ROUTES))
+    add_results_option(parser)
     arguments = parser.parse_args()
     set_up()
     torch.set_num_threads(1)
     arguments.cache.mkdir(parents=True, exist_ok=True)
     lab = Lab(arguments.data, arguments.cache, arguments.seed)
-    compare(lab, arguments.sets, arguments.routes)
+    compare(lab, arguments.sets, arguments.routes, arguments.results)
 
 
 if __name__ == "__main__":

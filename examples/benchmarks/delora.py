@@ -1,4 +1,4 @@
-"""Delora with a real text encoder on crowd workers' news labels. Prints docs/delora.md's figures.
+"""Delora with a real text encoder on crowd workers' news labels. Prints docs/results.md's figures.
 
     python examples/benchmarks/delora.py DATA [--rows N] [--tokens N] [--epochs N]
 

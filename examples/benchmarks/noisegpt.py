@@ -1,4 +1,4 @@
-"""NoiseGPT with a real model on CIFAR-10N. Prints the figures of docs/noisegpt.md.
+"""NoiseGPT with a real model on CIFAR-10N. Prints the figures of docs/results.md.
 
     python examples/benchmarks/noisegpt.py DATA --minutes 10
 

@@ -1,4 +1,4 @@
-"""How well HSTEnsemble finds wrong labels. Prints the tables of docs/pool-verdicts.md.
+"""How well HSTEnsemble finds wrong labels. Prints the tables of docs/results.md.
 
     python examples/benchmarks/pool_accuracy.py DATA --cache runs/accuracy
 

@@ -1,4 +1,4 @@
-"""Every route on runs drawn at random, beside AUM and cleanlab. Prints docs/benchmark.md's tables.
+"""Every entry point on runs drawn at random, beside AUM and cleanlab. See docs/results.md.
 
     python examples/benchmarks/random_runs.py DATA --cache runs/random
 
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from _common import f1, table
+from _common import add_results_option, f1, table
 from _random_cache import arguments, for_each_run
 from _random_routes import routes
 from _random_runs import Run
@@ -73,7 +73,7 @@ def results(run: Run, record: dict[str, Any]) -> list[dict[str, Any]]:
     facts.update(rows=len(record["labels"]), **peers(record))
     found, reports = [], {}
     for route in routes(record):
-        reports[route.name] = report = route.report()
+        reports[route.name] = report = NoiseReport(**vars(route.report()))
         found.append({"route": route.name, **measure(report, route.truth)})
     truth, report = record["truth"], reports.get("callback")
     if report is not None and "audit" in reports:
@@ -125,6 +125,7 @@ def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--set-aside", action="store_true", help="score those datasets instead")
     parser.add_argument("--csv", help="a file for each run's figures")
+    add_results_option(parser)
     given = parser.parse_args()
     torch.set_num_threads(1)
     found = for_each_run(given, given.set_aside, results)
@@ -133,14 +134,24 @@ def main() -> None:
         runs.to_csv(given.csv, index=False)
     titles = ["Runs", "F1", "cleanlab's", "Average precision", "cleanlab's", "AUM's"]
     titles += ["Clean labels flagged, %", "cleanlab's"]
-    table(["Route", *titles], finding(runs, "route"))
+    table(["Entry point", *titles], finding(runs, "route"), given.results, "random-finding")
     trust = ["Range holds, %", "Median width", "Warned, %", "Noise missed unwarned, %"]
-    table(["Route", *trust, "Harmed, %", "Worst harm", "Errors mended, %"], trusting(runs))
+    table(
+        ["Entry point", *trust, "Harmed, %", "Worst harm", "Errors mended, %"],
+        trusting(runs),
+        given.results,
+        "random-ranges",
+    )
     callback = runs[runs.route == "callback"]
     names = ["up to 300 rows", "up to 3,000 rows", "more rows"]
     sizes = pd.cut(callback.rows, [0, 300, 3_000, np.inf], labels=names)
     groups = ("dataset", "noise", "network", sizes)
-    table(["The callback", *titles], (row for by in groups for row in finding(callback, by)))
+    table(
+        ["The callback", *titles],
+        (row for by in groups for row in finding(callback, by)),
+        given.results,
+        "random-callback",
+    )
 
 
 if __name__ == "__main__":

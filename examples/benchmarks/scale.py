@@ -24,7 +24,7 @@ from typing import Any
 
 import lightning as L
 import torch
-from _common import f1, set_up
+from _common import add_results_option, f1, set_up, table
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
@@ -271,11 +271,9 @@ def alone(job: Callable[..., dict[str, str]], *sizes: int) -> dict[str, str]:
         return process.submit(job, *sizes, Path(folder)).result()
 
 
-def show(title: str, columns: dict[str, dict[str, str]]) -> None:
-    print(f"| {title} | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
-    for name in next(iter(columns.values())):
-        print(f"| {name} | {' | '.join(column[name] for column in columns.values())} |")
-    print(flush=True)
+def show(title: str, columns: dict[str, dict[str, str]], folder: Path | None, name: str) -> None:
+    rows = ([row, *(one[row] for one in columns.values())] for row in next(iter(columns.values())))
+    table([title, *columns], rows, folder, name)
 
 
 def main() -> None:
@@ -286,6 +284,7 @@ def main() -> None:
     parser.add_argument("--long-rows", type=int, default=1000)
     parser.add_argument("--long-classes", type=int, nargs="*", default=[100])
     parser.add_argument("--long-epochs", type=int, default=30_579)
+    add_results_option(parser)
     args = parser.parse_args()
     if args.long_classes:
         show(
@@ -294,11 +293,15 @@ def main() -> None:
                 f"{classes:,} classes": alone(long, args.long_rows, classes, args.long_epochs)
                 for classes in args.long_classes
             },
+            args.results,
+            "scale-epochs",
         )
     if args.rows:
         show(
             f"{args.classes:,} classes, {args.epochs:,} epochs",
             {f"{rows:,} rows": alone(large, rows, args.classes, args.epochs) for rows in args.rows},
+            args.results,
+            "scale-rows",
         )
 
 

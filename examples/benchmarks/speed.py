@@ -1,4 +1,4 @@
-"""Each speed figure of the project as a ratio to its peer. Prints the table of docs/speed.md.
+"""Each speed figure of the project as a ratio to its peer. Prints the table of docs/results.md.
 
     python examples/benchmarks/speed.py
 
@@ -8,7 +8,7 @@ It needs no data, and an idle machine. Where there is a GPU, it adds that one's 
 import argparse
 
 import torch
-from _common import set_up
+from _common import add_results_option, set_up, table
 from _speed_audit import against_cleanlab
 from _speed_callback import memory, overhead
 from _speed_persistence import against_peers, layer_memory, share_of_training
@@ -24,16 +24,14 @@ PARTS = {
 }
 
 
-def line(figure: Figure) -> str:
+def line(figure: Figure) -> list[str]:
     if figure.ours is None or figure.theirs is None:
-        return f"| {figure.what} | | {figure.peer} | | not measured |"
+        return [figure.what, "", figure.peer, "", "not measured"]
     ours, theirs = (
         f"{value:.3g} {figure.unit}" if value < 100 else f"{value:,.0f} {figure.unit}"
         for value in (figure.ours, figure.theirs)
     )
-    return (
-        f"| {figure.what} | {ours} | {figure.peer} | {theirs} | {figure.ours / figure.theirs:.3f} |"
-    )
+    return [figure.what, ours, figure.peer, theirs, f"{figure.ours / figure.theirs:.3f}"]
 
 
 def main() -> None:
@@ -41,14 +39,14 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--repeats", type=int, default=5, help="pairs of runs for the callback")
     parser.add_argument("--size", type=float, default=1.0, help="a share of the usual rows")
+    add_results_option(parser)
     arguments = parser.parse_args()
     set_up()
     torch.manual_seed(0)
-    print("| What | Ours | Peer | Its cost | Ratio |\n|---|---|---|---|---|")
-    for name in filter(arguments.parts.__contains__, PARTS):
-        for part in PARTS[name]:
-            for figure in part(arguments.size, arguments.repeats):
-                print(line(figure), flush=True)
+    parts = [part for name in PARTS if name in arguments.parts for part in PARTS[name]]
+    figures = (one for part in parts for one in part(arguments.size, arguments.repeats))
+    titles = ["What", "Ours", "Peer", "Its cost", "Ratio"]
+    table(titles, map(line, figures), arguments.results, "speed")
 
 
 if __name__ == "__main__":

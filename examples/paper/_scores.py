@@ -1,9 +1,11 @@
 """Score the cached trainings against the true labels."""
 
+import csv
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,6 +52,11 @@ class Scorer:
     trial: Trial
     rules: str
 
+    @property
+    def _probes(self) -> list | None:
+        """The paper's rules use none, and None has them fitted."""
+        return [] if self.rules == "paper" else None
+
     def row(self, row: str) -> Score:
         """A row of `ROWS`, or "seeds" for Table 8's pool, or "oracle" for Table 6's."""
         substrate, _, method = row.partition(" with ")
@@ -64,10 +71,10 @@ class Scorer:
         return self.watched(first) if method == "CRT" else self.pool(joined([first]))
 
     def pool(self, pool: EnsembleState) -> Score:
-        return self._score(from_ensemble(pool, RULES[self.rules][0]))
+        return self._score(from_ensemble(pool, RULES[self.rules][0], probes=self._probes))
 
     def watched(self, training: dict[str, Any]) -> Score:
-        return self._score(from_run(watched_run(training), RULES[self.rules][1]))
+        return self._score(from_run(watched_run(training), RULES[self.rules][1], self._probes))
 
     def growing_pool(self) -> list[tuple[float, float]]:
         members = self.trial.members("NLS")
@@ -107,3 +114,16 @@ def _each(trials: Sequence[Trial], rules: str, score: Callable[[Scorer], Any]) -
         with suppress(NotMeasuredError):
             found[trial.seed] = score(Scorer(trial, rules))
     return found
+
+
+def write_csv(study: dict[tuple[str, str], Results], path: Path) -> None:
+    """One line for each seed of each measured row of each cell, in percent."""
+    lines = [
+        [*cell, f"{found.before:.2f}", row, seed, *(f"{value:.2f}" for value in score)]
+        for cell, found in study.items()
+        for row, seeds in found.scores.items()
+        for seed, score in seeds.items()
+    ]
+    with path.open("w", encoding="utf-8", newline="") as file:
+        titles = ["data", "noise", "before", "method", "seed", *Score._fields]
+        csv.writer(file, lineterminator="\n").writerows([titles, *lines])

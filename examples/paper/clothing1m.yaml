@@ -1,5 +1,5 @@
 # Clothing1M (Xiao et al., 2015) under its own noisy labels. Run it from the repository's root.
-# docs/paper-data.md says what it needs.
+# docs/paper.md says what it needs.
 seed_everything: 0
 model:
   class_path: lightning_symnoise.models.Classifier

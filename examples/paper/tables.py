@@ -2,12 +2,14 @@
 
     python examples/paper/tables.py DATA
 
-Every cell that is cached is printed, whichever are asked for. See docs/paper-tables.md.
+Every cell that is cached is printed, whichever are asked for. See docs/paper.md.
 """
+
+from pathlib import Path
 
 import _layout
 from _claims import claims
-from _scores import ROWS, curves, results
+from _scores import ROWS, curves, results, write_csv
 from _sets import GRID, source
 from _study import parsed, parser_for, trials
 
@@ -26,6 +28,7 @@ def main() -> None:
         default=EXTRAS,
         help="which of the further trainings for Tables 6, 7 and 8 to run, in that order",
     )
+    parser.add_argument("--csv", type=Path, help="a file for every measured figure")
     arguments = parsed(parser)
     for name in arguments.cells or []:
         if not (path := source(arguments.data, name.partition(":")[0])).exists():
@@ -44,6 +47,8 @@ def main() -> None:
         if cell[0] == "mnist":
             study[cell].scores |= results(wanted["seeds"], ["seeds"], arguments.rules).scores
 
+    if arguments.csv:
+        write_csv(study, arguments.csv)
     numbered = zip((1, 2, 2, 3), ("mnist", "cifar10", "cifar100", "tfinance"), strict=True)
     print(
         *(_layout.errors(study, number, name) for number, name in numbered),

@@ -55,8 +55,7 @@ def read(path: Path) -> tuple[Tensor, Tensor]:
 def _graph(path: Path) -> Any:
     if not path.is_file():
         raise FileNotFoundError(
-            f"There is no file {path}. Expected T-Finance's graph, unzipped: see "
-            "docs/paper-data.md."
+            f"There is no file {path}. Expected T-Finance's graph, unzipped: see docs/paper.md."
         )
     os.environ.setdefault("DGLBACKEND", "pytorch")  # or DGL writes settings into the home folder
     try:

@@ -1,5 +1,5 @@
 # T-Finance (Tang et al., 2022), with 20% of the fraud labelled benign. Run it from the
-# repository's root. docs/paper-data.md says what it needs.
+# repository's root. docs/paper.md says what it needs.
 seed_everything: 0
 model:
   class_path: lightning_symnoise.models.Classifier

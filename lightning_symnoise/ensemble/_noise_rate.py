@@ -79,7 +79,7 @@ class NoiseEstimator:
             errors, ensemble.labels
         ):
             return
-        predicted = ensemble.labels, measured["predicted"], measured["sureness"]
+        predicted = ensemble.labels, measured["predicted"], measured["confidence"]
         sampled = ((view, neighbour_labels(view, *predicted, _ANCHORS)) for view in views)
         view, triples = max(sampled, key=lambda pair: neighbour_agreement(pair[1]))
         found = estimate(triples, ensemble.labels, ensemble.num_classes)

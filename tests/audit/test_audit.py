@@ -191,7 +191,7 @@ def test_ctrl_c_reaches_the_caller(small, monkeypatch):
     def interrupted(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(CrossFitted, "loss", interrupted)
+    monkeypatch.setattr(CrossFitted, "step", interrupted)
     handlers = [signal.getsignal(one) for one in (signal.SIGINT, signal.SIGTERM)]
     with pytest.raises(KeyboardInterrupt):
         run(*small[:2])

@@ -12,11 +12,11 @@ import pytest
 import torch
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
-from tests.capture.test_routes import Stream, with_loss
 from torch.nn import functional as F
 from torch.utils import data as D
 
 from lightning_symnoise import CRTCallback, NoiseReport, RecordingError
+from tests.capture.test_setups import Stream, with_loss
 from tests.runs import K, Model, N, Scripted, dataset, loader, model_with, rows, script, trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore:Be aware that when using `ckpt_path`")

@@ -129,7 +129,10 @@ def test_layers_by_name():
 
 def test_a_frozen_layers_tree_is_found_once_unless_it_moves(monkeypatch):
     shapes, find = [], maths.spanning_tree
-    monkeypatch.setattr(maths, "spanning_tree", lambda w: shapes.append(w.shape) or find(w))
+    monkeypatch.setattr(
+        "lightning_symnoise.callbacks._persistence.spanning_tree",
+        lambda w: shapes.append(w.shape) or find(w),
+    )
 
     class Moves(L.Callback):
         def on_train_epoch_start(self, trainer, model):

@@ -21,7 +21,7 @@ from lightning_symnoise import CRTCallback, HSTEnsemble, NoiseReport, Relabelled
 from lightning_symnoise._logging import publishing
 from lightning_symnoise._samples import viewable
 from tests.callbacks.test_held_out import Judged
-from tests.pictures import Folder, shade
+from tests.images import Folder, shade
 from tests.runs import K, N, Scripted, index_of, loader, rows, script, trainer
 
 PART = list(range(N - 1, 5, -1))
@@ -180,7 +180,7 @@ SCRIPT = """
 from torch import nn
 from torch.utils.data import DataLoader, Subset
 from lightning_symnoise import CRTCallback, HSTEnsemble
-from tests.pictures import Folder, shade
+from tests.images import Folder, shade
 from tests.runs import K, loader, trainer
 
 if __name__ == "__main__":

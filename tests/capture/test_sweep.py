@@ -3,13 +3,13 @@ import itertools
 import lightning as L
 import pytest
 import torch
-from tests.capture.test_routes import Stream, refusal, sorting
 from torch import nn
 from torch.nn import functional as F
 from torch.utils import data as D
 
 from lightning_symnoise import CRTCallback, RecordingError
 from tests.capture.test_recording import OwnGenerator
+from tests.capture.test_setups import Stream, refusal, sorting
 from tests.runs import K, Model, N, dataset, loader, model_with, rows, seed, traces, trainer
 
 

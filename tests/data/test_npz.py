@@ -48,7 +48,7 @@ def test_labels_as_users_save_them(labels, expected):
 
 @pytest.mark.parametrize("labels", [[0, -1, 1, 0], ["0", "None", "1", "0"]])
 def test_a_blank_that_might_be_a_class_is_announced(labels):
-    with pytest.warns(UserWarning, match="read as blank"):
+    with pytest.warns(UserWarning, match="read as unlabelled"):
         module = load({"x": X, "y": labels}, noise_rate=1.0)
     assert module.train_set.labels.tolist() == [1, -100, 0, 1]
 

@@ -178,7 +178,7 @@ def test_bad_options_are_named(method, option, value):
 
 
 def test_the_detector_in_the_docs():
-    page = (ROOT / "docs" / "detectors.md").read_text().partition("## Writing a detector")[2]
+    page = (ROOT / "docs" / "ensembles.md").read_text().partition("## Add a detector")[2]
     names = {"network": mlp, "num_classes": K, "loader": loader(batch_size=10)}
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
     assert f1(names["report"]) > 0.85

@@ -42,7 +42,7 @@ def _like_a_clone(tmp_path, monkeypatch):
 
 def fit(name, *options):
     """Runs the command of the docs."""
-    docs = (ROOT / "docs" / "paper-data.md").read_text(encoding="utf-8")
+    docs = (ROOT / "docs" / "paper.md").read_text(encoding="utf-8")
     (command,) = re.findall(rf"^symnoise (.*{name}\.yaml)$", docs, re.MULTILINE)
     return main([*shlex.split(command), *QUIET, *options])
 
@@ -190,7 +190,7 @@ def test_the_config_finds_wrong_labels_and_shows_their_pictures():
     shown = json.loads(re.search(r'application/json">(.*?)</script>', page)[1])
     assert len(shown["rows"]) >= report.flagged.sum()
     for row in shown["rows"]:
-        assert row["picture"].startswith("data:image/")
+        assert row["image"].startswith("data:image/")
         assert row["fields"] == [["path", paths[row["index"]]]]
 
 
@@ -255,7 +255,7 @@ def test_embeddings_are_kept_until_a_picture_changes(tmp_path, monkeypatch):
     assert true_labels.tolist() == [-1] * 21 + truth[21:].tolist()
 
     with monkeypatch.context() as patch:
-        patch.setattr(clothing1m, "embed_pictures", None)
+        patch.setattr(clothing1m, "embed_images", None)
         assert clothing1m.embedded(SHOP, cache)[0].equal(features)
     (kept,) = cache.iterdir()
     kept.write_bytes(kept.read_bytes()[:-1])

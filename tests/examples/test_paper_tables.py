@@ -67,7 +67,7 @@ def test_four_pools_share_eight_members(study):
 
 def test_a_cell_is_the_mean_of_ten_members_scored_naively(study):
     folder, _ = study
-    printed = run("tables.py", folder, "--seeds", "0", "--rules", "paper", *SMALL)
+    printed = run("tables.py", folder, "--seeds", "0", "--rules", "paper", "--csv=a.csv", *SMALL)
     truth = torch.from_numpy(load_digits().target[:ROWS])
     labels, mean = symmetric_noise(truth, 0.2, seed=0), torch.zeros(ROWS, 10)
     for family in ("PLSLSA", "ConfidentLearning", "AUM", "DivideMix", "CoTeaching"):
@@ -82,6 +82,7 @@ def test_a_cell_is_the_mean_of_ten_members_scored_naively(study):
     error = (torch.where(flagged, mean.argmax(1), labels) != truth).double().mean()
     row = "PLS-LSA+ with HST"
     assert cells(printed, "Table 1", row)[1] == f"{100 * error:.2f} (4.90 ± 0.05)"
+    assert f",{row},0,{100 * error:.2f}," in Path("a.csv").read_text()
     for title, score in ("F1 in each", f1_score), ("Recall in each", recall_score):
         assert cells(printed, title, row) == [f"{100 * score(labels != truth, flagged):.2f}"]
 

@@ -14,7 +14,7 @@ def test_each_line_is_ours_over_a_peer_or_not_measured():
     parts = ["--parts", "callback", "pool", "persistence"]
     command = [sys.executable, SCRIPT, "--size", "0.005", "--repeats", "1", *parts]
     lines = subprocess.run(command, check=True, capture_output=True, text=True).stdout.splitlines()
-    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines[2:]]
+    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines[3:]]
     assert {"gudhi", "SciPy", "Ten separate runs", "A run without it"} <= {row[2] for row in rows}
     for what, ours, _, theirs, ratio in rows:
         if "GPU" in what and not torch.cuda.is_available():

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from lightning_symnoise._maths import crt
+from lightning_symnoise._maths import chunks
 from lightning_symnoise._maths.crt import tally_votes
 from lightning_symnoise.functional import crt_mass, crt_vote, zero_loss_fractions
 
@@ -25,7 +25,7 @@ def naive_sums(predictions, fractions):
 @pytest.mark.parametrize("classes", [2, 5, 300])
 @pytest.mark.parametrize("seed", range(3))
 def test_vote_and_mass_equal_a_naive_loop(seed, classes, monkeypatch):
-    monkeypatch.setattr(crt, "_CELLS_AT_ONCE", 200)
+    monkeypatch.setattr(chunks, "_CELLS_AT_ONCE", 200)
     predictions, fractions = ballots(seed, classes)
     sums = naive_sums(predictions, fractions)
     vote = crt_vote(predictions, fractions)

@@ -15,7 +15,7 @@ from tests.runs import N, rows, script
 EPOCHS, STEPS = 4, 3
 
 
-class ModuleMember(L.LightningModule):
+class Plain(L.LightningModule):
     def __init__(self):
         super().__init__()
         torch.manual_seed(0)

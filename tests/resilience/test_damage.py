@@ -11,7 +11,7 @@ from lightning_symnoise._review import read_fixes, write_fixes
 from lightning_symnoise._review.fixes_file import Decision
 from tests.ensemble.made import mlp
 from tests.report.made import small_report
-from tests.resilience.made import ModuleMember, data, pool
+from tests.resilience.made import Plain, data, pool
 from tests.runs import trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore:Be aware that")
@@ -37,7 +37,7 @@ def outcome(content):
         return None
 
 
-@pytest.mark.parametrize("module", [ModuleMember, pool])
+@pytest.mark.parametrize("module", [Plain, pool])
 def test_a_damaged_checkpoint_never_gives_another_report(module):
     whole, draw = checkpoint(module()), random.Random(0)
     expected = outcome(whole)
@@ -58,7 +58,7 @@ def test_resuming_from_a_damaged_checkpoint():
     label = whole.index(module.report().labels.numpy().tobytes())
     for content in (b"", whole[: len(whole) // 2], flipped(whole, label)):
         Path("bad.ckpt").write_bytes(content)
-        for fitter, fresh in (trainer(CRTCallback()), ModuleMember()), (trainer(), pool()):
+        for fitter, fresh in (trainer(CRTCallback()), Plain()), (trainer(), pool()):
             with pytest.raises(ValueError, match=r"bad\.ckpt is damaged or cut short"):
                 fitter.fit(fresh, data()[0], ckpt_path="bad.ckpt")
             assert "load_checkpoint" not in vars(fitter.strategy)
@@ -68,10 +68,10 @@ def test_resuming_from_a_damaged_checkpoint():
 
 
 def test_a_checkpoint_without_checksums_is_not_taken_for_damaged():
-    expected = outcome(checkpoint(ModuleMember()))
+    expected = outcome(checkpoint(Plain()))
     torch.serialization.set_crc32_options(False)
     try:
-        assert outcome(checkpoint(ModuleMember())) == expected
+        assert outcome(checkpoint(Plain())) == expected
     finally:
         torch.serialization.set_crc32_options(True)
 

@@ -11,7 +11,7 @@ from lightning.pytorch.callbacks import LambdaCallback
 
 from lightning_symnoise import CRTCallback, NoiseReport, PersistenceCallback
 from tests.resilience.launching import alone
-from tests.resilience.made import EPOCHS, STEPS, ModuleMember, data, pool, saving
+from tests.resilience.made import EPOCHS, STEPS, Plain, data, pool, saving
 from tests.runs import trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore:Checkpoint directory", "ignore:Be aware that")
@@ -28,7 +28,7 @@ MOMENTS = {
 
 def fit(route, steps=None, ckpt_path=None, **limits):
     """The verdicts and the last persistence."""
-    crt, module = CRTCallback(sweep=route == "sweep"), pool() if route == "pool" else ModuleMember()
+    crt, module = CRTCallback(sweep=route == "sweep"), pool() if route == "pool" else Plain()
     options = {"max_epochs": EPOCHS, "enable_checkpointing": True, **limits}
     fitter = trainer(crt, PersistenceCallback(), saving(steps), **options)
     fitter.fit(module, *data(), ckpt_path=ckpt_path)

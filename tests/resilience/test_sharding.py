@@ -11,7 +11,7 @@ from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from lightning_symnoise import CRTCallback, NoiseReport, PersistenceCallback, RecordingError
 from tests.ensemble.made import loader, weights
 from tests.resilience.launching import on_two_nodes
-from tests.resilience.made import ModuleMember, data, pool
+from tests.resilience.made import Plain, data, pool
 from tests.runs import trainer
 
 
@@ -22,7 +22,7 @@ class FSDPOnCPU(FSDPStrategy):
         return FullyShardedDataParallel(model, device_id=self.root_device, **self.kwargs)
 
 
-class Sharded(ModuleMember):
+class Sharded(Plain):
     def configure_model(self):
         for layer in (*self.net[::2], self.net):
             fully_shard(layer, mesh=self.device_mesh["data_parallel"])
@@ -30,8 +30,8 @@ class Sharded(ModuleMember):
 
 def fit(kind, *callbacks):
     strategy, module = {
-        "ddp": lambda: ("ddp", ModuleMember()),
-        "fsdp": lambda: (FSDPOnCPU(auto_wrap_policy={nn.Linear}), ModuleMember()),
+        "ddp": lambda: ("ddp", Plain()),
+        "fsdp": lambda: (FSDPOnCPU(auto_wrap_policy={nn.Linear}), Plain()),
         "fsdp2": lambda: (ModelParallelStrategy(2, 1), Sharded()),
         "tensor": lambda: (ModelParallelStrategy(1, 2), Sharded()),
     }[kind]()
@@ -49,7 +49,7 @@ def scenarios():
         crt = CRTCallback()
         fitter = fit(kind, crt)
         local = [getattr(w, "_local_tensor", w).numel() for w in fitter.model.parameters()]
-        assert sum(local) < len(weights(ModuleMember())), "it is not sharded"
+        assert sum(local) < len(weights(Plain())), "it is not sharded"
         assert crt.predictions.equal(whole.predictions)
         assert crt.report("all").flagged.equal(whole.report("all").flagged)
         # Each shard's hooks end the head at its last layer, so the training rows' probes differ.
@@ -82,14 +82,14 @@ def test_deepspeed_is_refused_before_the_first_step():
     for callback in (CRTCallback(), CRTCallback(sweep=True), PersistenceCallback()):
         fitter = trainer(callback, strategy=DeepSpeedStrategy())
         with pytest.raises(RecordingError, match="DeepSpeed"):
-            fitter.fit(ModuleMember(), *data())
+            fitter.fit(Plain(), *data())
         assert fitter.global_step == 0
     with pytest.raises(RecordingError, match=r"HSTEnsemble needs the whole model.*DeepSpeed"):
         trainer(strategy=DeepSpeedStrategy()).fit(pool(), *data())
     crt = CRTCallback(on_unsupported="warn")
     fitter = trainer(crt, strategy=DeepSpeedStrategy())
     with pytest.warns(UserWarning, match="Training goes on.*DeepSpeed"):
-        fitter.fit(ModuleMember(), *data())
+        fitter.fit(Plain(), *data())
     assert fitter.global_step == 9
     for split in ("train", "val"):
         with pytest.raises(RecordingError, match="DeepSpeed"):

@@ -10,7 +10,7 @@ from torch.utils.data import ConcatDataset, Dataset, Subset
 
 from lightning_symnoise._samples import DatasetInspector, Text, viewable
 from lightning_symnoise._samples.items import content
-from tests.pictures import Folder, shade
+from tests.images import Folder, shade
 
 
 class Blurred(Dataset):

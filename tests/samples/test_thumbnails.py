@@ -113,8 +113,8 @@ def test_a_broken_sample_costs_only_its_picture(tmp_path):
     with pytest.warns(UserWarning, match="2 of the samples could not be loaded") as caught:
         rows = embedded(small_report().to_html(samples=samples))
     assert len(caught) == 1 and rows[5]["text"] == "fine"
-    assert "picture" not in rows[1] and "picture" not in rows[2]
-    file = io.BytesIO(base64.b64decode(rows[0]["picture"].split(",")[1]))
+    assert "image" not in rows[1] and "image" not in rows[2]
+    file = io.BytesIO(base64.b64decode(rows[0]["image"].split(",")[1]))
     assert (np.asarray(Image.open(file).convert("RGB")) == PIXELS).all()
 
 

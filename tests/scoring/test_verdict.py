@@ -5,7 +5,7 @@ import pytest
 import torch
 from sklearn.metrics import roc_auc_score
 
-from lightning_symnoise._maths import Trajectory, crt
+from lightning_symnoise._maths import Trajectory, chunks
 from lightning_symnoise._maths.crt import tally_votes
 from lightning_symnoise._scoring import judge_run, probe
 from lightning_symnoise.functional import crt_mass, crt_vote, symmetric_noise
@@ -167,7 +167,7 @@ def test_chunks_and_random_state_change_nothing(monkeypatch):
     run, _ = digits("symmetric")
     state, whole = torch.get_rng_state(), judge(run, "auto")
     assert torch.get_rng_state().equal(state)
-    monkeypatch.setattr(crt, "_CELLS_AT_ONCE", 50_000)
+    monkeypatch.setattr(chunks, "_CELLS_AT_ONCE", 50_000)
     chunked = judge(run, "auto")
     assert chunked.actions.suggested.equal(whole.actions.suggested)
     torch.testing.assert_close(chunked.scores.chance, whole.scores.chance)

@@ -10,7 +10,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from lightning_symnoise._builders.from_run import from_run
-from lightning_symnoise._builders.from_run import from_run as _from_history
 from lightning_symnoise._state import (
     CallbackState,
     EpochPredictions,
@@ -161,14 +160,13 @@ def test_a_large_history_is_judged_whole_once_and_after_its_last_epoch(monkeypat
         == expected.noise_rate
     )
     with monkeypatch.context() as patch:
-        patch.delattr(_from_history, "judge_run")
-        assert from_run(CallbackState(history)) == expected
-    assert history.verdict is None
+        patch.delattr("lightning_symnoise._builders.from_run.judge_run")
+        assert from_run(CallbackState(history), known=curves.take_verdict) == expected
+    run = CallbackState(history)
+    assert curves.take_verdict(run, "auto") is None
 
-    curves.values(CallbackState(history), None, exact=True)
-    assert from_run(CallbackState(history), (0, 2)).window == (0, 2)
-    curves.values(CallbackState(history), None, exact=True)
+    curves.values(run, None, exact=True)
+    assert curves.take_verdict(run, (0, 2)) is None
+    curves.values(run, None, exact=True)
     history.add(8, visits(history.labels.numpy(), history.labels.numpy(), 5))
-    assert from_run(CallbackState(history)) == from_run(
-        CallbackState(History.from_state(history.state()))
-    )
+    assert curves.take_verdict(run, "auto") is None

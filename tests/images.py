@@ -12,7 +12,7 @@ from tests.runs import N, rows
 class Folder(Dataset):
     """Like an ImageFolder. Row k's file is all of shade k, and its tensor shows nothing of that."""
 
-    def __init__(self, n=N, root="pictures"):
+    def __init__(self, n=N, root="images"):
         self.x, labels = rows(n)
         self.samples = [(f"{root}/{k}.png", int(label)) for k, label in enumerate(labels)]
         Path(root).mkdir(exist_ok=True)
@@ -28,4 +28,4 @@ class Folder(Dataset):
 
 def shade(shown):
     """Of a `Picture`, or of the one among `Fields`."""
-    return int(np.asarray(getattr(shown, "picture", shown).image).max())
+    return int(np.asarray(getattr(shown, "thumbnail", shown).image).max())

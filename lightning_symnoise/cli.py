@@ -112,8 +112,8 @@ def _add_apply(commands: Any) -> None:
 
 def _run(options: argparse.Namespace, rest: list[str]) -> None:
     if options.command == "audit":
-        from lightning_symnoise._commands._settings import AuditOptions
         from lightning_symnoise._commands.audit import audit_path
+        from lightning_symnoise._commands.options import AuditOptions
 
         audit_path(options.path, options.out, AuditOptions.of(vars(options)), options.fixes)
     elif options.command == "apply":

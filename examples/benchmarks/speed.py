@@ -11,6 +11,7 @@ import torch
 from _common import add_results_option, set_up, table
 from _speed_audit import against_cleanlab
 from _speed_callback import memory, overhead
+from _speed_own import against_libraries
 from _speed_persistence import against_peers, layer_memory, share_of_training
 from _speed_pool import ten_seeds
 from _timing import Figure
@@ -21,6 +22,7 @@ PARTS = {
     "pool": [ten_seeds],
     "persistence": [share_of_training, against_peers],
     "audit": [against_cleanlab],
+    "libraries": [against_libraries],
 }
 
 

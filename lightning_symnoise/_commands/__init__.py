@@ -1,1 +1,1 @@
-"""One module for each subcommand of ``symnoise``."""
+"""The subcommands of ``symnoise``: `audit`, `apply`, `demo` and `fit`, each imported when run."""

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lightning_symnoise._commands._downloads import read_download
-from lightning_symnoise._commands._settings import AuditOptions
+from lightning_symnoise._commands.downloads import read_download
+from lightning_symnoise._commands.options import AuditOptions
 from lightning_symnoise._report import Action, settled
 from lightning_symnoise._tables import Edits, class_of, donors, read_table
 from lightning_symnoise.report import NoiseReport

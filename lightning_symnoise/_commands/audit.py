@@ -9,9 +9,9 @@ from pathlib import Path
 import torch
 
 from lightning_symnoise._audit import audit
-from lightning_symnoise._commands._downloads import read_download
-from lightning_symnoise._commands._plan import AuditPlan, make_plan
-from lightning_symnoise._commands._settings import AuditOptions
+from lightning_symnoise._commands.downloads import read_download
+from lightning_symnoise._commands.options import AuditOptions
+from lightning_symnoise._commands.plan import AuditPlan, make_plan
 from lightning_symnoise._embedding import IMAGE_MODEL, TEXT_MODEL
 from lightning_symnoise._export import summarise, write_csv
 from lightning_symnoise._report import ReportWarning, ids_at

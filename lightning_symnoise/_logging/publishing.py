@@ -15,6 +15,7 @@ from lightning.pytorch.utilities import rank_zero_info
 
 from lightning_symnoise._errors import only_warn
 from lightning_symnoise._logging.files import announcement, save_beside
+from lightning_symnoise._logging.loggers import log_dir
 from lightning_symnoise._logging.wandb import is_wandb, log_report
 from lightning_symnoise._report import AnyReport, BaseReport
 from lightning_symnoise._samples import Viewable, viewable
@@ -23,52 +24,59 @@ _SECONDS_OF_READING = 10
 _WANDB_RUN = re.compile(r"(offline-)?run-\d{8}_\d{6}-.+")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Publisher:
-    """Saves a report beside the logs, and sends it to W&B.
+    """Sends a run's curves to the loggers, and its report beside the logs and to W&B.
 
     Attributes:
         author, prefix: The class that speaks, and the start of its keys.
         save: Whether to write beside the logs.
         log_samples: Whether samples may leave this machine.
+        step: Where on the loggers' x-axis the run stands.
+        log_dir: Set from the start of a fit until its report is out.
+        report_dir: The folder that the latest fit saved its report in, if it saved one.
     """
 
     author: str
     prefix: str
     save: bool
     log_samples: bool
+    step: int = 0
+    log_dir: str | None = None
+    report_dir: str | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.log_samples, bool):  # "no" must not count as consent
             raise TypeError(f"log_samples must be True or False, not {self.log_samples!r}.")
 
+    def start(self, trainer: Trainer) -> None:
+        """Every rank calls this, as the ranks agree on the log folder."""
+        self.log_dir, self.report_dir = log_dir(trainer), None
+
     def is_wanted(self, trainer: Trainer) -> bool:
-        """Whether this process has anywhere to put a report, which takes seconds to make."""
-        somewhere = self.save or any(map(is_wandb, trainer.loggers))
-        return somewhere and trainer.is_global_zero and not vars(trainer)["fast_dev_run"]
+        """Whether this process owes a report, which takes seconds to make, to anyone."""
+        owed = self.log_dir is not None and (self.save or any(map(is_wandb, trainer.loggers)))
+        return owed and trainer.is_global_zero and not vars(trainer)["fast_dev_run"]
 
     def publish(
-        self,
-        reports: Mapping[str, BaseReport],
-        loggers: list[Any],
-        log_dir: str,
-        step: int,
-        interrupted: bool = False,
-    ) -> str | None:
-        """Returns the folder that was saved to, if one was.
+        self, reports: Mapping[str, BaseReport], loggers: list[Any], interrupted: bool
+    ) -> None:
+        """At most once after each `start`.
 
         Args:
             reports: By the stem of their files; the training set's is "report".
             interrupted: Whether the run broke off. No sample is then read, and nothing is drawn.
         """
+        root, self.log_dir = self.log_dir or "", None
         clock = _Clock()
         shown = {stem: clock.limit(report) for stem, report in reports.items()}
         bare = {stem: replace(report, _samples=None) for stem, report in reports.items()}
-        folder = None
         if self.save:
             with only_warn(f"{self.author} could not save its report"):
-                private = not self.log_samples and not interrupted and _is_uploaded(log_dir)
-                folder = save_beside(bare if private else shown, log_dir, pages=not interrupted)
+                private = not self.log_samples and not interrupted and _is_uploaded(root)
+                folder = self.report_dir = save_beside(
+                    bare if private else shown, root, pages=not interrupted
+                )
                 rank_zero_info(announcement(self.author, reports["report"], folder))
                 if private:
                     rank_zero_info(
@@ -76,8 +84,7 @@ class Publisher:
                         "log_samples=True adds them, and report().to_html(path) has them."
                     )
         sent = shown if self.log_samples and not interrupted else bare
-        log_report(loggers, self.prefix, sent, step, interrupted)
-        return folder
+        log_report(loggers, self.prefix, sent, self.step, interrupted)
 
 
 class _Clock:

@@ -376,7 +376,7 @@ class CRTCallback(Callback):
     def _finish(self, trainer: Trainer, interrupted: bool) -> None:
         self._training = False
         if self._trusted_checked:  # or that error is on its way
-            self._outputs.save(
+            self._outputs.finish(
                 trainer,
                 self._current(),
                 partial(self._report, interrupted=interrupted),

@@ -8,33 +8,25 @@ from lightning.pytorch import Trainer
 from torch import Tensor
 
 from lightning_symnoise._errors import only_warn
-from lightning_symnoise._logging import Publisher, log_dir, log_zero_loss, publish_curves
+from lightning_symnoise._logging import Publisher, log_zero_loss, publish_curves
 from lightning_symnoise._report import BaseReport
 from lightning_symnoise._state import CallbackState, aligned
 from lightning_symnoise.callbacks._curves import Curves
 
 
-class CallbackOutputs:
-    """Nothing in here ends a run.
-
-    Attributes:
-        step: Where on the loggers' x-axis the run stands.
-        report_dir: The folder that the latest fit saved its report in, if it saved one.
-    """
+class CallbackOutputs(Publisher):
+    """Nothing in here ends a run."""
 
     def __init__(self, save_report: bool, log_samples: bool) -> None:
-        self._publisher = Publisher("CRTCallback", "crt", save_report, log_samples)
+        super().__init__("CRTCallback", "crt", save_report, log_samples)
         self.curves = Curves()
-        self._log_dir = ""
-        self.step = 0
-        self.report_dir: str | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "curves": Curves()}
 
     def start(self, trainer: Trainer) -> None:
-        """Every rank calls this, as the ranks agree on the log folder."""
-        self._log_dir, self.curves, self.report_dir = log_dir(trainer), Curves(), None
+        super().start(trainer)
+        self.curves = Curves()
 
     def log_curves(
         self,
@@ -54,7 +46,7 @@ class CallbackOutputs:
             values = self.curves.values(run, truth, exact)
             publish_curves(trainer, values, epoch, self.step)
 
-    def save(
+    def finish(
         self,
         trainer: Trainer,
         run: CallbackState,
@@ -62,7 +54,7 @@ class CallbackOutputs:
         interrupted: bool,
     ) -> None:
         recorded = run.fault is None and run.history is not None
-        if not recorded or not self._publisher.is_wanted(trainer):
+        if not recorded or not self.is_wanted(trainer):
             return
         with only_warn("CRTCallback could not save its report"):
             reports = {"report": report_of(("train", 0))}
@@ -71,7 +63,5 @@ class CallbackOutputs:
                     stem = f"val-{number}-report" if number else "val-report"
                     reports[stem] = report_of(("val", number))
             loggers, step, kept = trainer.loggers, self.step, run.usable_history().trajectory()
-            self.report_dir = self._publisher.publish(
-                reports, loggers, self._log_dir, step, interrupted
-            )
+            self.publish(reports, loggers, interrupted)
             log_zero_loss(loggers, reports["report"], kept.epochs, kept.zero_loss_fractions, step)

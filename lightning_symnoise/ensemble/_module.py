@@ -342,7 +342,7 @@ class HSTEnsemble(LightningModule):
             self._close_epoch()
 
     def on_train_end(self) -> None:
-        self._outputs.save(self.trainer, self._state, self.report, interrupted=False)
+        self._outputs.finish(self.trainer, self._state, self.report, interrupted=False)
         if self._state.epochs:
             self._provider.send_to_main(self.trainer, lambda _: self.report())
 
@@ -381,7 +381,7 @@ class HSTEnsemble(LightningModule):
 
     def _symnoise_break_off(self) -> None:
         self.teardown("fit")
-        self._outputs.save(self.trainer, self._state, self.report, interrupted=True)
+        self._outputs.finish(self.trainer, self._state, self.report, interrupted=True)
 
     def _active(self) -> list[int]:
         return self._state.active()

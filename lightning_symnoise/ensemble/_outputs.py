@@ -6,30 +6,18 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from lightning_symnoise._errors import only_warn
-from lightning_symnoise._logging import Publisher, hst_curves, log_dir, publish_curves
+from lightning_symnoise._logging import Publisher, hst_curves, publish_curves
+from lightning_symnoise._report import BaseReport
 from lightning_symnoise._scoring import Predictions
 from lightning_symnoise._state import EnsembleState, ProbeCache
-from lightning_symnoise.report import NoiseReport
 
 
-class EnsembleOutputs:
-    """Nothing in here ends a run.
-
-    Attributes:
-        step: Where on the loggers' x-axis the run stands.
-        report_dir: The folder that the latest fit saved its report in, if it saved one.
-    """
+class EnsembleOutputs(Publisher):
+    """Nothing in here ends a run."""
 
     def __init__(self, save_report: bool, log_samples: bool) -> None:
-        self._publisher = Publisher("HSTEnsemble", "hst", save_report, log_samples)
-        self._log_dir: str | None = None  # set while a report is still owed
+        super().__init__("HSTEnsemble", "hst", save_report, log_samples)
         self._probes = ProbeCache()
-        self.step = 0
-        self.report_dir: str | None = None
-
-    def start(self, trainer: Trainer) -> None:
-        """Every rank calls this, as the ranks agree on the log folder."""
-        self._log_dir, self.report_dir = log_dir(trainer), None
 
     def log_curves(
         self,
@@ -47,22 +35,17 @@ class EnsembleOutputs:
             return []
         return self._probes(ensemble.features, ensemble.labels, ensemble.num_classes)
 
-    def save(
+    def finish(
         self,
         trainer: Trainer,
         ensemble: EnsembleState,
-        report: Callable[[], NoiseReport],
+        report: Callable[[], BaseReport],
         interrupted: bool,
     ) -> None:
-        """At most once after each `start`."""
-        folder, self._log_dir = self._log_dir, None
-        if folder is None or not ensemble.epochs:
-            return
-        if self._publisher.is_wanted(trainer):
+        if ensemble.epochs and self.is_wanted(trainer):
             with only_warn("HSTEnsemble could not save its report"):
-                self.report_dir = self._publisher.publish(
-                    {"report": report()}, trainer.loggers, folder, self.step, interrupted
-                )
+                self.publish({"report": report()}, trainer.loggers, interrupted)
+        self.log_dir = None
 
 
 class ExceptionRelay(Callback):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lightning_symnoise._commands._settings import AuditOptions
+from lightning_symnoise._commands.options import AuditOptions
 from lightning_symnoise._datasets import open_image
 from lightning_symnoise._tables import Kind, Role, Table, assign_roles, class_of, find_name, listing
 

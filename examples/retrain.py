@@ -40,7 +40,8 @@ crt = CRTCallback(save_report=False)
 before = train(train_set, crt)
 report = crt.report()
 
-# A rule stands in for a person: accept the surest suggestions. The review page writes such a file.
+# A rule stands in for a person: accept the most confident suggestions. The review page writes such
+# a file.
 rows = report.cut(score=0.95).rows
 report.decide(rows, report.suggested[rows]).save_fixes("fixes.json")
 

@@ -254,7 +254,8 @@ def check(trainer: Trainer, *parts: str) -> None:
 
 def _lightning(trainer: Trainer, path: str = "") -> Any:
     """A module of the Trainer's own namespace."""
-    return import_module(type(trainer.fit_loop).__module__.partition(".loops")[0] + path)
+    old = any(one.__module__.startswith("pytorch_lightning.") for one in type(trainer).__mro__)
+    return import_module(("pytorch_lightning" if old else "lightning.pytorch") + path)
 
 
 def _probe_loops(trainer: Trainer) -> bool:

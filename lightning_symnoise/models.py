@@ -131,7 +131,7 @@ class Classifier(LightningModule):
 
     def training_step(self, batch: Sequence[Tensor], batch_idx: int) -> Tensor:
         inputs, labels = batch
-        # The usual mean is NaN for a batch whose labels are all unlabelled.
+        # The usual mean is NaN for a batch whose rows are all unlabelled.
         total = nn.functional.cross_entropy(self(inputs), labels, reduction="sum")
         loss = total / (labels >= 0).sum().clamp(min=1)
         self._log_mean("train_loss", loss, len(labels))

@@ -53,7 +53,7 @@ class NoiseReport(BaseReport):
 
     Attributes:
         ids: ``[N]`` indices in the underlying dataset, or the user's own ids.
-        labels: ``[N]`` given classes; -1 for a row that is unlabelled or one that was never seen.
+        labels: ``[N]`` given classes; -1 for a row that is unlabelled or was never seen.
         suggested: ``[N]`` our best guess, or -1 where we have none.
         flagged: ``[N]`` whether the label looks wrong. A flag is a suspicion, not a finding.
         score: ``[N]`` the chance that the label is wrong.

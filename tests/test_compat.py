@@ -15,6 +15,7 @@ from lightning_symnoise import (
     RecordingError,
     _compat,
 )
+from lightning_symnoise._capture import ranks_save_together
 from lightning_symnoise.data import DigitsDataModule
 from lightning_symnoise.models import MLP, Classifier
 from tests.runs import trainer
@@ -85,3 +86,30 @@ def test_no_other_module_names_what_this_one_reaches_or_reads_the_call_stack():
     assert {"_data_fetcher", "_forward_hooks"} <= private
     for path in set(own.parent.rglob("*.py")) - {own}:
         assert not re.search(pattern, path.read_text("utf-8")), path
+
+
+def test_a_subclassed_loop_is_recorded():
+    run = trainer(crt := CRTCallback(), max_epochs=1)
+    run.fit_loop.__class__ = type("Loop", (type(run.fit_loop),), {})
+    run.fit(Classifier(MLP, 10), DigitsDataModule(batch_size=600))
+    assert crt.report().seen.all()
+
+
+def test_ranks_save_together_only_at_the_end_of_a_step_or_a_validation():
+    crt, together = CRTCallback(), {}
+
+    class Asking(Classifier):
+        def ask(self, moment):
+            found = ranks_save_together(self.trainer, crt._validated)
+            together.setdefault(moment, set()).add(found)
+
+        def validation_step(self, *_):
+            self.ask("validation step")
+
+    ends = ["on_train_batch_end", "on_validation_end"]
+    for hook in [*ends, "on_train_batch_start", "on_validation_model_eval", "on_before_backward"]:
+        setattr(Asking, hook, lambda self, *_, hook=hook: self.ask(hook))
+    loader = DigitsDataModule(batch_size=600).train_dataloader()
+    trainer(crt, max_epochs=2, val_check_interval=1).fit(Asking(MLP, 10), loader, loader)
+    assert len(together) == 6
+    assert all(found == {moment in ends} for moment, found in together.items())

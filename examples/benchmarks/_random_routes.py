@@ -1,4 +1,4 @@
-"""From what a run of the random benchmark recorded to each route's evidence and report."""
+"""From what a run of the random benchmark recorded to each entry point's evidence and report."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -35,7 +35,7 @@ def audit_report(evidence: Evidence) -> NoiseReport:
 
 
 def routes(record: dict[str, Any]) -> Iterator[Route]:
-    """A route that refuses to report, as it does once training has diverged, is left out."""
+    """An entry point that refuses to report, as it does once training has diverged, is left out."""
     labels, truth, classes = record["labels"], record["truth"], record["num_classes"]
     with suppress(RecordingError):
         yield from _of_callback(record)

@@ -1,4 +1,4 @@
-"""Train a run of the random benchmark by each route, and return what that route recorded."""
+"""Train a run of the random benchmark by each entry point, and return what that route recorded."""
 
 from functools import partial
 from typing import Any

@@ -2,8 +2,8 @@
 
     python examples/benchmarks/pool_accuracy.py DATA --cache runs/accuracy
 
-DATA holds mnist.npz, cifar10.npz and news.npz. Each pool trains once and its state is cached, so a
-broken-off run resumes, and a change to the verdict alone is scored in seconds.
+DATA holds mnist.npz, cifar10.npz and news.npz. Each ensemble trains once and its state is cached,
+so a broken-off run resumes, and a change to the verdict alone is scored in seconds.
 """
 
 import argparse
@@ -50,10 +50,10 @@ class Lab:
     def run(
         self, name: str, noise: str, n: int | None, repeat: int = 0, factor: float | None = None
     ) -> tuple[EnsembleState, Tensor]:
-        """A finished pool of ``n`` seeds, or the paper's for None, and the true labels.
+        """A finished ensemble of ``n`` seeds, or the paper's for None, and the true labels.
 
         ``repeat`` changes the weights and the order of the data, but not the labels. With a
-        ``factor`` the pool is given that multiple of the true rate, and otherwise estimates it.
+        ``factor`` the ensemble is given that multiple of the true rate, and otherwise estimates it.
         """
         path = self.cache / f"{name}-{noise}-seed{self.seed}-{n or 'paper'}-{repeat}-{factor}.pt"
         if not path.exists():
@@ -87,7 +87,7 @@ def error(pool: EnsembleState, truth: Tensor, rule: str = "auto") -> float:
 
 
 def member_errors(pool: EnsembleState, truth: Tensor) -> Tensor:
-    """The same for each member, as the only one in the pool."""
+    """The same for each member, as the only one in the ensemble."""
     return torch.tensor([error(replace(pool, members=[one]), truth) for one in pool.members])
 
 

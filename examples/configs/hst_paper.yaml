@@ -1,4 +1,4 @@
-# The pool of the paper's Section C.1, on digits with 20% of the labels flipped.
+# The ensemble of the paper's Section C.1, on digits with 20% of the labels flipped.
 seed_everything: 0
 model:
   class_path: lightning_symnoise.HSTEnsemble.from_paper

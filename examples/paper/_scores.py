@@ -18,7 +18,7 @@ from lightning_symnoise._state import EnsembleState
 
 METHODS = ("", " with HST", " with CRT")
 ROWS = [substrate + method for substrate in SUBSTRATES for method in METHODS]
-RULES = {"default": ("auto", "auto"), "paper": ("mean", "all")}  # the pool's, and the window
+RULES = {"default": ("auto", "auto"), "paper": ("mean", "all")}  # the ensemble's, and the window
 
 
 class Score(NamedTuple):
@@ -58,7 +58,7 @@ class Scorer:
         return [] if self.rules == "paper" else None
 
     def row(self, row: str) -> Score:
-        """A row of `ROWS`, or "seeds" for Table 8's pool, or "oracle" for Table 6's."""
+        """A row of `ROWS`, or "seeds" for Table 8's ensemble, or "oracle" for Table 6's."""
         substrate, _, method = row.partition(" with ")
         if row == "seeds":
             return self.pool(self.trial.seeds())

@@ -1,4 +1,4 @@
-"""What the scripts share: their command line, their images and their printed numbers."""
+"""What the scripts share: their command line, their figures and their printed numbers."""
 
 import argparse
 import logging

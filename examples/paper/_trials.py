@@ -1,7 +1,7 @@
 """The trainings behind the tables and Figure 5. Each runs once, and is kept in a cache.
 
-Every member of a pool trains by itself. So the four pools share their eight common members, a
-substrate's first member is also its run alone, and each member's cost is known.
+Every member of an ensemble trains by itself. So the four ensembles share their eight common
+members, a substrate's first member is also its run alone, and each member's cost is known.
 """
 
 import logging
@@ -56,7 +56,7 @@ class Trial:
         return replace(self, train=False)
 
     def member(self, family: str, copy: int, oracle: bool = False) -> dict[str, Any]:
-        """The state of a pool of one, and of the callback that watched a substrate's first copy.
+        """The state of an ensemble of one, and of the callback that watched a substrate's first copy.
 
         The first NLS estimates the noise rate for all the others, as in `from_paper`.
         """
@@ -82,7 +82,7 @@ class Trial:
         return [self.member(family, copy, oracle) for copy in (0, 1) for family in families]
 
     def seeds(self) -> EnsembleState:
-        """Table 8's pool: ten seeds of plain cross-entropy."""
+        """Table 8's ensemble: ten seeds of plain cross-entropy."""
 
         def training() -> dict[str, Any]:
             torch.manual_seed(self.seed)

@@ -1,4 +1,4 @@
-"""Figure 5: error and spread as a pool gains members, and as a run gets longer and slower.
+"""Figure 5: error and spread as an ensemble gains members, and as a run gets longer and slower.
 
     python examples/paper/figure5.py DATA
 

@@ -45,7 +45,8 @@ def _of_range(scores: Scores, advice: Advice) -> Iterator[Note]:
             "The model disputes labels where it is most confident in a way that noise need not "
             "explain: it is wrong about a whole subgroup, or gives many rows a probability of "
             "exactly 1. So the default rule changes no label. Do a spot check, or use a more "
-            "flexible or better calibrated model.",
+            "flexible or better calibrated model. Of a float32 sigmoid, pass both columns of the "
+            "softmax.",
         )
     elif is_wide(scores):
         yield advice.cause or (

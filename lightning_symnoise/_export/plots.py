@@ -1,4 +1,4 @@
-"""Images of a report. They use no pyplot state, so they need no display and leave no trace."""
+"""Plots of a report. They use no pyplot state, so they need no display and leave no trace."""
 
 import math
 from pathlib import Path

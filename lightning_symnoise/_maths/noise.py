@@ -1,7 +1,7 @@
 """Seeded label noise, for experiments in which the true labels are known.
 
-Every function returns new int64 labels on the device of the given ones, leaves unlabelled
-(negative) labels as they are, and draws from a generator of its own on the CPU.
+Every function returns new int64 labels on the device of the given ones, leaves negative
+labels as they are, and draws from a generator of its own on the CPU.
 """
 
 from collections.abc import Mapping
@@ -56,7 +56,7 @@ def symmetric_noise(
     A flip always changes the class, so ``rate`` is the expected share of wrong labels.
 
     Args:
-        labels: ``[N]`` classes. Negative ones are unlabelled and stay so.
+        labels: ``[N]`` classes. Negative ones mark unlabelled rows, and stay so.
         rate: From 0 to 1.
         num_classes: K; the largest label plus one by default.
         seed: The same seed gives the same labels, and flips a superset of the rows at a
@@ -87,7 +87,7 @@ def asymmetric_noise(
     of its superclass.
 
     Args:
-        labels: ``[N]`` classes. Negative ones are unlabelled and stay so.
+        labels: ``[N]`` classes. Negative ones mark unlabelled rows, and stay so.
         rate: From 0 to 1.
         mapping: The name of a map, or ``{source: target}``.
         seed: The same seed gives the same labels.
@@ -126,7 +126,7 @@ def instance_noise(
     normal W for each true class, so the larger the features, the more they alone decide it.
 
     Args:
-        labels: ``[N]`` classes. Negative ones are unlabelled and stay so.
+        labels: ``[N]`` classes. Negative ones mark unlabelled rows, and stay so.
         rate: From 0 to 1.
         features: ``[N, ...]``, flattened to one vector a sample.
         num_classes: K; the largest label plus one by default.

@@ -69,7 +69,7 @@ class Trajectory:
     """The kept epochs of one run, on the CPU.
 
     Attributes:
-        labels: ``[N]`` int64; -1 for a row that is unlabelled or one that was never seen.
+        labels: ``[N]`` int64; -1 for a row that is unlabelled or was never seen.
         epochs: ``[E]`` int64, rising. A long run is thinned, so there may be gaps.
         best_other: ``[E, N]``, the smallest signed integers that fit; -1 where a row was not seen.
         margins: ``[E, N]`` float16; see `observe`. Zero where a row was not seen.

@@ -2,10 +2,11 @@
 
 import os
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
-from types import MethodType
+from types import MemberDescriptorType, MethodType
 from typing import Any
 
 import numpy as np
@@ -107,7 +108,7 @@ class DatasetInspector:
             try:
                 with self._reading({}) as copy:
                     if copy is not self._dataset:
-                        vars(copy).update({k: _Spy(v, asked) for k, v in found.items()})
+                        vars(copy).update({k: _Spy(vars(copy)[k], asked) for k in found})
                         copy[row]
             except Exception:  # such as a corrupt file, which comes after the look-up
                 pass
@@ -168,20 +169,31 @@ class _Spy:
 
 def _shallow_copy(dataset: Any, pairs: list[tuple[Any, Any]], depth: int = 4) -> Any:
     """Of the datasets within it too. ``copy.copy`` would run the user's own pickling code."""
-    kind = type(dataset)
-    slotted = any(vars(base).get("__slots__") for base in kind.__mro__)
-    if not depth or slotted or not hasattr(dataset, "__dict__") or isinstance(dataset, list | dict):
+    kind: Any = type(dataset)
+    base: Any = next(one for one in kind.__mro__ if one in (list, tuple, dict, deque, object))
+    if not depth or kind is base:
         return dataset
     if hasattr(kind, "__del__"):  # which would close the files that the two share
         kind = type(kind.__name__, (kind,), {"__del__": lambda _: None})
-    copy: Any = object.__new__(kind)
-    pairs.append((dataset, copy))
-    for name, value in vars(dataset).items():
+    try:
+        copy = base.__new__(kind, *[tuple.__iter__(dataset)] if base is tuple else ())
+    except TypeError:  # a type of an extension, such as an array
+        return dataset
+    if base in (list, dict, deque):
+        base.__init__(copy, dict.items(dataset) if base is dict else base.__iter__(dataset))
+
+    def copied(value: Any) -> Any:
         if isinstance(value, MethodType) and value.__self__ is dataset:
-            value = MethodType(value.__func__, copy)
-        elif isinstance(value, Dataset):
-            value = _shallow_copy(value, pairs, depth - 1)
-        vars(copy)[name] = value
+            return MethodType(value.__func__, copy)
+        return _shallow_copy(value, pairs, depth - 1) if isinstance(value, Dataset) else value
+
+    for slot in (one for part in kind.__mro__ if part is not base for one in vars(part).values()):
+        if isinstance(slot, MemberDescriptorType):
+            with suppress(AttributeError):  # it is not set
+                slot.__set__(copy, copied(slot.__get__(dataset)))
+    if hasattr(dataset, "__dict__"):
+        pairs.append((dataset, copy))
+        vars(copy).update({name: copied(value) for name, value in vars(dataset).items()})
     return copy
 
 

@@ -203,6 +203,7 @@ class CRTCallback(Callback):
         if self._recorder.epoch is None:  # loaders change only between epochs
             self._provider.note(trainer, "train")
         self._recorder.begin_step()
+        self._validated = False
         self._outputs.step = logging_step(trainer)
 
     def on_before_backward(
@@ -245,7 +246,6 @@ class CRTCallback(Callback):
             self.on_train_end(trainer, pl_module)
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._validated = False
         if self._evaluations is not None:
             self._evaluations.begin_pass()
 

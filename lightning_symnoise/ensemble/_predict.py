@@ -18,7 +18,7 @@ from lightning_symnoise.ensemble._members import IGNORE_INDEX, MemberGroup
 _BATCHES_AT_ONCE = 4  # without gradients, larger batches fit in the same memory
 _UNDRAWN = {"labels": IGNORE_INDEX, "classes": -1}
 
-# Keyed by a member's place in the crew, or None for what is common, and by name.
+# Keyed by a member's place in the group, or None for what is common, and by name.
 Columns = dict[tuple[int | None, str], Tensor]
 
 

@@ -1,5 +1,6 @@
 import gc
 import random
+from collections import deque
 from pathlib import Path
 
 import numpy as np
@@ -156,3 +157,28 @@ def test_the_dataset_is_not_touched_even_during_a_read():
     assert DatasetInspector(data).sample(1) == "b"
     gc.collect()
     assert set(seen) == {(list, False)} and not closed
+
+
+class Lazy:
+    __slots__ = ()
+
+    def __len__(self):
+        return 3
+
+    def __getitem__(self, index):
+        self.file = "open"
+        return f"row {index}", 0
+
+
+@pytest.mark.parametrize(
+    ("base", "body", "wrapped"),
+    [
+        *((base, {}, False) for base in (Dataset, list, tuple, dict, deque)),
+        *((base, {"__slots__": ["file"]}, False) for base in (object, Dataset)),
+        (Dataset, {}, True),
+    ],
+)
+def test_no_kind_of_dataset_gets_what_a_read_assigns(base, body, wrapped):
+    data = type("Data", (Lazy, base), body)()
+    assert DatasetInspector(Blurred(data) if wrapped else data).sample(1) == "row 1"
+    assert not hasattr(data, "file")

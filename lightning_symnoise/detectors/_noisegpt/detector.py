@@ -110,7 +110,7 @@ class NoiseGPT(InContext):
         inputs = batch.inputs
         if not isinstance(inputs, Tensor) or inputs.ndim != 4 or inputs.shape[1] not in (1, 3):
             raise ValueError(
-                "NoiseGPT needs inputs of shape [B, 3, H, W] or [B, 1, H, W], or images= with "
+                "NoiseGPT needs inputs of shape [B, 3, H, W] or [B, 1, H, W], or pictures= with "
                 "each row's image. For features alone there is NoiseGPTStandIn."
             )
         if inputs.dtype == torch.uint8:

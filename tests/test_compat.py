@@ -111,5 +111,4 @@ def test_ranks_save_together_only_at_the_end_of_a_step_or_a_validation():
         setattr(Asking, hook, lambda self, *_, hook=hook: self.ask(hook))
     loader = DigitsDataModule(batch_size=600).train_dataloader()
     trainer(crt, max_epochs=2, val_check_interval=1).fit(Asking(MLP, 10), loader, loader)
-    assert len(together) == 6
-    assert all(found == {moment in ends} for moment, found in together.items())
+    assert together == {moment: {moment in ends} for moment in together} and len(together) == 6

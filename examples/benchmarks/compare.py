@@ -1,4 +1,4 @@
-"""Every entry point beside cleanlab and aum, on whole datasets. Prints the tables of docs/results.md.
+"""Every entry point beside cleanlab and aum, on whole datasets. See docs/results.md.
 
     python examples/benchmarks/compare.py DATA --cache runs/compare
 

@@ -56,7 +56,7 @@ class Trial:
         return replace(self, train=False)
 
     def member(self, family: str, copy: int, oracle: bool = False) -> dict[str, Any]:
-        """The state of an ensemble of one, and of the callback that watched a substrate's first copy.
+        """The state of an ensemble of one, and of the callback on a substrate's first copy.
 
         The first NLS estimates the noise rate for all the others, as in `from_paper`.
         """

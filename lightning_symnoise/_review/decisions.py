@@ -63,7 +63,7 @@ def overrule(report: AnyReport, rows: Tensor, classes: Tensor) -> AnyReport:
 
 
 def inherit(pooled: AnyReport, runs: Sequence[BaseReport]) -> AnyReport:
-    """What people said in any run holds in the pooled report. Where they differ, the later run counts."""
+    """What people said in any run holds when pooled. Where they differ, the later run counts."""
     data = {key: value for run in runs for key, value in run._data.items()}
     samples = next((run._samples for run in runs if run._samples is not None), None)
     rows, classes = zip(*map(settled, runs), strict=True)

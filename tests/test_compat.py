@@ -110,5 +110,7 @@ def test_ranks_save_together_only_at_the_end_of_a_step_or_a_validation():
     for hook in [*ends, "on_train_batch_start", "on_validation_model_eval", "on_before_backward"]:
         setattr(Asking, hook, lambda self, *_, hook=hook: self.ask(hook))
     loader = DigitsDataModule(batch_size=600).train_dataloader()
-    trainer(crt, max_epochs=2, val_check_interval=1).fit(Asking(MLP, 10), loader, loader)
+    trainer(crt, max_epochs=2, val_check_interval=1, num_sanity_val_steps=0).fit(
+        Asking(MLP, 10), loader, loader
+    )
     assert together == {moment: {moment in ends} for moment in together} and len(together) == 6

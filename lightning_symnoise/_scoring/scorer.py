@@ -22,6 +22,7 @@ from lightning_symnoise._scoring.terms import (
     is_saturated,
     range_terms,
     score_terms,
+    widened_top,
 )
 
 LEAST_SKILL = 3.0  # a log likelihood ratio: the predictions explain the labels 20 times as well
@@ -96,13 +97,13 @@ def score(evidence: Evidence) -> Scores:
     alternatives = [fit.others for fit in fits.values()]
     others = alternatives[0] if len(fits) == 1 else mean_top_k(alternatives, part.num_classes)
     predicted = sum(class_sizes(fit.predicted, part.num_classes) for fit in fits.values())
+    low = 0.0 if misspecified else max(rate - below, 0.0)
+    high = min(widened_top(first, labels, rate + above), 1.0)
     return Scores(
         _spread(chance, judged, 0),
         judged,
         TopK(_spread(others.classes.int(), judged, -1), _spread(others.probabilities, judged, 0)),
-        (0.0 if misspecified else max(rate - below, 0.0), min(rate + above, 1.0))
-        if learnt
-        else (0.0, 1.0),
+        (low, high) if learnt else (0.0, 1.0),
         learnt,
         ((class_sizes(labels, part.num_classes) > 0) & (predicted == 0)).nonzero()[:, 0],
         misspecified,

@@ -67,6 +67,18 @@ def is_misspecified(fit: NoiseFit, labels: Tensor) -> bool:
     )
 
 
+def widened_top(fit: NoiseFit, labels: Tensor, top: float) -> float:
+    """The top of the range or, if the most confident rows contradict it, all disputed labels.
+
+    A network that memorises slowly pulls the scores down before it changes its predictions.
+    """
+    differs = fit.predicted != labels
+    confident = differs[fit.rank < _MOST_CONFIDENT].float()
+    share = float(confident.mean())
+    luck = 3 * math.sqrt((share * (1 - share) + 1 / len(confident)) / len(confident))
+    return max(float(differs.float().mean()), share + luck) if share - luck > top else top
+
+
 def is_saturated(model: Predictions) -> bool:
     """Whether the most confident rows all tie at certainty, as a tree's or naive Bayes' do.
 

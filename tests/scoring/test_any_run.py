@@ -261,3 +261,28 @@ def test_answers_do_not_flag_every_row_of_a_model_that_learnt_nothing():
     assert "Best estimate" not in str(report)
     for rows in (report.spot_check(answers) for answers in (39, 40, 100)):
         assert report.calibrate(rows, truth[rows]).flagged.sum() < len(rows)
+
+
+def test_slow_memorising_without_features_stays_within_the_range():
+    torch.manual_seed(0)
+    truth, ease = torch.arange(12_000) % 600, torch.randn(12_000)
+    labels = symmetric_noise(truth, 0.2)
+
+    class Slow(Net):
+        def training_step(self, batch, _):
+            rows, given = batch[0][:, 0].long(), batch[1]
+            memorised = (
+                6 * torch.tensor((self.current_epoch + 0.5) / 6).log() - ease[rows]
+            ).sigmoid()
+            logits = torch.randn(len(rows), 600)
+            logits.scatter_add_(1, truth[rows, None], 8 + 2 * ease[rows, None])
+            logits.scatter_add_(1, given[:, None], 16 * memorised[:, None])
+            loss = self.net[0].bias.square().sum()
+            return {"loss": loss, "symnoise": {"logits": logits, "labels": given}}
+
+    crt, data = (
+        CRTCallback(save_report=False),
+        TensorDataset(torch.arange(12_000.0)[:, None], labels),
+    )
+    trainer(crt, max_epochs=12).fit(Slow(1, 600), DataLoader(data, 4_000, shuffle=True))
+    assert holds(crt.report(), truth)

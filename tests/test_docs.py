@@ -147,7 +147,7 @@ class Parsed(BaseException):
 def python(script, *arguments):
     path, parse = ROOT / script, argparse.ArgumentParser.parse_args
 
-    def parse_and_stop(parser):
+    def parse_and_stop(parser, _=None):
         parse(parser, arguments)
         raise Parsed
 

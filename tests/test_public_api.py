@@ -1,19 +1,22 @@
 """A program written against the release keeps working."""
 
 import json
+import subprocess
+import sys
 from importlib import import_module
 from pathlib import Path
 
 import pytest
 
 import lightning_symnoise
-from tests.public_api import describe
 
 RELEASED = json.loads(Path(__file__).with_name("released_api.json").read_text(encoding="utf-8"))
 
 
 def test_every_released_name_takes_the_same_arguments():
-    current = describe()
+    # In a process of its own, because building the manual rewrites signatures.
+    command, root = [sys.executable, "-m", "tests.public_api"], Path(__file__).parents[1]
+    current = json.loads(subprocess.run(command, cwd=root, check=True, capture_output=True).stdout)
     assert not RELEASED.keys() - current.keys()
     for path, before in RELEASED.items():
         now = current[path] or []

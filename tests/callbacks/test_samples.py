@@ -61,7 +61,7 @@ def test_pictures_and_paths_reach_the_page_with_no_argument():
     for page in (report.to_html(), Path(crt.report_dir, "report.html").read_text("utf-8")):
         assert "data:image/" in page
         assert report.flagged.any()
-        assert all(f"pictures/{k}.png" in page for k in report.ids[report.flagged].tolist())
+        assert all(f"images/{k}.png" in page for k in report.ids[report.flagged].tolist())
     assert "held/" in Path(crt.report_dir, "val-report.html").read_text("utf-8")
     assert list(map(shade, samples_of(fit_pool(Subset(folder, PART)).report()))) == PART
 
@@ -90,7 +90,7 @@ def test_the_function_gets_ids_and_only_those_of_the_training_data():
 def test_own_ids_reach_the_report_and_the_csv():
     folder = Folder()
     crt = fit(Subset(folder, PART), Folder(2, "held"), ids="path")
-    paths = [f"pictures/{k}.png" for k in PART]
+    paths = [f"images/{k}.png" for k in PART]
     assert crt.report().ids == paths
     assert crt.report(split="val").ids == ["held/0.png", "held/1.png"]
     with Path(crt.report_dir, "report.csv").open(newline="") as file:
@@ -106,7 +106,7 @@ def test_a_second_round_on_fixed_data_keeps_paths_and_pictures():
     kept = (~first.flagged).nonzero()[:, 0].tolist()
     second = fit(Relabelled(folder, first, policy="drop"), ids="path").report()
     assert list(map(shade, samples_of(second))) == kept != list(range(N))
-    assert second.ids == [f"pictures/{k}.png" for k in kept]
+    assert second.ids == [f"images/{k}.png" for k in kept]
 
 
 @pytest.mark.parametrize(
@@ -189,7 +189,7 @@ if __name__ == "__main__":
     part, held = list(range(30, 4, -1)), DataLoader(Folder(9, "held"), 4)
     fitter = trainer(crt, strategy="ddp_fork", devices=2, max_epochs=2)
     fitter.fit(pool, loader(Subset(Folder(), part)), held)
-    assert crt.report().ids == [f"pictures/{k}.png" for k in part]
+    assert crt.report().ids == [f"images/{k}.png" for k in part]
     for report, ids in (crt.report(), part), (pool.report(), part), (crt.report(split="val"), None):
         found = [shade(report._samples(row)) for row in range(len(report))]
         assert found == (ids or list(range(9))), found

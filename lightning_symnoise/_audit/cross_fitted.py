@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from lightning_symnoise._audit.anchors import Anchors, even_odds
-from lightning_symnoise._maths import TopK, seeded
+from lightning_symnoise._maths import TopK, seeded, top_k_and_losses
 from lightning_symnoise._scoring import TOP_K, Predictions
 
 FOLDS = 4
@@ -121,11 +121,8 @@ class CrossFitted:
         return Predictions(TopK(top.classes.int().cpu(), top.probabilities.cpu()), own.cpu())
 
     def _predict(self, features: Tensor, folds: Tensor, labels: Tensor) -> Predictions:
-        # Along the first dimension, a few classes are worked on many rows at a time.
-        logs = self._networks(features, folds).T.contiguous().log_softmax(0).T
-        best, classes = logs.topk(min(TOP_K, self._num_classes))
-        own = logs.gather(1, labels.clamp(min=0)[:, None])[:, 0]
-        return Predictions(TopK(classes, best.exp()), own.masked_fill(labels < 0, 0).exp())
+        top, losses = top_k_and_losses(self._networks(features, folds), labels, TOP_K)
+        return Predictions(top, (-losses).exp())
 
     def _balance(self, predicted: Tensor) -> Tensor:
         """Less reward for a class that swallows another, and more for the one that is swallowed."""

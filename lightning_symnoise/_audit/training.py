@@ -55,8 +55,9 @@ def held_out(
         for epoch in range(epochs):
             for number, index in enumerate(batches):
                 index = index.to(device, non_blocking=True)
+                inputs, given = features[index], labels[index]
                 for member in members:
-                    member.step(features[index], labels[index], index, (number, epoch, 0))
+                    member.step(inputs, given, index, (number, epoch, 0))
                 bar.update()
             found = [member.end_epoch(features, labels) for member in members]
     return found

@@ -41,6 +41,13 @@ from lightning_symnoise._maths.persistence import (
 from lightning_symnoise._maths.precision import usual_torch
 from lightning_symnoise._maths.seeding import draw_seed, reseed, seeded
 from lightning_symnoise._maths.sorting import stable_argsort
-from lightning_symnoise._maths.top_k import Tally, TopK, blend, mean_top_k, sum_top_k
+from lightning_symnoise._maths.top_k import (
+    Tally,
+    TopK,
+    blend,
+    mean_top_k,
+    sum_top_k,
+    top_k_and_losses,
+)
 from lightning_symnoise._maths.trajectory import Trajectory, observe, predicted
 from lightning_symnoise._maths.window_vote import LEADING_CLASSES, no_vote, window_vote

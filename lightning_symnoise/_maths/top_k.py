@@ -34,6 +34,15 @@ class TopK(NamedTuple):
         return TopK(self.classes[rows], self.probabilities[rows])
 
 
+def top_k_and_losses(logits: Tensor, labels: Tensor, k: int) -> tuple[TopK, Tensor]:
+    """Of ``[B, K]`` logits, the ``k`` likeliest classes, and each label's loss; 0 if unlabelled."""
+    # Along the first dimension, a few classes are worked on many rows at a time.
+    logs = logits.float().T.contiguous().log_softmax(0).T
+    best, classes = logs.topk(min(k, logs.shape[1]))
+    own = logs.gather(1, labels.clamp(0, logs.shape[1] - 1)[:, None])[:, 0]
+    return TopK(classes, best.exp()), (-own).masked_fill(labels < 0, 0)
+
+
 class Tally(NamedTuple):
     """Each row's leading classes ``[N, M]`` and their weights; from `sum_top_k`, heaviest first.
 

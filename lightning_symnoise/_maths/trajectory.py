@@ -17,7 +17,7 @@ def observe(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
     The best other class is the likeliest class other than the label, or -1 where the logits are not
     numbers. The margin is the label's logit minus the best other class's, and is negative exactly
-    where ``argmax`` is not the label. For an unlabelled row, that is the prediction.
+    where ``argmax`` is not the label. An unlabelled row's best other class is its prediction.
     """
     logits = logits.float()
     unlabelled = labels < 0

@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader
 
 from lightning_symnoise._capture import evaluating, from_all_ranks, preserve_rng, side_loader
 from lightning_symnoise._compat import to_device
-from lightning_symnoise._maths import seeded
+from lightning_symnoise._maths import seeded, top_k_and_losses
 from lightning_symnoise._scoring import TOP_K
 from lightning_symnoise.detectors import Batch, Detector
 from lightning_symnoise.ensemble._members import IGNORE_INDEX, MemberGroup
@@ -91,16 +91,13 @@ def _measure(
 
 
 def _predictions(member: Detector, batch: Batch) -> dict[str, Tensor]:
-    # Along the first dimension, a few classes are worked on many rows at a time.
-    logits = member.predict(batch).float().T.contiguous().log_softmax(0).T
-    best, classes = logits.topk(min(TOP_K, logits.shape[1]))
-    own = logits.gather(1, batch.labels.clamp(0, logits.shape[1] - 1)[:, None])[:, 0]
-    with seeded(member.seed, logits.device):
+    top, losses = top_k_and_losses(member.predict(batch), batch.labels, TOP_K)
+    with seeded(member.seed, losses.device):
         measured = member.measure(batch)
     return {
-        "classes": classes,
-        "probabilities": best.exp(),
-        "losses": (-own).masked_fill(batch.labels < 0, 0),
+        "classes": top.classes,
+        "probabilities": top.probabilities,
+        "losses": losses,
         "missed": (member.combine(batch.logits).argmax(1) != batch.labels) & (batch.labels >= 0),
         **{f"measured/{name}": value for name, value in measured.items()},
     }

@@ -101,9 +101,8 @@ class EvalStepHook:
     def prepare(self) -> None:
         """Choose the means that leave the model's arithmetic alone, as the model now is."""
         module = self._module
-        if has_compiled_step(
-            module
-        ):  # hooks are lost in there, and the fast path is not taken anyway
+        # Hooks are lost in there, and the fast path is not taken anyway.
+        if has_compiled_step(module):
             self._with_mode, self._hooked = True, []
             return
         self._with_mode = not any(map(_minds_a_mode, module.modules()))

@@ -107,6 +107,13 @@ def _add_apply(commands: Any) -> None:
         metavar="FILE",
         help="your decisions from the page, or report.safetensors for the report's proposals",
     )
+    add(
+        "--policy",
+        choices=["actions", "clean", "relabel", "drop", "decided"],
+        default="actions",
+        help="with a report, what happens to undecided suspects, as for Relabelled, whose default "
+        "is clean (default: actions)",
+    )
     add("--out", type=Path, required=True, metavar="FILE", help="the copy, which must not exist")
 
 
@@ -119,7 +126,7 @@ def _run(options: argparse.Namespace, rest: list[str]) -> None:
     elif options.command == "apply":
         from lightning_symnoise._commands.apply import apply_fixes
 
-        apply_fixes(options.path, options.fixes, options.out)
+        apply_fixes(options.path, options.fixes, options.out, options.policy)
     elif options.command == "demo":
         from lightning_symnoise._commands.demo import demo
 

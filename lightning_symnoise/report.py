@@ -1,8 +1,9 @@
 """`NoiseReport`, which every entry point returns. Its methods lead to the other packages."""
 
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from torch import Tensor
 
@@ -22,19 +23,24 @@ from lightning_symnoise._report import (
     class_noise_rates,
     cut,
     read_fields,
+    split_of,
     transition,
+    unapplied_line,
     write_report,
 )
 from lightning_symnoise._review import (
+    OtherDataError,
     calibrate,
-    decisions_of,
-    read_fixes,
+    decide,
+    decision_log,
+    open_fixes,
+    reopen,
+    save_fixes,
     spot_check,
-    with_decisions,
     with_fixes,
-    write_fixes,
     write_html,
 )
+from lightning_symnoise._samples import lookup_by
 from lightning_symnoise._scoring import Window
 
 if TYPE_CHECKING:
@@ -76,9 +82,16 @@ class NoiseReport(BaseReport):
         answers: ``[C]`` the true classes that they gave; -1 for "wrong, and no class to give".
         decided: ``[D]`` the positions of the rows that a person settled outside a spot check.
         decisions: ``[D]`` the class that each should have; -1 to drop it.
+        disputed: The positions of the rows on which people disagree. Their action is review, and
+            nothing is applied to them until someone decides again.
         conflicts: ``[N]`` from `audit`, a number shared by the rows whose features are the same
             but whose labels are not, and -1 for all others. ``None`` from other entry points.
     """
+
+    @property
+    def split(self) -> str | None:
+        """``"training"``, ``"validation"`` or ``"test"``; None for rows that no Trainer loaded."""
+        return split_of(self)
 
     @property
     def transition(self) -> Tensor:
@@ -117,7 +130,7 @@ class NoiseReport(BaseReport):
         """
         return spot_check(self, n, seed)
 
-    def calibrate(self, rows: Any, true_labels: Any) -> "NoiseReport":
+    def calibrate(self, rows: Any, true_labels: Any, *, by: str | None = None) -> "NoiseReport":
         """A new report whose scores, flags, actions and rate have learnt from a person's answers.
 
         Answers add to those already in the report, and a row's newest one counts.
@@ -126,10 +139,11 @@ class NoiseReport(BaseReport):
             rows: Positions in the report, best from `spot_check`.
             true_labels: Each row's true class, by number or name. ``None`` or -1 says that the
                 label is wrong and that there is no class to give, which drops the row.
+            by: Who answered, for the record.
         """
-        return calibrate(self, rows, true_labels)
+        return calibrate(self, rows, true_labels, by)
 
-    def decide(self, rows: Any, labels: Any) -> "NoiseReport":
+    def decide(self, rows: Any, labels: Any, *, by: str | None = None) -> "NoiseReport":
         """A new report in which some rows are settled, whatever their scores said.
 
         Unlike `calibrate`, it learns nothing about other rows, so the rows may be any.
@@ -138,20 +152,41 @@ class NoiseReport(BaseReport):
             rows: Positions in the report.
             labels: The class that each should have, by number or name: its given label to keep
                 it, another to relabel it, and ``None`` or -1 to drop it.
+            by: Who decided, for the record.
         """
-        return with_decisions(self, rows, labels)
+        return decide(self, rows, labels, by)
 
-    def with_fixes(self, path: PathLike) -> "NoiseReport":
-        """A new report that follows a fixes file, and is calibrated by its spot-check answers.
+    def reopen(self, rows: Any, *, by: str | None = None) -> "NoiseReport":
+        """A new report in which these positions are undecided again. Spot-check answers stay."""
+        return reopen(self, rows, by)
 
-        The file may come from an earlier report on the same data; rows are then matched by id.
-        Fixes for other data raise a ``ValueError``.
+    def decision_log(self) -> "pd.DataFrame":
+        """Every entry of the record by time, with who made it and whether it still stands."""
+        return decision_log(self)
+
+    def with_fixes(self, path: PathLike, *, check_inputs: bool = True) -> "NoiseReport":
+        """A new report whose record has a file's decisions too, calibrated by its answers.
+
+        The data may have grown, shrunk or been reordered since. A warning counts the decisions
+        that then don't apply. Fixes for other data raise a ``ValueError``.
+
+        Args:
+            path: A fixes file, or a saved report.
+            check_inputs: False says that the rows are the same though their inputs are not, as
+                with another encoder. Ids and labels must still agree.
         """
-        return with_fixes(self, read_fixes(path))
+        try:
+            report = with_fixes(self, open_fixes(path), check_inputs)
+        except OtherDataError as error:
+            hint = " If each id does name the same row as then, pass check_inputs=False."
+            raise ValueError(f"{error}{hint * error.by_inputs}") from None
+        if report._unapplied > self._unapplied:
+            warnings.warn(unapplied_line(report._unapplied), stacklevel=2)
+        return report
 
     def save_fixes(self, path: PathLike) -> None:
-        """Write the decided and checked rows as a fixes file, atomically."""
-        write_fixes(self, decisions_of(self), path)
+        """Write the record of decisions, atomically. Those that the file already holds stay."""
+        save_fixes(self, path)
 
     def save(self, path: PathLike) -> None:
         """Write the whole report to a safetensors file, atomically."""
@@ -203,9 +238,10 @@ class NoiseReport(BaseReport):
 
     @classmethod
     def pool(cls, reports: "Iterable[NoiseReport | PathLike]") -> "NoiseReport":
-        """One verdict from finished runs on the same data: reports, their files, or checkpoints.
+        """One verdict from finished runs on one dataset: reports, their files, or checkpoints.
 
-        Runs on other rows or labels raise a ``ValueError``.
+        Rows are joined by id, so the runs may cover different ones, as k folds do. All decisions
+        and spot-check answers are kept. Runs on other data or labels raise a ``ValueError``.
         """
         return cls(**vars(pool_reports(reports)))
 
@@ -214,7 +250,12 @@ class NoiseReport(BaseReport):
         write_csv(self, path)
 
     def to_html(
-        self, path: PathLike | None = None, samples: Any = None, *, max_rows: int = 10_000
+        self,
+        path: PathLike | None = None,
+        samples: Any = None,
+        *,
+        max_rows: int = 10_000,
+        samples_by: Literal["position", "id"] | None = None,
     ) -> str:
         """A self-contained page for reviewing the suspects, also written to ``path`` if given.
 
@@ -222,11 +263,13 @@ class NoiseReport(BaseReport):
             path: The file to write, atomically.
             samples: A function from a row's position to its image, text or table row.
             max_rows: The most suspects to show.
+            samples_by: What ``samples`` takes: the row's position by default, or its id, as the
+                callback's ``samples`` does.
         """
-        return write_html(self, path, samples, max_rows=max_rows)
+        return write_html(self, path, lookup_by(self, samples, samples_by), max_rows=max_rows)
 
     def to_pandas(self) -> "pd.DataFrame":
-        """The columns of `to_csv`, with the rows in the dataset's order."""
+        """The columns of `to_csv`, in the dataset's order. An audited DataFrame lends its index."""
         return to_pandas(self)
 
     def _repr_html_(self) -> str:

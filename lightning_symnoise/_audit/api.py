@@ -11,7 +11,16 @@ from torch import Tensor
 from lightning_symnoise._audit.folds import conflicts, deal, units
 from lightning_symnoise._audit.training import held_out
 from lightning_symnoise._builders import from_held_out
-from lightning_symnoise._datasets import Matrix, as_matrix, encode, row_ids, scaled
+from lightning_symnoise._datasets import (
+    Matrix,
+    as_matrix,
+    content_of,
+    encode,
+    frame_index,
+    reader_of,
+    row_ids,
+    scaled,
+)
 from lightning_symnoise._maths import seeded, usual_torch
 from lightning_symnoise._relabel import note_inputs
 from lightning_symnoise._report import BaseReport
@@ -66,7 +75,14 @@ def audit(
         notes=_notes(conflict, matrix),
     )
     samples = _samples(report, features)
-    report = replace(report, conflicts=conflict, _data=note_inputs(features), _samples=samples)
+    report = replace(
+        report,
+        conflicts=conflict,
+        _data=note_inputs(features),
+        _samples=samples,
+        _content=content_of(reader_of(features), named, given),
+        _index=frame_index(features, labels),
+    )
     return NoiseReport(**vars(report))
 
 

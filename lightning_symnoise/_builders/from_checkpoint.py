@@ -2,10 +2,12 @@
 
 from lightning_symnoise._builders.from_ensemble import from_ensemble
 from lightning_symnoise._builders.from_split import from_split
+from lightning_symnoise._builders.sample_provider import SampleProvider
 from lightning_symnoise._files import PathLike
 from lightning_symnoise._report import BaseReport
 from lightning_symnoise._scoring import Window
 from lightning_symnoise._state import (
+    ORIGINS_KEY,
     STATE_KEY,
     CallbackState,
     EnsembleState,
@@ -17,13 +19,17 @@ from lightning_symnoise._state import (
 def from_checkpoint(
     path: PathLike, window: Window | None, split: str = "train", dataloader_idx: int = 0
 ) -> BaseReport:
-    checkpoint = read_checkpoint(path)
+    checkpoint, provider = read_checkpoint(path), SampleProvider(None, None)
     if window is None and split == "train" and (ensemble := saved_ensemble(checkpoint)):
-        return from_ensemble(EnsembleState.from_state(ensemble["pool"]))
+        provider.load_state(checkpoint.get(ORIGINS_KEY, ()))
+        return provider.attach(from_ensemble(EnsembleState.from_state(ensemble["pool"])))
     state = checkpoint.get("callbacks", {}).get(STATE_KEY)
     if state is None:
         raise ValueError(
             f"{path} holds no CRTCallback state. Either the run had no CRTCallback, or the "
             "checkpoint was saved with save_weights_only=True."
         )
-    return from_split(CallbackState.from_state(state), split, dataloader_idx, window)
+    run = CallbackState.from_state(state)
+    provider.load_state(state.get(ORIGINS_KEY, ()))
+    report = from_split(run, split, dataloader_idx, window)
+    return provider.attach_split(report, run, (split, dataloader_idx), False)

@@ -1,6 +1,7 @@
 """The report of predictions for rows that a model never saw."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from lightning_symnoise._builders.assemble import assemble
 from lightning_symnoise._builders.prediction_history import with_models
-from lightning_symnoise._datasets import encode, row_ids
+from lightning_symnoise._datasets import encode, frame_index, row_ids
 from lightning_symnoise._diagnostics import Advice, diagnose
 from lightning_symnoise._maths import row_chunks, usual_torch
 from lightning_symnoise._report import BaseReport
@@ -53,13 +54,14 @@ def from_probabilities(
     ]
     predictions, trusted = Predictions.join(parts), encoded.trusted(trusted_classes, classes)
     del parts
-    return from_held_out(
+    report = from_held_out(
         Evidence(given, classes, [predictions], trusted=trusted),
         ids=row_ids(ids, rows),
         seen=predictions.known,
         class_names=names,
         source="probabilities",
     )
+    return replace(report, _index=frame_index(labels, probabilities))
 
 
 @usual_torch()

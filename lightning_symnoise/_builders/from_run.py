@@ -5,11 +5,11 @@ from numbers import Integral
 from typing import Any
 
 from lightning_symnoise._builders.assemble import assemble
+from lightning_symnoise._builders.origins import with_source
 from lightning_symnoise._builders.prediction_history import with_epochs
 from lightning_symnoise._datasets import class_numbers
 from lightning_symnoise._diagnostics import diagnose_recording, diagnose_run
 from lightning_symnoise._report import BaseReport
-from lightning_symnoise._review import with_source
 from lightning_symnoise._scoring import Predictions, Verdict, Window, judge_run
 from lightning_symnoise._state import SORTED, CallbackState, History, probed
 

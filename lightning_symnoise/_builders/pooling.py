@@ -4,17 +4,20 @@ import os
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from lightning_symnoise._builders.assemble import assemble
 from lightning_symnoise._builders.from_checkpoint import from_checkpoint
+from lightning_symnoise._builders.joining import join
+from lightning_symnoise._builders.origins import digest_of
 from lightning_symnoise._builders.prediction_history import with_members
 from lightning_symnoise._files import PathLike
 from lightning_symnoise._maths import TopK, is_trusted, mean_top_k, usual_torch
 from lightning_symnoise._report import BaseReport, read_fields, scores_of
-from lightning_symnoise._review import inherit
+from lightning_symnoise._review import identity_of, record_of, vouching, with_records
 from lightning_symnoise._scoring import Scores, Verdict, choose_actions
 
 
@@ -25,35 +28,56 @@ def pool_reports(runs: Iterable[BaseReport | PathLike]) -> BaseReport:
     reports = [_opened(run) for run in runs]
     if not reports:
         raise ValueError("There are no reports to pool.")
-    labels = _common_labels(reports)
     if len(reports) == 1:
         return reports[0]
-    classes = max(report.num_classes for report in reports)
-    top_ks = [TopK(one.top_classes, one.top_weights) for one in reports]
-    trusted = sorted({number for report in reports for number in report.trusted_classes})
-    scores = _mean_scores(list(map(scores_of, reports)), is_trusted(labels, trusted), classes)
+    joined = join(reports)
+    parts, labels = joined.runs, joined.labels
+    classes = max(part.num_classes for part in parts)
+    top_ks = [TopK(one.top_classes, one.top_weights) for one in parts]
+    trusted = sorted({number for part in parts for number in part.trusted_classes})
+    scores = _mean_scores(list(map(scores_of, parts)), is_trusted(labels, trusted), classes)
     actions = choose_actions(scores, labels, classes)
     pooled = assemble(
         Verdict.listing(mean_top_k(top_ks, classes), scores, actions),
-        _notes(reports),
-        ids=reports[0].ids,
+        _notes(parts),
+        ids=parts[0].ids,
         labels=labels,
-        seen=torch.stack([report.seen for report in reports]).any(0),
+        seen=torch.stack([part.seen for part in parts]).any(0),
         num_classes=classes,
-        class_names=next((one.class_names for one in reports if one.class_names), None),
+        class_names=joined.class_names,
         source="pool",
         trusted_classes=trusted,
     )
-    return inherit(with_members(pooled, top_ks, range(len(reports))), reports)
+    pooled = replace(
+        with_members(pooled, top_ks, range(len(parts))),
+        _data=joined.data,
+        _content=joined.content,
+        _samples=joined.samples,
+        _index=reports[0]._index if digest_of(parts[0].ids) == digest_of(reports[0].ids) else None,
+    )
+    records = list(map(record_of, reports))
+    # The rows were joined by id, so the runs' decisions follow them by id too.
+    known = {identity_of(one).dataset for one in reports} & {k for r in records for k in r.datasets}
+    return (
+        with_records(vouching(pooled, known), records)
+        if any(r.decisions for r in records)
+        else pooled
+    )
 
 
 def _mean_scores(runs: Sequence[Scores], trusted: Tensor, num_classes: int) -> Scores:
     """Runs on one dataset share most of their errors, so their mean range is not narrowed."""
-    runs = [one for one in runs if one.learnt] or runs
+    learnt = [one for one in runs if one.learnt] or runs
+    # A run that learnt nothing counts only on the rows that no other covers.
+    covered = torch.stack([one.judged for one in learnt]).any(0)
+    rest = (replace(one, judged=one.judged & ~covered) for one in runs)
+    runs = [*learnt, *(one for one in rest if one.judged.any())]
     voters = torch.stack([one.judged for one in runs]).sum(0)
-    chance = torch.stack([one.chance for one in runs]).sum(0) / voters.clamp(min=1)
+    chance = torch.stack([one.chance * one.judged for one in runs]).sum(0) / voters.clamp(min=1)
     others = [TopK(one.best_other[:, None], one.share[:, None]) for one in runs]
-    low, high = torch.tensor([one.rate_range for one in runs], dtype=torch.float64).mean(0).tolist()
+    sizes = torch.stack([one.judged.sum() for one in runs]).double().clamp(min=1)
+    ends = torch.tensor([one.rate_range for one in runs], dtype=torch.float64)
+    low, high = (sizes @ ends / sizes.sum()).tolist()
     return Scores(
         chance.masked_fill(trusted, 0),
         voters > 0,
@@ -72,28 +96,6 @@ def _opened(run: BaseReport | PathLike) -> BaseReport:
             "or an ensemble, pass its report()."
         )
     return from_checkpoint(run, None) if zipfile.is_zipfile(run) else BaseReport(**read_fields(run))
-
-
-def _common_labels(reports: Sequence[BaseReport]) -> Tensor:
-    """Runs may have missed different rows, so their fingerprints need not be equal."""
-    ids, labels, seen = reports[0].ids, reports[0].labels, reports[0].seen
-    for number, report in enumerate(reports[1:], 1):
-        if isinstance(ids, Tensor) and isinstance(report.ids, Tensor):
-            same = ids.equal(report.ids)
-        else:
-            same = type(ids) is type(report.ids) and ids == report.ids
-        if not same:
-            raise ValueError(
-                f"Only runs on the same data can be pooled, but run {number} has other rows than "
-                f"run 0, or another order ({len(report):,} and {len(ids):,} rows)."
-            )
-        if changed := int((seen & report.seen & (labels != report.labels)).sum()):
-            raise ValueError(
-                f"Only runs on the same data can be pooled, but run {number} gives {changed:,} "
-                "rows another label than the runs before it."
-            )
-        labels, seen = torch.where(seen, labels, report.labels), seen | report.seen
-    return labels
 
 
 def _notes(reports: Sequence[BaseReport]) -> list[tuple[str, str]]:

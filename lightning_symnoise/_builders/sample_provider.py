@@ -1,7 +1,7 @@
 """The datasets behind a run's reports, which give those their samples and the user's ids."""
 
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from types import FunctionType
@@ -13,9 +13,10 @@ from lightning.pytorch import Trainer
 from PIL import Image
 from torch import Tensor
 
+from lightning_symnoise._builders.origins import Origin, describe_ids, digest_of
 from lightning_symnoise._capture import Mailbox, preserve_rng
 from lightning_symnoise._compat import active_loop, is_spawned, loaders_of
-from lightning_symnoise._datasets import row_ids
+from lightning_symnoise._datasets import reference_rows, row_ids
 from lightning_symnoise._errors import RecordingError, only_warn
 from lightning_symnoise._report import AnyReport, BaseReport, suspects
 from lightning_symnoise._review import PAGE_ROWS, spot_check
@@ -25,9 +26,10 @@ from lightning_symnoise._samples import (
     Text,
     Thumbnail,
     Viewable,
+    dataset_content,
     viewables,
 )
-from lightning_symnoise._state import CallbackState, Ids, SplitRecord, ids_to_array
+from lightning_symnoise._state import CallbackState, Ids, RowIndex, SplitRecord, ids_to_array
 
 Key = tuple[str, int]
 TRAIN: Key = ("train", 0)
@@ -35,11 +37,15 @@ TRAIN: Key = ("train", 0)
 
 @dataclass
 class _Entry:
-    """A dataset, or None where a loader has none, and the ids that were read from it."""
+    """A dataset, or None where a loader has none, and the ids that were read from it.
+
+    ``origins`` has the latest with its labels, by whether it was allowed to load samples.
+    """
 
     dataset: Any
     inspector: DatasetInspector
     ids: dict[int, Any] = field(default_factory=dict)
+    origins: dict[bool, tuple[Tensor, Origin]] = field(default_factory=dict)
 
 
 class SampleProvider:
@@ -64,6 +70,7 @@ class SampleProvider:
         self._entries: dict[Key, _Entry] = {}
         self._mailbox = Mailbox()
         self._sent: dict[Key, dict[str, Any]] = {}
+        self._stored: dict[Key, Origin] = {}
 
     def note(self, trainer: Trainer, split: str) -> None:
         """Remember the datasets of the loop that is running."""
@@ -78,7 +85,19 @@ class SampleProvider:
 
     def clear(self) -> None:
         """For when the records are replaced by others, which may be of other data."""
-        self._entries = {}
+        self._entries, self._stored = {}, {}
+
+    def state(self, rows: Mapping[Key, tuple[RowIndex, Tensor]]) -> list[Any]:
+        """For a checkpoint, of each loader's rows and labels. Training may go on after this."""
+        origins = dict(self._stored)
+        with only_warn("The checkpoint does not say which rows it is on"):
+            for key, (index, labels) in rows.items():
+                if key in self._entries:
+                    origins[key] = self._origin(key, index.ids, labels, index.positions, False)
+        return [(*key, origin.state()) for key, origin in origins.items()]
+
+    def load_state(self, state: Iterable[Any]) -> None:
+        self._stored = {(split, number): Origin.from_state(one) for split, number, one in state}
 
     def attach_split(
         self, report: BaseReport, run: CallbackState, key: Key, interrupted: bool
@@ -108,28 +127,30 @@ class SampleProvider:
             interrupted: Whether to leave the report as it is if that saves waiting for ids.
         """
         if interrupted and isinstance(self._ids, str):
-            return report
+            known = self._entries.get(key)
+            if known is None or not known.ids:
+                return report
         self._collect()
         entry, sent = self._entries.get(key), self._sent.get(key)
         places = torch.arange(len(report)) if positions is None else positions
         fetch: Callable[[int], Any] | None = None
-        ids = report.ids
+        stored = self._stored.get(key)
         if entry is None and sent is not None and sent["labels"].equal(report.labels):
-            ids = ids if self._ids is None else sent["ids"]
+            origin = Origin.from_state(sent["origin"])
             fetch = lambda row: _unpacked(sent["samples"].get(row))  # noqa: E731
+        elif entry is None and stored is not None and stored.fits(report.ids):
+            origin = stored
         else:
-            if entry is not None and (entry.dataset is None or places.min() < 0):
-                entry = None
-            if entry is not None:
-                fetch = lambda row: entry.inspector.sample(int(places[row]))  # noqa: E731
-            with only_warn("The report keeps its usual ids, as ids= could not be used"):
-                ids = _distinct(self._named(report.ids, key, entry, places), report.ids)
+            origin = self._origin(key, report.ids, report.labels, places, not interrupted)
+            if (read := self._readable(key, places)) is not None:
+                fetch = lambda row: read.inspector.sample(int(places[row]))  # noqa: E731
+        report = origin.given_to(report)
         renamed = key != TRAIN and self._ids is not None and not isinstance(self._ids, str)
         if self._samples is _left_behind:
             fetch = None if training_ids else fetch
         elif self._samples is not None and training_ids and not renamed:
-            fetch = _by_id(self._samples, ids)
-        return replace(report, ids=ids, _samples=fetch)
+            fetch = _by_id(self._samples, report.ids)
+        return replace(report, _samples=fetch)
 
     def send_to_main(self, trainer: Trainer, report_of: Callable[[Key], BaseReport]) -> None:
         """From a spawned process, whose datasets the user's process never sees."""
@@ -145,7 +166,7 @@ class SampleProvider:
                 found = zip(rows, viewables(report._samples, rows), strict=True)
                 self._sent[key] = {
                     "labels": report.labels,
-                    "ids": report.ids,
+                    "origin": Origin("", report.ids, report._data, report._content).state(),
                     "samples": {row: _packed(shown) for row, shown in found},
                 }
             self._mailbox.post({"reports": self._sent})
@@ -171,14 +192,43 @@ class SampleProvider:
         if (message := self._mailbox.collect()) is not None:
             self._sent, self._entries = self._sent | message["reports"], {}
 
+    def _origin(self, key: Key, usual: Ids, labels: Tensor, places: Tensor, load: bool) -> Origin:
+        entry, ids = self._readable(key, places), usual
+        if entry is not None and load in entry.origins:
+            before, origin = entry.origins[load]
+            if before.equal(labels) and origin.fits(usual):
+                return origin
+        with only_warn("The report keeps its usual ids, as ids= could not be used"):
+            ids = _distinct(self._named(usual, key, entry, places), usual)
+        data: dict[str, Any] = {} if ids is usual else {"ids": "own"}
+        if ids is not usual and isinstance(self._ids, str):
+            data["id_field"] = self._ids
+        origin = Origin(digest_of(usual), None if ids is usual else ids, data, None)
+        if entry is None:
+            return origin
+        content = dataset_content(
+            entry.inspector, places.numpy(), reference_rows(ids, labels), load
+        )
+        if content is not None:
+            for _, earlier in entry.origins.values():
+                if earlier.content is not None and earlier.recorded == origin.recorded:
+                    content.keys = np.where(content.keys == 0, earlier.content.keys, content.keys)
+            content.read_all_if_quick()
+        data = data or describe_ids(entry.dataset, usual, places, load)
+        entry.origins[load] = labels.clone(), replace(origin, data=data, content=content)
+        return entry.origins[load][1]
+
+    def _readable(self, key: Key, places: Tensor) -> _Entry | None:
+        entry = self._entries.get(key)
+        return None if entry is None or entry.dataset is None or places.min() < 0 else entry
+
     def _named(self, usual: Ids, key: Key, entry: _Entry | None, places: Tensor) -> Ids:
         given = self._ids
         if isinstance(given, str):
             if entry is None:
                 raise ValueError("The rows' dataset is not at hand")
-            for place in set(places.tolist()) - entry.ids.keys():
-                value = entry.inspector.field(place, given)
-                entry.ids[place] = value.item() if isinstance(value, Tensor) else value
+            unread = list(set(places.tolist()) - entry.ids.keys())
+            entry.ids.update(zip(unread, entry.inspector.ids(unread, given), strict=True))
             return row_ids([entry.ids[place] for place in places.tolist()], len(usual))
         if given is None or key != TRAIN:
             return usual

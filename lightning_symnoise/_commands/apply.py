@@ -1,72 +1,98 @@
 """``symnoise apply``: a corrected copy of a table or of a folder of images."""
 
 import os
-from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from lightning_symnoise._commands.downloads import read_download
+import numpy as np
+
+from lightning_symnoise._commands.downloads import existing, read_download
 from lightning_symnoise._commands.options import AuditOptions
-from lightning_symnoise._report import Action, settled
-from lightning_symnoise._tables import Edits, class_of, donors, read_table
+from lightning_symnoise._commands.rows import table_rows
+from lightning_symnoise._relabel import changes
+from lightning_symnoise._report import Action, Record, settled, unapplied_line
+from lightning_symnoise._review import (
+    GONE,
+    Fixes,
+    Labelled,
+    OtherDataError,
+    entries_for,
+    fixes_of,
+    is_report,
+    placed,
+    standing,
+)
+from lightning_symnoise._tables import Edits, donors, read_table
 from lightning_symnoise.report import NoiseReport
 
-
-class _Changes(NamedTuple):
-    """``rows`` has each one's position, its class, and its new class or -1 to drop it."""
-
-    data: dict[str, Any]
-    names: Sequence[str]
-    rows: list[tuple[int, int, int]]
-    source: str
+_DECIDED = "as the fixes file decides. Suspects that nobody decided were left as they are."
 
 
-def apply_fixes(path: Path, fixes: Path, out: Path) -> None:
+def apply_fixes(path: Path, source: Path, out: Path, policy: Any = "actions") -> None:
     if os.path.lexists(out):
         raise FileExistsError(f"{out} already exists, and is never replaced. Choose another --out.")
     if path.is_file() and out.suffix.lower() != path.suffix.lower():
         raise ValueError(f"The copy has the format of {path}, so --out must end in {path.suffix}.")
-    changes = _proposed(fixes) if fixes.suffix.lower() == ".safetensors" else _decided(fixes)
-    settings = AuditOptions.stored_in(changes.data, fixes)
+    report = NoiseReport.load(source) if is_report(existing(source)) else None
+    fixes = read_download(source) if report is None else fixes_of(report)
+    data = fixes.identity.data
+    settings = AuditOptions.stored_in(data, source)
     table = read_table(path, settings.label, settings.sheet, settings.encoding)
-    if table.digest() != settings.digest:
-        raise ValueError(
-            f"{path} is not the data that {fixes} was made for: its rows were changed or "
-            "reordered. Apply the fixes to the original, or audit this one."
-        )
     label = table.find(settings.label, "the labels")
-    cells = table.texts(label)
-    holders, names = donors(cells), dict(enumerate(changes.names)) | {-1: ""}
-    for row, old, new in changes.rows:
-        known = row < len(cells) and class_of(cells[row]) == names.get(old)
-        if not known or (new >= 0 and names.get(new) not in holders):
-            raise ValueError(f"{fixes} is damaged: its decision on row {row} doesn't fit {path}.")
-    moved = {row: holders[names[new]] for row, old, new in changes.rows if new not in (-1, old)}
-    dropped = {row for row, _, new in changes.rows if new < 0}
+    id_ = data.get("id_field") if data.get("id_field") in table.columns else None
+    settings = replace(settings, label=label, digest=table.digest())
+    rows = table_rows(table, settings, id_, bool(data.get("id_is_input")))
+    try:
+        now = standing(fixes.record, placed(fixes, rows))
+    except OtherDataError as error:
+        raise ValueError(f"{path} is not the data that {source} was made for. {error}") from None
+
+    targets, notes = ({}, [_DECIDED]) if report is None else _proposed(report, policy, fixes, rows)
+    targets |= now.answers | now.decided
+    for row in now.disputed:
+        targets.pop(row, None)
+    holders, names = donors(table.texts(label)), rows.class_names or ()
+    moved = {
+        row: holders[names[k]] for row, k in targets.items() if k not in (-1, rows.labels[row])
+    }
+    dropped = {row for row, k in targets.items() if k < 0}
     table.write(Edits(label, moved, dropped), out)
+    if now.disputed:
+        notes.append(f"People disagree on {len(now.disputed):,} rows, which stay as they are.")
+    notes += [unapplied_line(now.unapplied)] * bool(now.unapplied)
     print(
         f"Wrote {out} with {len(table) - len(dropped):,} rows: {len(moved):,} relabelled and "
-        f"{len(dropped):,} dropped, {changes.source}."
+        f"{len(dropped):,} dropped, " + "\n".join(notes)
     )
 
 
-def _decided(path: Path) -> _Changes:
-    fixes = read_download(path)
-    rows = [(one.index, one.label, one.target) for one in fixes.decisions if one.action != "keep"]
-    source = "as the fixes file decides. Suspects that nobody decided were left as they are"
-    return _Changes(fixes.data, fixes.class_names or (), rows, source)
-
-
-def _proposed(path: Path) -> _Changes:
-    report = NoiseReport.load(path)
-    targets = report.corrected.masked_fill(report.action == Action.DROP, -1)
-    rows = ((report.action == Action.RELABEL) | (report.action == Action.DROP)).nonzero()[:, 0]
-    changed = zip(rows.tolist(), report.labels[rows].tolist(), targets[rows].tolist(), strict=True)
-    source = "as the report proposes"
+def _proposed(
+    report: NoiseReport, policy: Any, fixes: Fixes, rows: Labelled
+) -> tuple[dict[int, int], list[str]]:
+    """They find their rows as decisions do, but hold only as long as a row has its label."""
+    targets, weights = changes(report, policy)
+    changed = ((targets >= 0) | (weights == 0)).index_fill(0, settled(report)[0], False)
+    wanted = changed.nonzero()[:, 0]
+    entries = tuple(
+        one._replace(dataset=fixes.main) for one in entries_for(report, wanted, targets[wanted])
+    )
+    found = placed(Fixes(Record(fixes.record.datasets, entries), fixes.main), rows)
+    before, now = (np.array([*(one.class_names or ()), ""], object) for one in (report, rows))
+    proposed = {
+        row: target
+        for one, row, target, _ in found
+        if target != GONE and before[one.label] == now[rows.labels[row]]
+    }
+    note = f"as the report proposes under --policy {policy}"
     if decided := len(settled(report)[0]):
-        source += f", with a person's decisions on {decided:,} rows"
+        notes = [f"{note}, with a person's decisions on {decided:,} rows."]
     else:
-        source += ". It holds no decisions from the page; `symnoise audit --fixes` adds them"
-    if waiting := int((report.action == Action.REVIEW).sum()):
-        source += f". {waiting:,} suspects need a review, and were left as they are"
-    return _Changes(report._data, report.class_names or (), list(changed), source)
+        notes = [
+            f"{note}. It holds no decisions from the page; `symnoise audit --fixes` adds them."
+        ]
+    if waiting := int(((report.action == Action.REVIEW) & ~changed).sum()):
+        notes.append(f"{waiting:,} suspects need a review, and were left as they are.")
+    if missed := len(wanted) - len(proposed):
+        notes.append(f"Proposals for {missed:,} rows did not apply, as these are gone or changed.")
+    return proposed, notes

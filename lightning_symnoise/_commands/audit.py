@@ -3,20 +3,28 @@
 import os
 import shlex
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 
-import torch
-
 from lightning_symnoise._audit import audit
-from lightning_symnoise._commands.downloads import read_download
+from lightning_symnoise._commands.downloads import existing, read_download
 from lightning_symnoise._commands.options import AuditOptions
 from lightning_symnoise._commands.plan import AuditPlan, make_plan
+from lightning_symnoise._commands.rows import table_rows
 from lightning_symnoise._embedding import IMAGE_MODEL, TEXT_MODEL
 from lightning_symnoise._export import summarise, write_csv
-from lightning_symnoise._report import ReportWarning, ids_at
-from lightning_symnoise._review import Fixes, decisions_of, with_fixes
-from lightning_symnoise._tables import Kind, build_matrix, doubts, homes, read_table
+from lightning_symnoise._files import locked
+from lightning_symnoise._report import ReportWarning
+from lightning_symnoise._review import (
+    Labelled,
+    OtherDataError,
+    download_name,
+    fixes_of,
+    is_report,
+    placed,
+    unreviewed,
+    with_fixes,
+)
+from lightning_symnoise._tables import Kind, build_matrix, doubts, read_table
 from lightning_symnoise.report import NoiseReport
 
 _FILES = ("report.safetensors", "report.csv", "report.html")
@@ -24,10 +32,11 @@ _FILES = ("report.safetensors", "report.csv", "report.html")
 
 def audit_path(path: Path, out: Path, settings: AuditOptions, fixes_path: Path | None) -> None:
     saved, ranked, page = (out / name for name in _FILES)
-    earlier = _earlier_report(out, [path] if fixes_path is None else [path, fixes_path])
+    inputs = [path] if fixes_path is None or is_report(existing(fixes_path)) else [path, fixes_path]
+    earlier = _earlier_report(out, inputs)
     fixes = None if fixes_path is None else read_download(fixes_path)
     if fixes is not None and fixes_path is not None:
-        settings = settings.after(AuditOptions.stored_in(fixes.data, fixes_path))
+        settings = settings.after(AuditOptions.stored_in(fixes.identity.data, fixes_path))
     if path.is_dir():
         settings = replace(settings, label="label")
     table = read_table(path, settings.label, settings.sheet, settings.encoding)
@@ -35,44 +44,41 @@ def audit_path(path: Path, out: Path, settings: AuditOptions, fixes_path: Path |
     settings = replace(settings, label=plan.label, digest=table.digest())
     print(f"Read {len(table):,} rows from {path}.\n{plan}\n", flush=True)
 
-    if fixes is not None and not _is_of(fixes, settings) and plan.id is None:
-        raise ValueError(
-            f"{path} has changed since {fixes_path} was made, and has no ids by which to match "
-            "the rows. Audit the table that the fixes were made for, or leave out --fixes."
-        )
-    kept = None if earlier is None else _decisions_in(earlier)
-    if kept is not None and kept.decisions and not _is_of(kept, settings):
-        raise FileExistsError(
-            f"{saved} holds a person's decisions on other data. Choose another folder for --out."
-        )
+    rows = table_rows(table, settings, plan.id, plan.id in plan.roles)
+    if fixes is not None:
+        placed(fixes, rows)
+    _check_folder(earlier, rows, saved)
     out.mkdir(parents=True, exist_ok=True)
     if fixes is not None and earlier is not None and earlier._data["table"] == settings.given():
         print(f"Reusing {saved}, which has the same data and options.\n")
-        report, kept = earlier, None
+        report = replace(unreviewed(earlier), _record=None)
     else:
         report = _judge(plan, settings)
-    if fixes is not None and path.is_dir() and not _is_of(fixes, settings):
-        fixes = _follow_images(fixes, report)
-    for one in (kept, fixes):
-        if one is not None and one.decisions:
-            report = with_fixes(report, _by_position(one, report) if _is_of(one, settings) else one)
+    report = replace(report, _data=rows.data, _content=rows.content)
 
-    # This file goes first, because it marks the other two as ours.
-    report.save(saved)
-    write_csv(report, ranked, by_name=True)
-    report.to_html(page, samples=plan.sample)
+    with locked(out):
+        # Another run may have written here in the meantime.
+        earlier = _earlier_report(out, inputs)
+        _check_folder(earlier, rows, saved)
+        for one in (None if earlier is None else fixes_of(earlier), fixes):
+            if one is not None and one.record.decisions:
+                report = with_fixes(report, one)
+        # This file goes first, because it marks the other two as ours.
+        report.save(saved)
+        write_csv(report, ranked, by_name=True)
+        report.to_html(page, samples=plan.sample)
     print(
         f"{summarise(report, python=False)}\n\n"
         f"Review page:   {page}\n"
         f"Ranked rows:   {ranked}\n"
         f"Saved report:  {saved}\n\n"
-        f"{_next_steps(path, out, fixes_path)}"
+        f"{_next_steps(path, out, fixes_path or download_name(report))}"
     )
 
 
-def _next_steps(path: Path, out: Path, fixes: Path | None) -> str:
+def _next_steps(path: Path, out: Path, download: Path | str) -> str:
     whole = Path(os.path.abspath(path))
-    copy, download = f"{whole.stem}-fixed{whole.suffix}", fixes or "fixes.json"
+    copy = f"{whole.stem}-fixed{whole.suffix}"
 
     def command(name: str, source: object, target: object) -> str:
         return shlex.join(map(str, ["symnoise", name, path, "--fixes", source, "--out", target]))
@@ -111,37 +117,14 @@ def _judge(plan: AuditPlan, settings: AuditOptions) -> NoiseReport:
         ids=plan.ids,
     )
     notes = [ReportWarning(*one) for one in doubts(plan.table.texts(plan.label))]
-    return replace(report, warnings=(*notes, *report.warnings), _data={"table": settings.given()})
+    return replace(report, warnings=(*notes, *report.warnings))
 
 
-def _decisions_in(report: NoiseReport) -> Fixes:
-    decisions = tuple(decisions_of(report))
-    return Fixes(report.fingerprint, len(report), report.class_names, report._data, decisions)
-
-
-def _is_of(fixes: Fixes, settings: AuditOptions) -> bool:
-    return AuditOptions.of(fixes.data["table"]).same_table(settings)
-
-
-def _by_position(fixes: Fixes, report: NoiseReport) -> Fixes:
-    """On the very same table, decisions hold even if another column now gives the ids."""
-    if fixes.fingerprint == report.fingerprint or fixes.rows != len(report):
-        return fixes
-    ids = ids_at(report, torch.arange(len(report)))
-    decisions = tuple(one._replace(id=str(ids[one.index])) for one in fixes.decisions)
-    return replace(fixes, fingerprint=report.fingerprint, decisions=decisions)
-
-
-def _follow_images(fixes: Fixes, report: NoiseReport) -> Fixes:
-    """An image's id is its path, which ``symnoise apply`` changed when it relabelled it."""
-    ids, names = set(ids_at(report, torch.arange(len(report)))), fixes.class_names or ()
-    decisions = []
-    for one in fixes.decisions:
-        if one.action == "relabel" and one.id not in ids and one.target < len(names):
-            places = (
-                place.as_posix() for place in islice(homes(Path(one.id), names[one.target]), 2)
-            )
-            # The second name is only ever given when another image had the first.
-            one = one._replace(id=[one.id, *(place for place in places if place in ids)][-1])
-        decisions.append(one)
-    return replace(fixes, decisions=tuple(decisions))
+def _check_folder(earlier: NoiseReport | None, rows: Labelled, saved: Path) -> None:
+    if earlier is not None and (kept := fixes_of(earlier)).record.decisions:
+        try:
+            placed(kept, rows)
+        except OtherDataError:
+            raise FileExistsError(
+                f"{saved} holds a person's decisions on other data. Choose another --out."
+            ) from None

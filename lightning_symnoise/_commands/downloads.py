@@ -3,17 +3,21 @@
 import glob
 from pathlib import Path
 
-from lightning_symnoise._review import Fixes, read_fixes
+from lightning_symnoise._review import Fixes, open_fixes, read_fixes
 
 
-def read_download(path: Path) -> Fixes:
-    """Browsers number a second download rather than replace the first, so say if there is one."""
+def existing(path: Path) -> Path:
     if not path.is_file():
         raise FileNotFoundError(
             f"There is no file {path}. Give the path of the file that the review page's "
             '"Download fixes" saved, which may be in your downloads folder.'
         )
-    fixes, stem = read_fixes(path), path.stem.partition("(")[0].rstrip()
+    return path
+
+
+def read_download(path: Path) -> Fixes:
+    """Browsers number a second download rather than replace the first, so say if there is one."""
+    fixes, stem = open_fixes(existing(path)), path.stem.partition("(")[0].rstrip()
     others = path.parent.glob(f"{glob.escape(stem)}*([0-9]*).json")
     for other in sorted(others, key=lambda one: one.stat().st_mtime, reverse=True):
         if other.stat().st_mtime > path.stat().st_mtime and _revises(other, fixes):
@@ -30,4 +34,5 @@ def _revises(path: Path, fixes: Fixes) -> bool:
         other = read_fixes(path)
     except (OSError, ValueError):
         return False
-    return other.fingerprint == fixes.fingerprint and other.decisions != fixes.decisions
+    known = {one.uid for one in fixes.record.decisions}
+    return other.main == fixes.main and any(one.uid not in known for one in other.record.decisions)

@@ -33,6 +33,10 @@ class AuditOptions:
                 f"{path} doesn't come from `symnoise audit`, so it can't be matched with a table. "
                 "In Python, use lightning_symnoise.Relabelled."
             )
+        for name, value in table.items():
+            kind = {"columns": list, "ignore": list, "trusted": list, "seed": int}.get(name, str)
+            if not isinstance(value, kind):
+                raise ValueError(f"{path} is damaged: its option {name!r} is {value!r:.60}.")
         return cls.of(table)
 
     def given(self) -> dict[str, Any]:
@@ -41,6 +45,3 @@ class AuditOptions:
     def after(self, earlier: "AuditOptions") -> "AuditOptions":
         """Options that were not given again stay as they were."""
         return replace(earlier, **self.given())
-
-    def same_table(self, other: "AuditOptions") -> bool:
-        return (self.label, self.digest) == (other.label, other.digest)

@@ -10,6 +10,16 @@ from lightning_symnoise._datasets.batches import (
     tensors,
 )
 from lightning_symnoise._datasets.classes import checked_trusted, class_names, class_numbers
+from lightning_symnoise._datasets.content import (
+    REFERENCE_ROWS,
+    Content,
+    Reader,
+    content_of,
+    lowest,
+    reader_of,
+    reference_rows,
+)
+from lightning_symnoise._datasets.digests import Digests, digests, of_files
 from lightning_symnoise._datasets.features import (
     MOST_COLUMNS,
     MOST_LEVELS,
@@ -28,4 +38,4 @@ from lightning_symnoise._datasets.images import (
 from lightning_symnoise._datasets.labels import encode
 from lightning_symnoise._datasets.npz import CLASS_KEYS, FEATURE_KEYS, read_array
 from lightning_symnoise._datasets.subsets import Selection, chosen, is_selection, resolve
-from lightning_symnoise._datasets.values import is_unlabelled, plain_values, row_ids
+from lightning_symnoise._datasets.values import frame_index, is_unlabelled, plain_values, row_ids

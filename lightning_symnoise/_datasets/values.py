@@ -37,6 +37,12 @@ def _single(value: Any, name: str) -> Any:
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
 
 
+def frame_index(*columns: Any) -> Any:
+    """The index of the first DataFrame or Series among them, unless it only counts the rows."""
+    index = next((one.index for one in columns if hasattr(one, "iloc")), None)
+    return None if index is None or np.array_equal(index, np.arange(len(index))) else index
+
+
 def row_ids(ids: Any, rows: int) -> Tensor | list[str]:
     """Whole numbers stay numbers, anything else becomes text, and the default is the position."""
     if ids is None:

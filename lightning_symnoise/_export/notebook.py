@@ -37,7 +37,7 @@ def to_pandas(report: BaseReport) -> "pd.DataFrame":
             table[f"{key}_name"] = pd.Categorical([*names, None])[numbers.numpy()]
     if report.conflicts is not None:
         table["conflict"] = nullable(report.conflicts)
-    return pd.DataFrame(table, copy=True)
+    return pd.DataFrame(table, index=report._index, copy=True)
 
 
 def summary_html(report: BaseReport) -> str:

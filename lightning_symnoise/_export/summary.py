@@ -17,7 +17,9 @@ from lightning_symnoise._report import (
     ids_at,
     judged,
     noisiest_classes,
+    rows_line,
     settled,
+    unapplied_line,
 )
 
 CLEAN = 0.01
@@ -81,7 +83,8 @@ def _estimates(report: BaseReport, flags: Cut) -> list[str]:
 
 
 def _counts(report: BaseReport) -> list[str]:
-    lines, seen = [], int(report.seen.sum())
+    lines, seen = [_wrap(f"  Rows: {rows_line(report)}", "    ")], int(report.seen.sum())
+    is_open = torch.ones_like(report.seen).index_fill(0, settled(report)[0], False)
     if report.window is not None:
         first, last = report.window[0], report.window[1] - 1
         lines.append(f"  Judged on: epoch{f' {last}' if first == last else f's {first} to {last}'}")
@@ -89,7 +92,9 @@ def _counts(report: BaseReport) -> list[str]:
     dropped = report.decisions < 0
     kept = ~dropped & (report.decisions == report.labels[report.decided])
     groups = {
-        "Proposed": {a.name.lower(): int((report.action == a).sum()) for a in Action if a.value},
+        "Proposed": {
+            a.name.lower(): int((report.action[is_open] == a).sum()) for a in Action if a.value
+        },
         "Checked by a person": {"right": int(right.sum()), "wrong": int((~right).sum())},
         "Decided by a person": {
             "kept": int(kept.sum()),
@@ -104,6 +109,10 @@ def _counts(report: BaseReport) -> list[str]:
     for title, counts in groups.items():
         if parts := [f"{count:,} {name}" for name, count in counts.items() if count]:
             lines.append(f"  {title}: {', '.join(parts)}")
+    if disputed := len(report.disputed):
+        lines.append(f"  Disputed: {disputed:,}, left as they are until someone decides again")
+    if report._unapplied:
+        lines.append(_wrap(f"  {unapplied_line(report._unapplied)}", "    "))
     return lines
 
 

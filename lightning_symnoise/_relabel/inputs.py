@@ -10,15 +10,19 @@ from torch import Tensor
 from torch.utils.data import TensorDataset, default_collate
 
 from lightning_symnoise._datasets import resolve, row_sums
-from lightning_symnoise._relabel.matching import ADVICE
+from lightning_symnoise._relabel.plan import FixPlan
 
+ADVICE = (
+    "It was changed or reordered since, or is another set. Pass the dataset that the report was "
+    "made on, or make a new report."
+)
 _NOTED = 32
 _MOST_LOADED, _MOST_SEARCHED = 2_000, 100_000
 _WAY_OUT = "If only its transforms changed, pass check_inputs=False."
 
 
 def note_inputs(features: Any) -> dict[str, Any]:
-    """What a report on an array keeps of it, for `check_inputs`."""
+    """What a report on an array keeps of it, for `compare_inputs`."""
     numbers = isinstance(features, np.ndarray) and features.dtype.kind in "biuf"
     if not numbers and not (isinstance(features, Tensor) and features.layout == torch.strided):
         return {}
@@ -28,7 +32,24 @@ def note_inputs(features: Any) -> dict[str, Any]:
     return {"inputs": {"rows": rows, "sums": sums.nan_to_num().tolist(), "batch": False}}
 
 
-def check_inputs(dataset: Any, rows: list[int], noted: Tensor, batch: bool) -> None:
+def compare_inputs(dataset: Any, plan: FixPlan, entries: np.ndarray) -> None:
+    """For a report that has no digests of its rows."""
+    inputs = plan.identity.data.get("inputs")
+    if not inputs:
+        return
+    rows, placed = np.array(inputs["rows"], np.int64), entries >= 0
+    moved = (plan.rows.positions[entries[placed]] != placed.nonzero()[0]).any()
+    if len(dataset) < plan.identity.rows or moved:
+        # This is the set under the report's Subsets.
+        own = resolve(dataset)[1].numpy()
+        if not np.isin(inputs.get("ids", -1), own).all():
+            return
+        rows = own.argsort()[np.sort(own).searchsorted(inputs["ids"])]
+    sums = torch.tensor(inputs["sums"], dtype=torch.float32).reshape(len(rows), -1)
+    _check(dataset, rows.tolist(), sums, inputs["batch"])
+
+
+def _check(dataset: Any, rows: list[int], noted: Tensor, batch: bool) -> None:
     """Compare ``rows`` with their ``[rows, fields]`` checksums.
 
     Args:
@@ -62,7 +83,7 @@ def check_inputs(dataset: Any, rows: list[int], noted: Tensor, batch: bool) -> N
             f"The labels fit the report, but {cause} than in training. Another transform, padding "
             "or a transfer hook does that, and check_inputs=False then silences this. If the rows "
             "were reordered or replaced, the fixes will hit the wrong ones.",
-            stacklevel=4,
+            stacklevel=6,
         )
 
 

@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 import numpy as np
 import torch
@@ -10,8 +10,19 @@ from torch import Tensor
 
 from lightning_symnoise._files import PathLike
 from lightning_symnoise._maths import class_sizes
-from lightning_symnoise._report import Action, settled
-from lightning_symnoise._review import Fixes, dataset_signature, read_fixes
+from lightning_symnoise._report import Action, BaseReport, Decision, Identity, Record, settled
+from lightning_symnoise._review import (
+    Labelled,
+    Placed,
+    References,
+    by_dataset,
+    fixes_of,
+    is_report,
+    place,
+    read_fixes,
+    references_of,
+    witnesses,
+)
 from lightning_symnoise.report import NoiseReport
 
 Policy = Literal["clean", "actions", "relabel", "drop", "weight", "decided"]
@@ -23,62 +34,79 @@ class FixPlan:
     """An entry for each known row: all of a report's, or the few that a fixes file names.
 
     Attributes:
-        positions: In the report.
-        ids: None where they are text, and so no indices.
-        labels: The labels to expect; -1 where unknown.
+        rows: Their labels are those to expect; -1 where unknown.
         targets: The labels to give; -1 to leave one as it is.
         weights: 0 drops a row.
-        rows, fingerprint, class_names, data: As in a fixes file.
+        decisions: Each one's ``row`` is an entry. They outrank targets and weights.
     """
 
-    positions: np.ndarray
-    ids: np.ndarray | None
-    labels: np.ndarray
+    identity: Identity
+    rows: References
     targets: np.ndarray
     weights: np.ndarray
-    rows: int
-    fingerprint: str
-    class_names: tuple[str, ...] | None
-    data: dict[str, Any]
+    decisions: list[Placed]
+
+    @property
+    def indices(self) -> np.ndarray | None:
+        """The ids, unless they are text."""
+        ids = self.rows.ids
+        if ids.dtype != object:
+            return ids
+        numbers = self.identity.data.get("numbered", True)
+        return ids.astype(np.int64) if numbers and all(map(_is_index, ids)) else None
 
 
-def plan_for(source: NoiseReport | PathLike, policy: Policy) -> FixPlan:
+def plans_for(source: BaseReport | PathLike, policy: Policy) -> tuple[list[FixPlan], Record]:
+    """One for each dataset that the source knows, its own first."""
     if policy not in get_args(Policy):
         raise ValueError(f"policy must be one of {get_args(Policy)}, but is {policy!r}.")
-    if isinstance(source, NoiseReport):
-        return _of_report(source, policy)
-    if not isinstance(source, str | os.PathLike):
+    if not isinstance(source, BaseReport | str | os.PathLike):
         raise TypeError(
             "Relabelled takes a NoiseReport, or the path of a saved report or a fixes file, not a "
             f"{type(source).__name__}. Of a callback or an ensemble, pass its report()."
         )
-    with open(source, "rb") as file:
-        start = file.read(10)
-    # safetensors starts with its header's length in eight bytes; a checkpoint is a zip archive.
-    if start[5:9] == b"\0\0\0{" or start.startswith(b"PK\x03\x04"):
-        return _of_report(NoiseReport.load(source), policy)
-    return _of_fixes(read_fixes(source))
+    if not isinstance(source, BaseReport) and is_report(source):
+        source = NoiseReport.load(source)
+    record, main = fixes_of(source) if isinstance(source, BaseReport) else read_fixes(source)
+    groups = by_dataset(record)
+    plans = [_of_decisions(record.datasets[k], groups[k]) for k in sorted(groups, key=main.__ne__)]
+    if isinstance(source, BaseReport):
+        plans[0] = _of_report(source, policy, record)
+    return plans, record
 
 
-def _of_report(report: NoiseReport, policy: Policy) -> FixPlan:
+def changes(report: BaseReport, policy: Policy) -> tuple[Tensor, Tensor]:
+    """Each row's new label or -1, and its weight. A person outranks the policy."""
     relabel, weights = _wishes(report, policy)
     targets = torch.where(relabel, report.suggested, -1)
     rows, classes = settled(report)
     targets[rows], weights[rows] = classes, (classes >= 0).float()
-    return FixPlan(
-        np.arange(len(report)),
-        report.ids.numpy() if isinstance(report.ids, Tensor) else None,
-        report.labels.numpy(),
-        targets.masked_fill(targets == report.labels, -1).numpy(),
-        weights.numpy(),
-        len(report),
-        report.fingerprint,
-        report.class_names,
-        dataset_signature(report),
-    )
+    targets[report.disputed], weights[report.disputed] = -1, 1
+    return targets.masked_fill(targets == report.labels, -1), weights
 
 
-def _wishes(report: NoiseReport, policy: Policy) -> tuple[Tensor, Tensor]:
+def _of_report(report: BaseReport, policy: Policy, record: Record) -> FixPlan:
+    ours, (targets, weights) = Labelled.of(report), changes(report, policy)
+    assert ours.identity is not None
+    rows = references_of(report, ((targets >= 0) | (weights == 0)).numpy())
+    decisions = place(record, ours)[0]
+    return FixPlan(ours.identity, rows, targets.numpy(), weights.numpy(), decisions)
+
+
+def _of_decisions(identity: Identity, decisions: list[Decision]) -> FixPlan:
+    rows = {one.index: one for one in (*witnesses(identity), *decisions)}
+    rows = {row: one for row, one in rows.items() if one.label >= 0 or one.uid or one.key}
+    entry = {row: place for place, row in enumerate(rows)}
+    unchanged = np.full(len(rows), -1), np.ones(len(rows), np.float32)
+    placed = [Placed(one, entry[one.index], one.target) for one in decisions]
+    return FixPlan(identity, References.of(list(rows.values())), *unchanged, placed)
+
+
+def _is_index(name: str) -> bool:
+    return name.isdecimal() and len(name) < 19
+
+
+def _wishes(report: BaseReport, policy: Policy) -> tuple[Tensor, Tensor]:
     """Which rows get our suggestion, and the weight of each."""
     flagged, none = report.flagged, torch.zeros_like(report.flagged)
     if policy == "weight":
@@ -95,7 +123,7 @@ def _wishes(report: NoiseReport, policy: Policy) -> tuple[Tensor, Tensor]:
     return relabel, (relabel | ~drop).float()
 
 
-def _cleaned(report: NoiseReport, relabel: Tensor, drop: Tensor) -> tuple[Tensor, Tensor]:
+def _cleaned(report: BaseReport, relabel: Tensor, drop: Tensor) -> tuple[Tensor, Tensor]:
     """The report's changes, and its other suspects dropped too, unless they may all be right."""
     doubted = any(warning.code in _DOUBTS for warning in report.warnings)
     if not (doubted and report.noise_rate_range[0] == 0):
@@ -104,7 +132,7 @@ def _cleaned(report: NoiseReport, relabel: Tensor, drop: Tensor) -> tuple[Tensor
     return relabel & survives[report.labels], drop & survives[report.labels]
 
 
-def _mostly_flagged(report: NoiseReport) -> Tensor:
+def _mostly_flagged(report: BaseReport) -> Tensor:
     """The rows of each class in which more are left for review than are kept."""
     unsure = (report.action == Action.KEEP) | (report.action == Action.REVIEW)
     kept, flagged = (
@@ -112,21 +140,3 @@ def _mostly_flagged(report: NoiseReport) -> Tensor:
         for part in (~report.flagged, report.flagged)
     )
     return (kept < flagged)[report.labels]
-
-
-def _of_fixes(fixes: Fixes) -> FixPlan:
-    entries = list({one.index: one for one in (*fixes.reference_rows, *fixes.decisions)}.values())
-    numbered = fixes.data.get("numbered", True) and all(
-        one.id.isdecimal() and len(one.id) < 19 for one in entries
-    )
-    return FixPlan(
-        np.array([one.index for one in entries], np.int64),
-        np.array([int(one.id) for one in entries], np.int64) if numbered else None,
-        np.array([one.label for one in entries], np.int64),
-        np.array([-1 if one.target == one.label else one.target for one in entries], np.int64),
-        np.array([one.action != "drop" for one in entries], np.float32),
-        fixes.rows,
-        fixes.fingerprint,
-        fixes.class_names,
-        fixes.data,
-    )

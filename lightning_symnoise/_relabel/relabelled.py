@@ -1,6 +1,7 @@
 """A dataset with fixes applied as its rows are served."""
 
 import operator
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,12 +10,13 @@ import torch
 from lightning.pytorch.utilities.seed import isolate_rng
 from torch.utils.data import IterableDataset, Subset
 
-from lightning_symnoise._datasets import Selection, resolve
+from lightning_symnoise._datasets import Selection
 from lightning_symnoise._files import PathLike
-from lightning_symnoise._relabel import inputs as _inputs
+from lightning_symnoise._relabel.changes import carry_out
+from lightning_symnoise._relabel.following import Finder
+from lightning_symnoise._relabel.inputs import ADVICE
 from lightning_symnoise._relabel.label_field import like, plain, replaced, taken
-from lightning_symnoise._relabel.matching import ADVICE, by_row, match
-from lightning_symnoise._relabel.plan import FixPlan, Policy, plan_for
+from lightning_symnoise._relabel.plan import Policy, plans_for
 from lightning_symnoise.report import NoiseReport
 
 _PASSED_ON = ("classes", "class_to_idx", "features")
@@ -23,11 +25,12 @@ _PASSED_ON = ("classes", "class_to_idx", "features")
 class Relabelled(Selection):
     """A dataset with its wrong labels changed, dropped or down-weighted. The original stays.
 
-    A set that was changed or reordered since the report raises a ``ValueError``.
+    Fixes follow their rows into a set that has grown, shrunk or been reordered, and a warning
+    counts those that don't apply. Other data raises a ``ValueError``.
 
     Args:
-        dataset: The set that the report was made on, or the whole set under its Subsets. Samples
-            are tuples, lists or dicts.
+        dataset: The set that the report was made on, or a later version of it. Samples are
+            tuples, lists or dicts.
         report_or_fixes: A report, or the path of a saved report or a fixes file. Of a fixes file,
             only its decisions apply.
         policy: What happens to the rows that no person has settled.
@@ -38,7 +41,8 @@ class Relabelled(Selection):
             ``"weight"`` adds 1 - score to each sample: last, or under ``"weight"`` in a dict.
             ``"decided"`` does nothing.
         label: The label's key or place in a sample. By default, the field that fits the report.
-        check_inputs: Whether to compare a few inputs with those that the report was made on.
+        check_inputs: Whether to compare inputs with those that the report was made on.
+        ids: Where the report has your own: a field's name, or one id for each of these rows.
 
     Attributes:
         dataset: The original.
@@ -53,6 +57,7 @@ class Relabelled(Selection):
         policy: Policy = "clean",
         label: str | int | None = None,
         check_inputs: bool = True,
+        ids: Any = None,
     ) -> None:
         indexed = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
         if not indexed or isinstance(dataset, IterableDataset | Mapping | str):
@@ -60,19 +65,17 @@ class Relabelled(Selection):
                 "Relabelled needs a dataset with a length, whose rows are read by index, not a "
                 f"{type(dataset).__name__}. Pass a loader's dataset, or one split of several."
             )
-        plan = plan_for(report_or_fixes, policy)
+        plans, record = plans_for(report_or_fixes, policy)
         with isolate_rng(include_cuda=False):  # loading a sample may draw an augmentation
-            entries, self._field, self._column = match(dataset, plan, label)
-            if check_inputs:
-                _compare_inputs(dataset, plan, entries)
+            done = carry_out(Finder(dataset, ids, check_inputs), plans, record, label)
             self._weighted = policy == "weight"
             if self._weighted and isinstance(first := dataset[0], Mapping) and "weight" in first:
                 raise ValueError('policy="weight" would replace the samples\' own field "weight".')
-        self.dataset = dataset
+        for note in done.notes:
+            warnings.warn(note, stacklevel=2)
+        self.dataset, self._field, self._column = dataset, done.field, done.column
         # Arrays, since workers would copy a list as they count references to its entries.
-        self._labels = by_row(entries, plan.labels, -1)
-        self._targets = by_row(entries, plan.targets, -1)
-        self._weights = by_row(entries, plan.weights, 1)
+        self._labels, self._targets, self._weights = done.labels, done.targets, done.weights
         self.indices = (self._weights > 0).nonzero()[0]
         self._names = self._field.names()
         nameless = set(self._targets[self._targets >= 0].tolist()) - self._names.keys()
@@ -140,19 +143,3 @@ class Relabelled(Selection):
         for place in (self._targets[self.indices] >= 0).nonzero()[0].tolist():
             column[place] = self._new_label(column[place], self.indices[place])
         return column
-
-
-def _compare_inputs(dataset: Any, plan: FixPlan, entries: np.ndarray) -> None:
-    inputs = plan.data.get("inputs")
-    if not inputs:
-        return
-    rows = np.array(inputs["rows"], np.int64)
-    placed = entries >= 0
-    if len(dataset) != plan.rows or (plan.positions[entries[placed]] != placed.nonzero()[0]).any():
-        # This is the set under the report's Subsets.
-        own = resolve(dataset)[1].numpy()
-        if not np.isin(inputs.get("ids", -1), own).all():
-            return
-        rows = own.searchsorted(inputs["ids"])
-    sums = torch.tensor(inputs["sums"], dtype=torch.float32).reshape(len(rows), -1)
-    _inputs.check_inputs(dataset, rows.tolist(), sums, inputs["batch"])

@@ -8,6 +8,8 @@ from lightning_symnoise._report.confusion import (
     noisiest_classes,
     transition,
 )
+from lightning_symnoise._report.origin import kind_of_ids, rows_line, split_of, unapplied_line
+from lightning_symnoise._report.record import ACTIONS, VIEWS, Decision, Identity, Record, merged
 from lightning_symnoise._report.rows import (
     by_score,
     class_name,
@@ -16,7 +18,6 @@ from lightning_symnoise._report.rows import (
     ids_at,
     in_doubt,
     judged,
-    newest,
     ranking,
     settled,
     suspects,
@@ -31,5 +32,6 @@ from lightning_symnoise._report.types import (
     ReportWarning,
     Scored,
     Uncalibrated,
+    Unreviewed,
     action_codes,
 )

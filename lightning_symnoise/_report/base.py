@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from lightning_symnoise._datasets import Content
+from lightning_symnoise._report.record import Record
 from lightning_symnoise._report.types import (
     COLUMNS,
     Action,
@@ -16,7 +18,11 @@ from lightning_symnoise._report.types import (
     ReportWarning,
     Scored,
     Uncalibrated,
+    Unreviewed,
 )
+
+# These describe the data and the people, not the verdict: a resumed run notes other rows, say.
+_NOT_COMPARED = {"_samples", "_data", "_content", "_record", "_unapplied", "_index", "_file"}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -46,12 +52,23 @@ class BaseReport:
     answers: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.int64))
     decided: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.int64))
     decisions: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.int64))
+    disputed: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.int64))
     conflicts: Tensor | None = None
+    _unreviewed: Unreviewed | None = None
+    _unreviewed_warnings: tuple[ReportWarning, ...] = ()
     _uncalibrated: Uncalibrated | None = None
     _scored: Scored | None = None
     _prediction_history: PredictionHistory | None = None
     # What else is known of the data, in JSON's types. It is saved, and travels in fixes files.
     _data: dict[str, Any] = field(default_factory=dict)
+    _content: Content | None = None
+    # The source of checked, decided and disputed, and how many of its rows are not in this data.
+    _record: Record | None = None
+    _unapplied: int = 0
+    # The index of the DataFrame that the rows came from.
+    _index: Any = None
+    # Where it was loaded from.
+    _file: str | None = None
     # From a position to what that row holds. It is neither saved, pickled nor compared.
     _samples: Callable[[int], Any] | None = None
 
@@ -72,6 +89,7 @@ class BaseReport:
             answers=_column("answers", self.answers, torch.int64),
             decided=_column("decided", self.decided, torch.int64),
             decisions=_column("decisions", self.decisions, torch.int64),
+            disputed=_column("disputed", self.disputed, torch.int64),
             _data=json.loads(json.dumps(self._data)),
         )
         ends = [*map(float, self.noise_rate_interval or self.noise_rate_range), self.noise_rate]
@@ -111,8 +129,7 @@ class BaseReport:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, BaseReport):
             return NotImplemented
-        # These two describe the data, not the verdict: a resumed run notes other rows, say.
-        names = vars(self).keys() - {"_samples", "_data"}
+        names = vars(self).keys() - _NOT_COMPARED
         return all(_same(getattr(self, name), getattr(other, name)) for name in names)
 
     def _check_shapes(self) -> None:
@@ -141,6 +158,7 @@ class BaseReport:
             "checked": (0, len(self) - 1),
             "decisions": classes,
             "decided": (0, len(self) - 1),
+            "disputed": (0, len(self) - 1),
             "score": (0, 1),
             "action": (0, len(Action) - 1),
         }
@@ -174,9 +192,8 @@ def _ids(ids: Tensor | list[str]) -> Tensor | list[str]:
 def _same(ours: object, theirs: object) -> bool:
     if isinstance(ours, Tensor) and isinstance(theirs, Tensor):
         return torch.equal(ours, theirs)
-    if isinstance(ours, Uncalibrated | Scored | PredictionHistory) and isinstance(
-        theirs, type(ours)
-    ):
+    parts = Uncalibrated | Unreviewed | Scored | PredictionHistory
+    if isinstance(ours, parts) and isinstance(theirs, type(ours)):
         # A prediction history may hold NaN where there was no prediction.
         return all(
             torch.equal(one.nan_to_num(-1), other.nan_to_num(-1))

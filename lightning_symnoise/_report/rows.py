@@ -1,6 +1,5 @@
 """A report's rows in the order and the words in which people read them."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -38,16 +37,13 @@ def in_doubt(report: BaseReport) -> Tensor:
     return judged(report) & ~torch.isin(report.labels, trusted)
 
 
-def newest(rows: Sequence[Tensor], classes: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-    """Each row's last class among several lists, by rising row."""
-    ordered, order = torch.cat(list(rows)).sort(stable=True)
-    distinct, counts = ordered.unique_consecutive(return_counts=True)
-    return distinct, torch.cat(list(classes))[order[counts.cumsum(0) - 1]]
-
-
 def settled(report: BaseReport) -> tuple[Tensor, Tensor]:
-    """The rows that a person has checked or decided, and the class of each; -1 for none."""
-    return newest([report.checked, report.decided], [report.answers, report.decisions])
+    """The rows that are checked or decided and not disputed, and the class of each; -1 for none."""
+    ordered, order = torch.cat([report.checked, report.decided]).sort(stable=True)
+    rows, counts = ordered.unique_consecutive(return_counts=True)
+    classes = torch.cat([report.answers, report.decisions])[order[counts.cumsum(0) - 1]]
+    agreed = ~torch.isin(rows, report.disputed)
+    return rows[agreed], classes[agreed]
 
 
 def ids_at(report: BaseReport, rows: Tensor) -> list[int] | list[str]:

@@ -6,6 +6,7 @@ parts can join without a new version. The version rises only when an older reade
 
 import hashlib
 import json
+import os
 from dataclasses import asdict
 from typing import Any
 
@@ -13,26 +14,30 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from lightning_symnoise._datasets import Content
 from lightning_symnoise._files import PathLike, atomic_write
 from lightning_symnoise._report.base import BaseReport
+from lightning_symnoise._report.record import Record
 from lightning_symnoise._report.types import (
     COLUMNS,
     PredictionHistory,
     ReportWarning,
     Scored,
     Uncalibrated,
+    Unreviewed,
 )
 
 FORMAT = "lightning-symnoise/report"
 VERSION = 1
 _PLAIN_FIELDS = ("noise_rate", "num_classes", "source", "class_names", "window")
-_OPTIONAL = ("checked", "answers", "decided", "decisions", "conflicts")
+_OPTIONAL = ("checked", "answers", "decided", "decisions", "disputed", "conflicts")
 # By a report's attribute: its type, and the stored keys of that type's fields, in their order.
 _PARTS: dict[str, tuple[Any, list[str]]] = {
     "_uncalibrated": (
         Uncalibrated,
         ["uncalibrated_score", "uncalibrated_suggested", "uncalibrated_mass"],
     ),
+    "_unreviewed": (Unreviewed, ["unreviewed_flagged", "unreviewed_action", "unreviewed_rates"]),
     "_scored": (Scored, ["scored_best_other", "scored_share", "scored_rate_range"]),
     "_prediction_history": (
         PredictionHistory,
@@ -47,15 +52,24 @@ def write_report(report: BaseReport, path: PathLike) -> None:
     if isinstance(report.ids, Tensor):
         tensors["ids"] = report.ids.clone()
     else:
-        # In a tensor, because the header holds at most 100 MB.
-        text = bytearray(json.dumps(report.ids).encode())
-        tensors["ids_json"] = torch.frombuffer(text, dtype=torch.uint8)
+        tensors["ids_json"] = _tensor(json.dumps(report.ids))
     fields = {name: getattr(report, name) for name in _PLAIN_FIELDS}
     fields["trusted_classes"] = report.trusted_classes
     if len(report.checked):
         tensors.update(checked=report.checked.clone(), answers=report.answers.clone())
     if len(report.decided):
         tensors.update(decided=report.decided.clone(), decisions=report.decisions.clone())
+    if report._record is not None and report._record.decisions:
+        tensors.update(record_json=_tensor(report._record.to_json()))
+        tensors["disputed"], fields["unapplied"] = report.disputed.clone(), report._unapplied
+        fields["unreviewed_warnings"] = list(map(asdict, report._unreviewed_warnings))
+    if report._content is not None:
+        fields["content"] = content = report._content.state()
+        for key in ("keys", "known"):
+            if (column := content.pop(key)) is not None:
+                tensors[f"content_{key}"] = column
+    if report._index is not None and report._index.inferred_type in ("integer", "string"):
+        tensors["index_json"] = _tensor(json.dumps(report._index.tolist()))
     if report._data:
         fields["data"] = report._data
     if report.conflicts is not None:
@@ -100,6 +114,15 @@ def read_fields(path: PathLike) -> dict[str, Any]:
         for part, (kind, keys) in _PARTS.items()
         if keys[0] in tensors
     }
+    if "record_json" in tensors:
+        parts["_record"] = Record.from_json(_bytes(tensors["record_json"]))
+    if "content" in fields:
+        columns = {key: tensors.get(f"content_{key}") for key in ("keys", "known")}
+        parts["_content"] = Content.from_state(fields["content"] | columns)
+    if "index_json" in tensors:
+        import pandas as pd
+
+        parts["_index"] = pd.Index(json.loads(_bytes(tensors["index_json"])))
     return {
         "ids": tensors["ids"] if "ids" in tensors else json.loads(_bytes(tensors["ids_json"])),
         **{name: tensors[name] for name in COLUMNS},
@@ -110,7 +133,10 @@ def read_fields(path: PathLike) -> dict[str, Any]:
         "noise_rate_interval": fields.get("noise_rate_interval"),
         "noise_rate_range": fields.get("noise_rate_range", (0.0, 1.0)),
         **parts,
-        "warnings": [ReportWarning(one["code"], one["message"]) for one in fields["warnings"]],
+        "warnings": _warnings(fields["warnings"]),
+        "_unreviewed_warnings": _warnings(fields.get("unreviewed_warnings", ())),
+        "_unapplied": fields.get("unapplied", 0),
+        "_file": os.path.abspath(path),
     }
 
 
@@ -121,6 +147,15 @@ def checksum(fields: str, tensors: dict[str, Tensor]) -> str:
         digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
         digest.update(_bytes(tensor))
     return digest.hexdigest()
+
+
+def _warnings(stored: Any) -> tuple[ReportWarning, ...]:
+    return tuple(ReportWarning(one["code"], one["message"]) for one in stored)
+
+
+def _tensor(text: str) -> Tensor:
+    """For long texts, because the header holds at most 100 MB."""
+    return torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
 
 
 def _bytes(tensor: Tensor) -> bytes:

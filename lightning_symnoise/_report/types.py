@@ -90,6 +90,18 @@ class Uncalibrated(NamedTuple):
     mass: Tensor
 
 
+class Unreviewed(NamedTuple):
+    """The rest of the entry point's own verdict, which a reopened row goes back to.
+
+    Attributes:
+        rates: ``[3]`` the noise rate and the ends of its range.
+    """
+
+    flagged: Tensor
+    action: Tensor
+    rates: Tensor
+
+
 class Scored(NamedTuple):
     """What the scorer found besides the scores, which calibrating and pooling start from.
 

@@ -1,8 +1,33 @@
-"""A person's answers and decisions: the review page, the fixes file and calibration."""
+"""People's answers and decisions: their record, the fixes file, calibration and the review page."""
 
-from lightning_symnoise._review.calibration import calibrate, spot_check
-from lightning_symnoise._review.decisions import inherit, with_decisions
-from lightning_symnoise._review.fixes_file import Fixes, read_fixes, write_fixes
-from lightning_symnoise._review.fixes_matching import decisions_of, with_fixes
+from lightning_symnoise._review.alignment import (
+    Alignment,
+    OtherDataError,
+    References,
+    Rows,
+    align,
+    references_of,
+    witnesses,
+)
+from lightning_symnoise._review.calibration import spot_check
+from lightning_symnoise._review.decisions import (
+    calibrate,
+    decide,
+    decision_log,
+    entries_for,
+    fixes_of,
+    open_fixes,
+    placed,
+    record_of,
+    reopen,
+    vouching,
+    with_fixes,
+    with_records,
+)
+from lightning_symnoise._review.fixes_file import Fixes, is_report, read_fixes
+from lightning_symnoise._review.following import unreviewed
+from lightning_symnoise._review.identity import download_name, identity_of
+from lightning_symnoise._review.matching import GONE, Classes, Labelled, Placed, by_dataset, place
 from lightning_symnoise._review.page.write import PAGE_ROWS, write_html
-from lightning_symnoise._review.signature import dataset_signature, with_source
+from lightning_symnoise._review.saving import save_fixes
+from lightning_symnoise._review.standing import standing

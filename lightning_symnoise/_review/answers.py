@@ -10,21 +10,25 @@ from lightning_symnoise._datasets import is_unlabelled, plain_values
 from lightning_symnoise._report import BaseReport, class_name
 
 
-def read_answers(report: BaseReport, rows: Any, true_labels: Any) -> tuple[Tensor, Tensor]:
-    """Positions and classes, with -1 where the answer names no class."""
-    places, values = plain_values(rows, "rows"), plain_values(true_labels, "true_labels")
+def read_rows(report: BaseReport, rows: Any) -> Tensor:
+    places = plain_values(rows, "rows")
     for place in places:
         if type(place) is not int or not 0 <= place < len(report):
             raise ValueError(
                 f"`rows` must hold positions from 0 to {len(report) - 1}, as spot_check returns "
                 f"them, and not ids or a mask; but it holds {place!r}."
             )
-    if len(places) != len(values):
+    return torch.tensor(places, dtype=torch.long)
+
+
+def read_answers(report: BaseReport, rows: Any, true_labels: Any) -> tuple[Tensor, Tensor]:
+    """Positions and classes, with -1 where the answer names no class."""
+    positions, values = read_rows(report, rows), plain_values(true_labels, "true_labels")
+    if len(positions) != len(values):
         raise ValueError(
-            f"Expected one answer a row, but got {len(places):,} rows and {len(values):,} "
+            f"Expected one answer a row, but got {len(positions):,} rows and {len(values):,} "
             "true_labels. Pass the answers for these rows alone, in their order."
         )
-    positions = torch.tensor(places, dtype=torch.long)
     answers = _classes(report, positions, values)
     given = report.labels[positions]
     denied = torch.isin(given, torch.tensor(report.trusted_classes).long()) & (answers != given)

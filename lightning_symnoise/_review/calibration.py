@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from numbers import Integral
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,12 +15,9 @@ from lightning_symnoise._report import (
     Uncalibrated,
     action_codes,
     in_doubt,
-    newest,
     scores_of,
     settled,
 )
-from lightning_symnoise._review.answers import read_answers
-from lightning_symnoise._review.decisions import overrule
 from lightning_symnoise._scoring import (
     ENOUGH_ANSWERS,
     LEAST_FLAGGED,
@@ -39,23 +35,12 @@ _MOST_UNEXPLORED = 0.25
 def spot_check(report: BaseReport, n: int = 200, seed: int = 0) -> Tensor:
     if not isinstance(n, Integral) or n < 0:
         raise ValueError(f"n must be a number of rows, but is {n!r}.")
-    rows = in_doubt(report).index_fill(0, settled(report)[0], False).nonzero()[:, 0]
+    taken = torch.cat([settled(report)[0], report.disputed])
+    rows = in_doubt(report).index_fill(0, taken, False).nonzero()[:, 0]
     return rows[draw_rows(report.score[rows], int(n), seed)]
 
 
-def calibrate(report: AnyReport, rows: Any, true_labels: Any) -> AnyReport:
-    return with_answers(report, *read_answers(report, rows, true_labels))
-
-
-def with_answers(report: AnyReport, rows: Tensor, answers: Tensor) -> AnyReport:
-    """An answer replaces an earlier decision on its row. Other decisions outrank the fit."""
-    fitted = _fitted(report, *newest([report.checked, rows], [report.answers, answers]))
-    stays = ~torch.isin(report.decided, rows[in_doubt(report)[rows]])
-    decided, decisions = report.decided[stays], report.decisions[stays]
-    return overrule(replace(fitted, decided=decided, decisions=decisions), decided, decisions)
-
-
-def _fitted(report: AnyReport, checked: Tensor, answers: Tensor) -> AnyReport:
+def fitted(report: AnyReport, checked: Tensor, answers: Tensor) -> AnyReport:
     """Start again from the entry point's own verdict, so that no answer counts twice."""
     before = report._uncalibrated or Uncalibrated(report.score, report.suggested, report.mass)
     doubted, labels = in_doubt(report), report.labels

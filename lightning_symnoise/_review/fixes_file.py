@@ -1,74 +1,60 @@
-"""A person's decisions as a small JSON file, which the review page writes too."""
+"""A record of decisions as a JSON file, which the review page writes too."""
 
 import json
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+import re
+from dataclasses import asdict
+from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from lightning_symnoise._files import PathLike, atomic_write
-from lightning_symnoise._report import BaseReport
-from lightning_symnoise._review.signature import dataset_signature
+from lightning_symnoise._report import ACTIONS, Decision, Identity, Record
+from lightning_symnoise._review.identity import released_identity
 
 FORMAT = "lightning-symnoise/fixes"
-VERSION = 1
+VERSION = 2
+_NONE = type(None)
 
 
-class Decision(NamedTuple):
-    """What a person said of one row. ``action`` is "keep", "relabel" (with ``to``) or "drop"."""
+class Fixes(NamedTuple):
+    """A record, and the digest of the dataset that it was last saved for."""
 
-    index: int  # type: ignore[assignment]
-    id: str
-    label: int
-    action: str
-    to: int | None = None
-    spot_check: bool = False
+    record: Record
+    main: str
 
     @property
-    def target(self) -> int:
-        """The class that the row should have, or -1 for none."""
-        return self.label if self.action == "keep" else -1 if self.to is None else self.to
+    def identity(self) -> Identity:
+        return self.record.datasets[self.main]
 
 
-@dataclass(frozen=True)
-class Fixes:
-    """A fixes file. It holds one decision a row, the last that the file gives."""
-
-    fingerprint: str
-    rows: int
-    class_names: tuple[str, ...] | None
-    data: dict[str, Any]
-    decisions: tuple[Decision, ...]
-
-    @property
-    def reference_rows(self) -> list[Decision]:
-        """Rows whose labels tell this data from other data, as decisions to keep them."""
-        return [Decision(*one, action="keep") for one in self.data.get("witnesses", ())]  # type: ignore[misc]
+def header(identity: Identity) -> dict[str, Any]:
+    return {"format": FORMAT, "version": VERSION, **asdict(identity)}
 
 
-def header(report: BaseReport) -> dict[str, Any]:
-    """All of a fixes file but its decisions."""
-    return {
-        "format": FORMAT,
-        "version": VERSION,
-        "fingerprint": report.fingerprint,
-        "rows": len(report),
-        "class_names": None if report.class_names is None else list(report.class_names),
-        "data": dataset_signature(report),
-    }
+def released_uid(one: Decision, fingerprint: str) -> str:
+    """For a decision that has none. It is the same wherever that decision was kept."""
+    return f"v1.{fingerprint[:8]}.{one.index}.{one.target}{'s' * one.spot_check}"
 
 
-def write_fixes(
-    report: BaseReport, decisions: Iterable[Decision | Mapping[str, Any]], path: PathLike
-) -> None:
-    """Write decisions on a report's rows, atomically, one a line."""
-    lines = []
-    for one in decisions:
-        entry = one._asdict() if isinstance(one, Decision) else one
-        lines.append(json.dumps({k: v for k, v in entry.items() if not (v is None or v is False)}))
-    listed = ",\n".join(lines)
+def write_fixes(identity: Identity, record: Record, path: PathLike) -> None:
+    """Atomically, with one decision a line."""
+    others = [asdict(one) for one in record.datasets.values() if one.dataset != identity.dataset]
+    start = json.dumps(header(identity) | {"other_datasets": others})[:-1]
+    lines = ",\n".join(
+        json.dumps(
+            one._replace(dataset="" if one.dataset == identity.dataset else one.dataset).entry()
+        )
+        for one in record.decisions
+    )
     with atomic_write(path) as file:
-        file.write(f'{json.dumps(header(report))[:-1]}, "decisions": [\n{listed}\n]}}\n'.encode())
+        file.write(f'{start}, "decisions": [\n{lines}\n]}}\n'.encode())
+
+
+def is_report(path: PathLike) -> bool:
+    """safetensors starts with its header's length in eight bytes; a checkpoint is a zip archive."""
+    with open(path, "rb") as file:
+        start = file.read(10)
+    return start[5:9] == b"\0\0\0{" or start.startswith(b"PK\x03\x04")
 
 
 def read_fixes(path: PathLike) -> Fixes:
@@ -95,43 +81,80 @@ def read_fixes(path: PathLike) -> Fixes:
 
 def _parsed(content: dict[str, Any]) -> Fixes:
     _number(content, "version", 1, VERSION + 1)
-    rows = _number(content, "rows", 0)
-    names = _field(content, "class_names", list, type(None))
+    main = _identity(content)
+    others = map(_identity, _field(content, "other_datasets", list, _NONE) or ())
+    datasets = {one.dataset: one for one in (*others, main)}
+    decisions: dict[Any, Decision] = {}
+    for number, entry in enumerate(_field(content, "decisions", list)):
+        try:
+            one = _decision(entry, datasets, main)
+        except ValueError as error:
+            raise ValueError(f"in decision {number}, {error}") from None
+        if one.uid:
+            decisions[number] = one
+        else:  # of these, a row's last counts
+            uid = released_uid(one, datasets[one.dataset].fingerprint)
+            decisions[one.dataset, one.index] = one._replace(uid=uid)
+    return Fixes(Record(datasets, tuple(decisions.values())), main.dataset)
+
+
+def _identity(content: Any) -> Identity:
+    rows = _number(_object(content), "rows", 0)
+    names = _field(content, "class_names", list, _NONE)
     data = content["data"] if isinstance(content.get("data"), dict) else {}
-    for one in _field(data, "witnesses", list, type(None)) or ():
+    for key in ("table", "inputs", "checksums"):
+        if key in data:
+            _field(data, key, dict)
+    marked = _field(data, "witnesses", list, _NONE) or ()
+    for one in marked:
         kinds = list(map(type, one)) if isinstance(one, list) else None
         if kinds != [int, str, int] or not 0 <= one[0] < rows:
             raise ValueError(f'"witnesses" holds {one!r:.60}.')
-    decisions = {}
-    for number, entry in enumerate(_field(content, "decisions", list)):
-        try:
-            decision = _decision(entry, rows)
-        except ValueError as error:
-            raise ValueError(f"in decision {number}, {error}") from None
-        decisions[decision.index] = decision
-    return Fixes(
-        _field(content, "fingerprint", str),
-        rows,
-        None if names is None else tuple(map(str, names)),
-        data,
-        tuple(decisions.values()),
-    )
+    columns = [data[key] for key in ("keys", "scores") if key in data]
+    for column in (*columns, *data.get("checksums", {}).values()):
+        if not isinstance(column, list) or len(column) != len(marked):
+            raise ValueError('"data" does not have one value for each of its "witnesses".')
+    parts = _field(content, "fingerprint", str), rows, names and list(map(str, names)), data
+    digest = _field(content, "dataset", str, _NONE)
+    return Identity(digest, *parts) if digest else released_identity(*parts)
 
 
-def _decision(entry: Any, rows: int) -> Decision:
-    if not isinstance(entry, dict):
-        raise ValueError(f"an object was expected, but there is {entry!r:.60}.")
-    action = entry.get("action")
-    if action not in ("keep", "relabel", "drop"):
-        raise ValueError(f'"action" must be "keep", "relabel" or "drop", but is {action!r:.60}.')
+def _decision(entry: Any, datasets: dict[str, Identity], main: Identity) -> Decision:
+    action = _object(entry).get("action")
+    if action not in ACTIONS:
+        raise ValueError(f'"action" must be one of {", ".join(ACTIONS)}, but is {action!r:.60}.')
+    dataset = _field(entry, "dataset", str, _NONE) or main.dataset
+    time, key = _field(entry, "time", str, _NONE), _field(entry, "key", str, _NONE)
+    copy = tuple(_field(entry, "copy", list, _NONE) or ())
+    if dataset not in datasets:
+        raise ValueError(f'"dataset" is {dataset!r:.60}, which the file does not describe.')
+    if key is not None and not re.fullmatch("[0-9a-f]{16}", key):
+        raise ValueError(f'"key" is {key!r:.60}.')
+    if copy and (list(map(type, copy)) != [int, int] or not 0 <= copy[0] < copy[1] < 2**63):
+        raise ValueError(f'"copy" is {copy!r:.60}.')
+    if time is not None:
+        datetime.fromisoformat(time.replace("Z", "+00:00"))
     return Decision(
-        _number(entry, "index", 0, rows),
+        _number(entry, "index", 0, datasets[dataset].rows),
         str(_field(entry, "id", str, int)),
         _number(entry, "label", -1),
         action,
         _number(entry, "to", 0) if action == "relabel" else None,
-        bool(_field(entry, "spot_check", bool, type(None))),
+        bool(_field(entry, "spot_check", bool, _NONE)),
+        _field(entry, "uid", str, _NONE) or "",
+        time,
+        _field(entry, "by", str, _NONE) or None,
+        tuple(map(str, _field(entry, "replaces", list, _NONE) or ())),
+        key,
+        copy,
+        dataset,
     )
+
+
+def _object(value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise ValueError(f"an object was expected, but there is {value!r:.60}.")
+    return value
 
 
 def _field(entry: dict[str, Any], key: str, *kinds: type) -> Any:

@@ -1,5 +1,6 @@
 """What a row holds, as an image, a text or fields that a person can look at."""
 
+from lightning_symnoise._samples.inputs import dataset_content
 from lightning_symnoise._samples.inspector import DatasetInspector
 from lightning_symnoise._samples.thumbnails import (
     Fields,
@@ -7,6 +8,7 @@ from lightning_symnoise._samples.thumbnails import (
     Thumbnail,
     Viewable,
     lookup,
+    lookup_by,
     viewable,
     viewables,
 )

@@ -3,9 +3,10 @@
 import os
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from pathlib import Path
 from types import MemberDescriptorType, MethodType
 from typing import Any
 
@@ -13,15 +14,17 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.utils.data import ConcatDataset, Dataset
+from torch.utils.data import ConcatDataset, Dataset, TensorDataset
 
 from lightning_symnoise._capture import preserve_rng
-from lightning_symnoise._datasets import is_selection
+from lightning_symnoise._datasets import chosen, digests, is_label_name, is_selection
 from lightning_symnoise._samples.items import content
 from lightning_symnoise._samples.thumbnails import IMAGE_SUFFIXES
 
 _TEXTS = {"text", "texts", "sentences", "documents", "docs"}
 _IMAGES = {"data", "images", "imgs", "x"}
+_FEATURES = {"features", "inputs", "embeddings", "xs"}
+_TRIED = 16
 
 
 class DatasetInspector:
@@ -50,6 +53,36 @@ class DatasetInspector:
         if self._inner is not None:
             return self._inner.sample(row)
         return content(self._item(row), getattr(self._dataset, "tokenizer", None))
+
+    def inputs(self, rows: np.ndarray, load: bool) -> Any:
+        """The rows without labels or transforms, for `digests`. None stands for an unknown one."""
+        dataset = self._dataset
+        if is_selection(dataset):
+            return self._part(dataset.dataset).inputs(self._indices[rows], load)
+        if type(dataset).__getitem__ is ConcatDataset.__getitem__:
+            starts = np.array([0, *dataset.cumulative_sizes])
+            found: dict[int, Any] = {}
+            for number, part in enumerate(dataset.datasets):
+                if len(own := rows[(starts[number] <= rows) & (rows < starts[number + 1])]):
+                    found.update(
+                        zip(own, self._part(part).inputs(own - starts[number], load), strict=True)
+                    )
+            return [found[row] for row in rows]
+        if type(dataset).__getitem__ is TensorDataset.__getitem__:
+            return max(dataset.tensors, key=lambda one: one.ndim > 1)[torch.from_numpy(rows)]
+        if _is_hugging_face(dataset):
+            return [content(one) for one in self._plain.__getitems__(rows.tolist())]
+        if type(dataset) in (list, tuple):
+            return [_input(dataset[row]) for row in rows.tolist()]
+        if (stored := self._stored(rows)) is not None:
+            return stored
+        if self._inner is not None:
+            return self._inner.inputs(rows, load)
+        return self._loaded(rows.tolist()) if load and self._repeats else [None] * len(rows)
+
+    def ids(self, rows: Iterable[int], name: str) -> list[Any]:
+        values = (self.field(row, name) for row in rows)
+        return [value.item() if isinstance(value, Tensor) else value for value in values]
 
     def field(self, row: int, name: str) -> Any:
         """A row's value in a column, an attribute or a dict's field. "path" finds an image's."""
@@ -80,7 +113,37 @@ class DatasetInspector:
             part, row = dataset.datasets[number], row - [0, *dataset.cumulative_sizes][number]
         else:
             return None
-        return self._parts.setdefault(id(part), DatasetInspector(part)), row
+        return self._part(part), row
+
+    def _part(self, part: Any) -> "DatasetInspector":
+        return self._parts.setdefault(id(part), DatasetInspector(part))
+
+    @cached_property
+    def _indices(self) -> np.ndarray:
+        return chosen(self._dataset).numpy()
+
+    def _stored(self, rows: np.ndarray) -> Any:
+        """From the attribute that holds the inputs, if one plainly does."""
+        columns = {k: one for k, one in self._columns.items() if not is_label_name(k)}
+        for column in columns.values():
+            if (path := _image_path(column[0])) and os.path.isfile(path):
+                return [Path(_image_path(column[row]) or "") for row in rows.tolist()]
+        for name, column in columns.items():
+            numbers = name.lower() in _IMAGES | _FEATURES and getattr(column, "ndim", 1) > 1
+            if numbers or _is_raw(name, column[0]):
+                return column[rows] if numbers else [column[row] for row in rows.tolist()]
+        return None
+
+    def _loaded(self, rows: list[int]) -> list[Any]:
+        with self._reading(self._assigned) as copy:
+            return [_input(copy[row]) for row in rows]
+
+    @cached_property
+    def _repeats(self) -> bool:
+        """Whether a row is the same each time that it is loaded."""
+        rows = np.linspace(0, len(self._dataset) - 1, _TRIED).astype(int).tolist()
+        keys = digests(self._loaded(rows * 2)).keys
+        return bool((keys[:_TRIED] == keys[_TRIED:]).all())
 
     @cached_property
     def _plain(self) -> Any:
@@ -195,6 +258,11 @@ def _shallow_copy(dataset: Any, pairs: list[tuple[Any, Any]], depth: int = 4) ->
         pairs.append((dataset, copy))
         vars(copy).update({name: copied(value) for name, value in vars(dataset).items()})
     return copy
+
+
+def _input(item: Any) -> Any:
+    shown = content(item)
+    return shown["image"] if isinstance(shown, Mapping) and "image" in shown else shown
 
 
 def _is_row(key: Any, row: int) -> bool:

@@ -99,6 +99,24 @@ def lookup(report: BaseReport, samples: Any = None) -> Callable[[int], Any] | No
     return (samples.iloc if isinstance(samples, pd.Series) else samples).__getitem__
 
 
+def lookup_by(report: BaseReport, samples: Any, by: str | None) -> Any:
+    """``samples`` for `lookup`, where it may take ids."""
+    if by not in (None, "position", "id"):
+        raise ValueError(f'samples_by must be "position" or "id", not {by!r}.')
+    ids = report.ids
+    if by == "id" and samples is not None:
+        fetch = getattr(getattr(samples, "loc", samples), "__getitem__", samples)
+        return lambda row: fetch(ids[row] if isinstance(ids, list) else int(ids[row]))
+    unclear = by is None and callable(samples) and isinstance(ids, Tensor)
+    if unclear and ids.tolist() != list(range(len(ids))):  # type: ignore[union-attr]
+        warnings.warn(
+            "samples is given each row's position, which in this report is not its id. Pass "
+            'samples_by="id" if it takes ids, as the callback\'s does, or samples_by="position".',
+            stacklevel=3,
+        )
+    return samples
+
+
 def viewables(fetch: Callable[[int], Any] | None, rows: Iterable[int]) -> Iterator[Viewable | None]:
     """Each row's sample. One that fails to load is ``None``, and one warning covers them all."""
     failures = []

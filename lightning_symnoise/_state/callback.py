@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from torch import Tensor
+
 from lightning_symnoise._errors import RecordingError
 from lightning_symnoise._scoring import Window
 from lightning_symnoise._state.checkpoints import opened
@@ -11,9 +13,11 @@ from lightning_symnoise._state.fingerprint import FINGERPRINT_KEYS, DatasetFinge
 from lightning_symnoise._state.held_out import SplitRecord
 from lightning_symnoise._state.history import History
 from lightning_symnoise._state.keys import Keys
+from lightning_symnoise._state.row_index import RowIndex
 
 STATE_KEY = "CRTCallback"
 STATE_VERSION = 3
+ORIGINS_KEY = "symnoise_origins"  # beside a state, where a checkpoint has it
 SORTED = "sorted_by_class"  # a note that the verdict heeds too
 _KEYS = Keys("offset fault notes class_names window trusted_classes alters_labels")
 
@@ -49,6 +53,15 @@ class CallbackState:
         vars(self).update(
             vars(CallbackState(window=self.window, trusted_classes=self.trusted_classes))
         )
+
+    def labelled_rows(self) -> dict[tuple[str, int], tuple[RowIndex, Tensor]]:
+        """Of each loader that has a record, by split and number."""
+        records = {("train", 0): self.history, **self.held_out}
+        return {
+            key: (one.row_index, one.labels)
+            for key, one in records.items()
+            if isinstance(one, History | SplitRecord) and len(one.row_index)
+        }
 
     def usable_history(self) -> History:
         """The finished epochs or, while there are none, what there is of the first."""

@@ -26,7 +26,13 @@ from lightning_symnoise._errors import RecordingError, only_warn
 from lightning_symnoise._maths import Trajectory
 from lightning_symnoise._report import BaseReport
 from lightning_symnoise._scoring import Window
-from lightning_symnoise._state import MAX_FEATURES_MB, STATE_KEY, CallbackState, HistorySettings
+from lightning_symnoise._state import (
+    MAX_FEATURES_MB,
+    ORIGINS_KEY,
+    STATE_KEY,
+    CallbackState,
+    HistorySettings,
+)
 from lightning_symnoise.callbacks._outputs import CallbackOutputs
 from lightning_symnoise.report import NoiseReport
 
@@ -156,10 +162,14 @@ class CRTCallback(Callback):
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
+        if self.state_key not in checkpoint.get("callbacks", {}):  # it holds only weights
+            return
         inside_an_epoch = self._recorder is not None and self._recorder.epoch is not None
         several = inside_an_epoch and trainer.world_size > 1
         if several and ranks_save_together(trainer, self._validated):
             checkpoint["callbacks"][self.state_key] = self._current(together=True).state()
+        origins = self._provider.state(self._run.labelled_rows())
+        checkpoint["callbacks"][self.state_key][ORIGINS_KEY] = origins
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._collect()
@@ -168,6 +178,7 @@ class CRTCallback(Callback):
             return
         self._run, self._resumed = CallbackState.from_state(state_dict), True
         self._provider.clear()
+        self._provider.load_state(state_dict.get(ORIGINS_KEY, ()))
         self._run.window, self._run.trusted_classes = self._window, self._trusted
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:

@@ -31,8 +31,10 @@ from lightning_symnoise._maths import reseed, seeded
 from lightning_symnoise._state import (
     MAX_ENTROPY,
     MAX_MEMBER_EPOCHS,
+    ORIGINS_KEY,
     EnsembleState,
     Member,
+    RowIndex,
     refuse_damaged,
 )
 from lightning_symnoise.detectors import Detector
@@ -140,6 +142,7 @@ class HSTEnsemble(LightningModule):
         self._drawn: list[int] = []
         self._load = 0
         self._resumed = False
+        self._origins: list[Any] = []
 
     @classmethod
     def from_paper(
@@ -276,7 +279,7 @@ class HSTEnsemble(LightningModule):
         return Optimizers([detector.optimizer() for detector in self._detectors], self._active)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self._resumed = True
+        self._resumed, self._origins = True, checkpoint.get(ORIGINS_KEY, [])
 
     def on_train_start(self) -> None:
         assert self._tap is not None
@@ -375,6 +378,16 @@ class HSTEnsemble(LightningModule):
         self._group, self._drawn = None, []
         if before is None or self._state.labels is None or not before.equal(self._state.labels):
             self._provider.clear()
+        if self._origins:
+            self._provider.load_state(self._origins)
+        self._origins = []
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        ids, labels = self._state.ids, self._state.labels
+        if ids is not None and labels is not None:
+            checkpoint[ORIGINS_KEY] = self._provider.state(
+                {("train", 0): (RowIndex.of(ids), labels)}
+            )
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_tap": None, "_group": None}

@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 from lightning_symnoise import NoiseReport
+from lightning_symnoise._review import identity_of
 from lightning_symnoise._review.fixes_file import header
 from lightning_symnoise.cli import main
 from tests.data import tiny_models
@@ -46,7 +47,7 @@ def decide(*decisions):
         {"index": row, "id": report.ids[row], "label": int(report.labels[row]), **rest}
         for row, rest in decisions
     ]
-    Path("fixes.json").write_text(json.dumps(header(report) | {"decisions": entries}))
+    Path("fixes.json").write_text(json.dumps(header(identity_of(report)) | {"decisions": entries}))
 
 
 def refused(capsys, *arguments):

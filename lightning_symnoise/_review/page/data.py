@@ -2,17 +2,15 @@
 
 import base64
 import io
-import json
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from lightning_symnoise._report import BaseReport, by_score, class_name, columns
+from lightning_symnoise._report import BaseReport, by_score, class_name, columns, settled
 from lightning_symnoise._review.calibration import spot_check
-from lightning_symnoise._review.fixes_file import Decision, header
-from lightning_symnoise._review.fixes_matching import decisions_of
+from lightning_symnoise._review.page.record_data import record_data
 from lightning_symnoise._samples import Fields, Text, Thumbnail, Viewable, viewables
 
 _TOP_CLASSES = 5
@@ -23,9 +21,8 @@ _STEPS = {"crt": "epoch", "hst": "member", "pool": "run"}
 def page_data(
     report: BaseReport, fetch: Callable[[int], Any] | None, max_rows: int
 ) -> dict[str, Any]:
-    decisions = [_entry(one) for one in decisions_of(report)]
     decided = torch.zeros(len(report), dtype=torch.bool)
-    decided[[one["index"] for one in decisions]] = True
+    decided[settled(report)[0]] = True
     listed = torch.cat([by_score(report, report.flagged & ~decided), by_score(report, decided)])
     suspects, spot = listed[:max_rows].tolist(), spot_check(report).tolist()
     positions = list(dict.fromkeys([*spot, *suspects]))
@@ -33,8 +30,7 @@ def page_data(
     for place, sample in enumerate(viewables(fetch, positions)):
         rows[place].update(_sample(sample, large=place < _LARGE_IMAGES))
     return {
-        # As text, because a browser would round a large number in it.
-        "header": json.dumps(header(report)),
+        **record_data(report, positions),
         "names": [class_name(report, number) for number in range(report.num_classes)],
         "step": _STEPS.get(report.source, "model"),
         "steps": []
@@ -44,13 +40,7 @@ def page_data(
         "suspects": suspects,
         "omitted": len(listed) - len(suspects),
         "spot": spot,
-        "decisions": decisions,
     }
-
-
-def _entry(decision: Decision) -> dict[str, Any]:
-    fields = decision._asdict().items()
-    return {key: value for key, value in fields if value is not None and value is not False}
 
 
 def _rows(report: BaseReport, positions: Tensor) -> list[dict[str, Any]]:

@@ -1,131 +1,281 @@
-// A person's decisions, each an entry of the fixes file: kept, undone, stored and read back.
+// The record of decisions: the report's, and what this browser has added. Entries are never changed.
 
-function checkedEntries(entries) {
-  const within = (value, low, stop) => Number.isInteger(value) && value >= low && value < stop;
-  if (!Array.isArray(entries)) throw new Error("It holds no list of decisions.");
-  entries.forEach((entry, place) => {
-    const { index, id, label, action, to } = entry ?? {};
-    const row = rowAt.get(index) ?? { id, label };
-    const sound =
-      within(index, 0, header.rows) &&
-      typeof id === "string" &&
-      within(label, -1, report.names.length) &&
-      row.id === id &&
-      row.label === label &&
-      (action === "relabel" ? within(to, 0, report.names.length) : ["keep", "drop"].includes(action));
-    if (!sound) throw new Error(`Decision ${place + 1} does not fit this report.`);
-  });
-  return entries;
-}
+const STORE = "lightning-symnoise/2/";
+const RELEASED_STORE = `lightning-symnoise/1/${header.fingerprint}`;
+const REVIEWER = "lightning-symnoise/reviewer";
 
 class Decisions extends EventTarget {
-  #key = `lightning-symnoise/1/${header.fingerprint}`;
-  #given = new Map(report.decisions.map((entry) => [entry.index, entry]));
-  #made = new Map(); // in this browser; they outrank those that came with the report
+  #given = new Map(report.decisions.map((entry) => [entryName(entry), entry]));
+  #local = new Map();
+  #datasets = new Map(report.datasets.map((one) => [one.dataset, one]));
+  #finders = new Map();
+  #sources = new Set(); // the keys of the storage that #local came from
+  #released = [];
+  #standing;
   #steps = [];
+  #reviewer = "";
   stored = true;
 
   constructor() {
     super();
     this.#load();
+    this.#settle();
     addEventListener("storage", ({ key }) => {
-      if (key !== this.#key) return;
+      if (key !== null && !key.startsWith("lightning-symnoise/")) return;
       this.#load(); // another tab has decided something
-      this.dispatchEvent(new Event("change"));
+      this.#settle();
     });
   }
 
   of(row) {
-    return this.#made.get(row.index) ?? this.#given.get(row.index);
+    const { views = [], disputed } = this.#on(row);
+    return views.length && !disputed ? shown(views.at(-1), row) : undefined;
+  }
+
+  dispute(row) {
+    const { views, disputed } = this.#on(row);
+    return disputed ? views.map((view) => shown(view, row)) : [];
+  }
+
+  answer(row) {
+    const { answer } = this.#on(row);
+    return answer && shown(answer, row);
+  }
+
+  skipped(row) {
+    return this.#on(row).skips?.length > 0 && !this.answer(row);
+  }
+
+  get lastAnswered() {
+    const answered = [...this.#standing.rows].filter(([index, { answer }]) => answer && rowAt.has(index));
+    return answered.sort(([, a], [, b]) => byTime(a.answer, b.answer)).at(-1)?.[0];
   }
 
   get size() {
-    return this.#made.size + report.decisions.filter(({ index }) => !this.#made.has(index)).length;
+    return [...this.#standing.rows.values()].filter(({ views }) => views.length).length;
+  }
+
+  get unapplied() {
+    return this.#standing.unplaced;
+  }
+
+  get local() {
+    return this.#local.size;
+  }
+
+  get unclaimed() {
+    return this.#released.length;
   }
 
   get undoable() {
     return this.#steps.length > 0;
   }
 
-  /** One step to undo. A row of the spot check stays one when its answer is changed. */
-  decide(rows, choiceFor, spotCheck = false) {
-    const entries = rows.map((row) => {
-      const entry = { index: row.index, id: row.id, label: row.label, ...choiceFor(row) };
-      return spotCheck || this.of(row)?.spot_check ? { ...entry, spot_check: true } : entry;
-    });
-    this.#step(entries.map((entry) => [entry.index, entry]));
+  get reviewer() {
+    return this.#reviewer;
   }
 
-  /** False if there is nothing to take back: the report's own decisions can only be changed. */
+  set reviewer(name) {
+    this.#reviewer = name.trim();
+    this.#store(() => localStorage.setItem(REVIEWER, this.#reviewer));
+  }
+
+  /** An answer is given blind, so it replaces only what the same person said. */
+  decide(rows, choiceFor, spotCheck = false) {
+    const own = ({ by = "" }) => !spotCheck || by === this.#reviewer;
+    const flag = spotCheck ? { spot_check: true } : {};
+    this.#step(rows.map((row) => this.#entry(row, { ...choiceFor(row), ...flag }, this.#on(row).all?.filter(own))));
+  }
+
   reopen(row) {
-    if (!this.#made.has(row.index)) return false;
-    this.#step([[row.index, undefined]]);
+    const { all, views = [] } = this.#on(row);
+    if (views.every(({ spot_check }) => spot_check)) return false;
+    this.#step([this.#entry(row, { action: "reopen" }, all)]);
     return true;
   }
 
-  /** Take back all that was decided in this browser, and return how much that was. */
-  forget() {
-    const changes = [...this.#made.keys()].map((index) => [index, undefined]);
-    this.#step(changes);
-    return changes.length;
+  skip(row) {
+    this.#step([this.#entry(row, { action: "skip", spot_check: true })]);
   }
 
-  /** The positions of the rows that changed back. */
+  unskip(rows) {
+    this.#add(rows.filter((row) => this.skipped(row)).map((row) => this.#entry(row, { action: "undo" }, this.#on(row).skips)));
+  }
+
+  /** The positions of the rows that changed back. What another tab has decided since stays. */
   undo() {
-    const before = this.#steps.pop() ?? [];
-    this.#set(before);
-    return before.map(([index]) => index);
+    return this.#steps.pop()?.() ?? [];
+  }
+
+  /** Remove from this browser all that the report does not hold. */
+  forget() {
+    this.#load();
+    const entries = [...this.#local.values()];
+    const rows = new Set(entries.filter(isView).map(({ dataset, index }) => `${dataset} ${index}`));
+    this.#steps.push(() => this.#add(entries));
+    this.#store(() => this.#sources.forEach((key) => localStorage.removeItem(key)));
+    this.#local.clear();
+    this.#settle();
+    return rows.size;
+  }
+
+  claim() {
+    this.#add(this.#released);
   }
 
   toFile() {
-    const entries = [...new Map([...this.#given, ...this.#made]).values()];
-    const lines = entries.sort((a, b) => a.index - b.index).map((entry) => `\n${JSON.stringify(entry)}`);
-    return `${report.header.slice(0, -1)}, "decisions": [${lines.join(",")}\n]}\n`;
+    this.#load();
+    return this.#file([...this.#given.values(), ...this.#local.values()]);
   }
 
-  /** Take all of a file's decisions, or throw and take none. */
+  /** Add all of a file's decisions, or throw and add none. */
   addFile(text) {
-    const file = JSON.parse(text);
-    if (file?.format !== header.format) throw new Error("It is not a fixes file.");
-    if (file.version !== header.version) {
-      throw new Error(`It has version ${file.version}, and this page reads ${header.version}.`);
+    const file = readFixes(JSON.parse(text));
+    if (!this.#takes(file)) {
+      const [theirs, ours] = [file.datasets.get(file.main).data.split, header.data.split];
+      throw new Error(
+        theirs && ours && theirs !== ours
+          ? `It is for a ${theirs} set, and this page is of a ${ours} set.`
+          : "It was made for other data, as far as this page can tell. with_fixes and symnoise audit --fixes compare all rows.",
+      );
     }
-    if (file.fingerprint !== header.fingerprint) {
-      throw new Error("It was made for other data, other labels or another order of rows.");
-    }
-    const entries = new Map(checkedEntries(file.decisions).map((entry) => [entry.index, entry]));
-    this.#step([...entries]);
-    return entries.size;
+    this.#load();
+    const fresh = file.entries.filter((entry) => ![this.#given, this.#local].some((one) => one.has(entryName(entry))));
+    this.#add(fresh);
+    const places = fresh.filter(isView).map((entry) => this.#place(entry) ?? [undefined, GONE, entry]);
+    const rows = new Set(places.filter(([, target]) => target !== GONE).map(([row]) => row));
+    return {
+      added: rows.size,
+      disputed: [...rows].filter((row) => this.#standing.rows.get(row)?.disputed).length,
+      unapplied: places.filter(([, target]) => target === GONE).length,
+    };
   }
 
-  #step(changes) {
-    if (!changes.length) return;
-    this.#steps.push(changes.map(([index]) => [index, this.#made.get(index)]));
-    this.#set(changes);
+  #on(row) {
+    return this.#standing.rows.get(row.index) ?? {};
   }
 
-  #set(changes) {
-    for (const [index, entry] of changes) {
-      if (entry) this.#made.set(index, entry);
-      else this.#made.delete(index);
-    }
+  #entry(row, choice, replaced = []) {
+    const [key, ...copy] = report.keys[row.index] ?? [];
+    const uid = `p${[...crypto.getRandomValues(new Uint32Array(2))].map((part) => part.toString(36)).join("")}`;
+    const replaces = replaced.filter(({ action }) => action !== "skip" || choice.action === "undo").map((one) => one.uid);
+    const filled = (value) => (value?.length ? value : undefined);
+    const signed = { uid, time: new Date().toISOString(), by: filled(this.#reviewer), replaces: filled(replaces) };
+    return { index: row.index, id: row.id, label: row.label, ...choice, ...signed, key, copy: filled(copy), dataset: header.dataset };
+  }
+
+  #step(entries) {
+    if (!entries.length) return;
+    this.#steps.push(() => this.#add(entries.map((entry) => this.#entry(entry, { action: "undo" }, [entry]))));
+    this.#add(entries);
+  }
+
+  #add(entries) {
+    this.#load(); // so that nothing of another tab's is written over
+    for (const entry of entries) this.#local.set(entryName(entry), entry);
+    this.#released = this.#released.filter((entry) => !this.#local.has(entryName(entry)));
+    this.#save();
+    this.#settle();
+    return entries.map((entry) => this.#place(entry)?.[0]);
+  }
+
+  #settle() {
+    this.#standing = standing([...this.#given.values(), ...this.#local.values()], (entry) => this.#place(entry));
+    this.dispatchEvent(new Event("change"));
+  }
+
+  #place(entry) {
+    if (entry.dataset === header.dataset) return [entry.index, targetOf(entry), entry.spot_check];
+    const known = this.#given.has(entryName(entry));
+    return known ? report.placed[entry.uid] : this.#finder(this.#datasets.get(entry.dataset))?.(entry);
+  }
+
+  #finder(dataset) {
+    if (!this.#finders.has(dataset.dataset)) this.#finders.set(dataset.dataset, finder(dataset));
+    return this.#finders.get(dataset.dataset);
+  }
+
+  /** Whether a file is for some version of this data. If so, its datasets become known. */
+  #takes({ datasets }) {
+    const placed = new Set(report.decisions.filter(({ uid }) => report.placed[uid]).map(({ dataset }) => dataset));
+    const fits = (one) => one.dataset === header.dataset || placed.has(one.dataset) || this.#finder(one);
+    if (![...datasets.values()].some(fits)) return false;
+    for (const [digest, one] of datasets) if (!this.#datasets.has(digest)) this.#datasets.set(digest, one);
+    return true;
+  }
+
+  #file(entries) {
+    const used = new Set(entries.map(({ dataset }) => dataset));
+    const others = [...this.#datasets.values()].filter(({ dataset }) => used.has(dataset) && dataset !== header.dataset);
+    const line = (entry) => `\n${JSON.stringify({ ...entry, dataset: entry.dataset === header.dataset ? undefined : entry.dataset })}`;
+    return `${report.header.slice(0, -1)}, "other_datasets": ${JSON.stringify(others)}, "decisions": [${entries.toSorted(byTime).map(line)}\n]}\n`;
+  }
+
+  #save() {
+    this.#sources.add(STORE + header.dataset);
+    this.#store(() => localStorage.setItem(STORE + header.dataset, this.#file([...this.#local.values()])));
+  }
+
+  #store(write) {
     try {
-      localStorage.setItem(this.#key, JSON.stringify([...this.#made.values()]));
+      write();
       this.stored = true;
     } catch {
       this.stored = false;
     }
-    this.dispatchEvent(new Event("change"));
   }
 
+  /** Also what was decided on an earlier version of the data, and never downloaded. */
   #load() {
+    const found = this.stored ? [] : [...this.#local.values()];
     try {
-      const entries = checkedEntries(JSON.parse(localStorage.getItem(this.#key) ?? "[]"));
-      this.#made = new Map(entries.map((entry) => [entry.index, entry]));
+      this.#reviewer = localStorage.getItem(REVIEWER) ?? this.#reviewer;
+      for (const key of Object.keys(localStorage).filter((one) => one.startsWith(STORE))) {
+        found.push(...this.#read(key, (file) => (this.#takes((file = readFixes(file))) ? file.entries : [])));
+      }
+      const released = this.#read(RELEASED_STORE, (list) => this.#ofRelease(list));
+      const had = new Set([...this.#given.keys(), ...found.map(entryName)]);
+      this.#released = released.filter((entry) => !had.has(entryName(entry)));
+      if (areOurs(released)) found.push(...this.#released.splice(0));
+      else if (this.#released.length) this.#sources.delete(RELEASED_STORE);
     } catch {
       this.stored = false;
     }
+    const named = found.map((entry) => [entryName(entry), entry]);
+    this.#local = new Map(named.filter(([name]) => !this.#given.has(name)));
   }
+
+  #read(key, entriesOf) {
+    const text = localStorage.getItem(key);
+    try {
+      const entries = entriesOf(JSON.parse(text));
+      if (entries.length) this.#sources.add(key);
+      return entries;
+    } catch {
+      return []; // there is none, or it is another report's to read
+    }
+  }
+
+  /** The released page kept a bare list, which outranked the decisions of its report. */
+  #ofRelease(decisions) {
+    return readFixes({ ...header, decisions }).entries.map((entry) => {
+      const older = report.decisions.filter(({ index, uid, time }) => !time && index === entry.index && uid !== entry.uid);
+      return older.length ? { ...entry, replaces: older.map(({ uid }) => uid) } : entry;
+    });
+  }
+}
+
+/** The released page knew data by ids and labels alone. Another dataset has other suspects. */
+function areOurs(entries) {
+  const [suspects, spot] = [new Set(report.suspects), new Set(report.spot)];
+  const listed = entries.filter(({ index, spot_check }) => (spot_check ? spot : suspects).has(index));
+  return header.data.varied_labels || listed.length >= MOSTLY * entries.length;
+}
+
+/** A view in terms of the row's present label. */
+function shown({ target, by, time, spot_check }, row) {
+  const choice = target === -1 ? { action: "drop" } : target === row.label ? { action: "keep" } : { action: "relabel", to: target };
+  return { ...choice, by, time, spot_check };
 }
 
 const decisions = new Decisions();

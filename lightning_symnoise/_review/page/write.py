@@ -17,7 +17,17 @@ PAGE_ROWS = 500
 
 
 # They become one script, and each uses only those before it.
-_SCRIPTS = ("report", "decisions", "draw", "picker", "suspects", "spot", "main")
+_SCRIPTS = (
+    "report",
+    "record",
+    "matching",
+    "decisions",
+    "draw",
+    "picker",
+    "suspects",
+    "spot",
+    "main",
+)
 
 
 def write_html(

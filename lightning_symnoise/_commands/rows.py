@@ -1,0 +1,47 @@
+"""A table's rows as decisions know them."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from lightning_symnoise._commands.options import AuditOptions
+from lightning_symnoise._datasets import Reader, content_of, digests, encode, of_files
+from lightning_symnoise._review import Labelled
+from lightning_symnoise._tables import Table, class_of
+
+
+def table_rows(table: Table, settings: AuditOptions, id_: str | None, is_input: bool) -> Labelled:
+    """``is_input`` says that the column ``id_`` holds more than a name: an image's path."""
+    encoded = encode([class_of(cell) for cell in table.texts(settings.label or "")])
+    ids = torch.arange(len(table)) if id_ is None else [one.strip() for one in table.texts(id_)]
+    left_out = {settings.label, None if is_input else id_}
+    data = {
+        "table": settings.given(),
+        "ids": "position" if id_ is None else "own",
+        "id_field": id_,
+        "id_is_input": is_input,
+    }
+    content = content_of(_reader(table, left_out), ids, encoded.labels)
+    names = encoded.names or []
+    return Labelled(ids, content, data, encoded.labels.numpy(), names, len(names))
+
+
+def _reader(table: Table, left_out: set[str | None]) -> Reader:
+    """Whatever the options choose, and in any order of the columns."""
+    import pandas as pd
+
+    if table.contents:
+        return lambda rows: of_files(table.contents[row] for row in rows.tolist())
+    columns: dict[str, Any] = {k: table.columns[k] for k in sorted(table.columns.keys() - left_out)}
+    if len(columns) == 1 and isinstance(only := next(iter(columns.values())), np.ndarray):
+        return lambda rows: digests(only[rows])
+
+    def cells(column: Any, rows: np.ndarray) -> Any:
+        if isinstance(column, list):
+            return [column[row] for row in rows.tolist()]
+        return column[rows] if column.ndim == 1 else digests(column[rows]).keys.astype(str)
+
+    return lambda rows: digests(
+        pd.DataFrame({name: cells(one, rows) for name, one in columns.items()}, dtype=object)
+    )

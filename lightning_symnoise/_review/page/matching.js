@@ -1,0 +1,116 @@
+// Fixes files, and where their decisions fall on this page.
+// It has only its own rows to go by, so it accepts less than matching.py does, and never more.
+
+const MOSTLY = 0.9;
+
+/** A file's datasets by digest, and its decisions. Throws a sentence for the user. */
+function readFixes(file) {
+  if (file?.format !== header.format) throw new Error("It is not a fixes file.");
+  if (![1, header.version].includes(file.version)) {
+    throw new Error(`It has version ${file.version}, and this page reads up to ${header.version}.`);
+  }
+  if (!Array.isArray(file.decisions)) throw new Error("It holds no list of decisions.");
+  const { dataset = releasedDataset(file), fingerprint, rows, class_names, data = {} } = file;
+  const known = [...(file.other_datasets ?? []), { dataset, fingerprint, rows, class_names, data }];
+  const datasets = new Map(known.map((one) => [one.dataset, one]));
+  const entries = new Map();
+  file.decisions.forEach((given, place) => {
+    const entry = { dataset, ...given };
+    if (!isSound(entry, datasets.get(entry.dataset))) throw new Error(`Decision ${place + 1} does not fit this report.`);
+    // Of those without a uid, a row's last counts.
+    if (entry.uid) entries.set(place, entry);
+    else entries.set(`row ${entry.index}`, { ...entry, uid: releasedUid(entry, fingerprint) });
+  });
+  return { main: dataset, datasets, entries: [...entries.values()] };
+}
+
+function isSound({ index, id, label, action, to, uid = "", replaces = [], by = "", time = "" }, dataset) {
+  const within = (value, low, stop) => Number.isInteger(value) && value >= low && value < stop;
+  const here = dataset?.dataset === header.dataset;
+  const row = (here && rowAt.get(index)) || { id, label };
+  const classes = here ? report.names.length : Infinity;
+  return (
+    within(index, 0, dataset?.rows) &&
+    within(label, -1, classes) &&
+    Array.isArray(replaces) &&
+    [id, uid, by, time, ...replaces].every((text) => typeof text === "string") &&
+    row.id === id &&
+    row.label === label &&
+    (action === "relabel" ? within(to, 0, classes) : [...VIEWS, "reopen", "skip", "undo"].includes(action))
+  );
+}
+
+/** Version 1 names no dataset. It is this one, unless what little it says shows otherwise. */
+function releasedDataset({ fingerprint, class_names, data }) {
+  const sums = (one) => (one?.inputs?.batch === false ? one.inputs.sums.flat().map((sum) => sum.toPrecision(3)) : undefined);
+  const alike = (theirs, ours) => !theirs || !ours || `${theirs}` === `${ours}`;
+  const same =
+    fingerprint === header.fingerprint &&
+    alike(class_names, header.class_names) &&
+    alike(data?.table?.digest, header.data.table?.digest) &&
+    alike(sums(data), sums(header.data));
+  if (same) return header.dataset;
+  throw new Error("It was made for other data, or by an earlier version for other rows. with_fixes and symnoise audit --fixes can follow more changes.");
+}
+
+const witnesses = ({ data }) =>
+  (data.witnesses ?? []).map(([, id, label], place) => ({ id, label, key: data.keys?.[place]?.[0], copied: data.keys?.[place]?.length > 1 }));
+
+/** From another dataset's class numbers to ours: by name, or else by number. */
+function classesOf({ class_names }) {
+  if (!class_names || !header.class_names) return (number) => (number < report.names.length ? number : GONE);
+  const numbers = new Map(report.names.map((name, number) => [name, number]));
+  return (number) => (number < 0 ? number : (numbers.get(class_names[number]) ?? GONE));
+}
+
+/** Whether another dataset's ids, and its keys, name rows of this one. Nothing if it is other data. */
+function relation(theirs) {
+  const [data, here, classOf] = [theirs.data, header.data, classesOf(theirs)];
+  const ours = witnesses(header);
+  const paired = (field) => {
+    const known = new Map(ours.filter((one) => one[field]).map((one) => [one[field], one]));
+    return witnesses(theirs).filter((one) => known.has(one[field])).map((one) => [one, known.get(one[field])]);
+  };
+  const share = (pairs, test) => pairs.filter(test).length / pairs.length; // NaN of none
+  const byId = paired("id");
+  const keyed = byId.filter(([one, other]) => one.key && other.key);
+  const ids = keyed.some(([one]) => !one.copied) && share(keyed, ([one, other]) => one.key === other.key) >= MOSTLY;
+  const lowest = new Map(here.lowest_keys);
+  const common = (data.lowest_keys ?? []).filter(([key]) => lowest.has(key));
+  const possible = lowest.size * (Math.min(theirs.rows, header.rows) / Math.max(theirs.rows, header.rows));
+  const splits = data.split && here.split && data.split !== here.split;
+  const keys = ids || common.length > (splits ? 0.5 : 0.05) * possible;
+
+  const labels = ids || !keys ? byId.map(([one, other]) => [one.label, other.label]) : [];
+  labels.push(...common.map(([key, label]) => [label, lowest.get(key)]));
+  const compared = labels.map(([then, now]) => [classOf(then), now]).filter(([then, now]) => then >= 0 && now >= 0);
+  const agreed = share(compared, ([then, now]) => then === now);
+  // Without names, a class that was merged may have shifted the numbers of others.
+  if (!(agreed >= (theirs.class_names && header.class_names ? MOSTLY : 1))) return undefined;
+  const own = data.ids === "own" && here.ids === "own";
+  if (keys) return { ids, keys, own };
+
+  const comparable = Object.keys(data.checksums ?? {}).some((name) => name in here.checksums) || (data.table && here.table);
+  const varied = here.varied_labels && new Set(compared.map(([then]) => then)).size > 1;
+  const same = theirs.fingerprint === header.fingerprint || (own && compared.length >= 8);
+  const vouched = here.same_as?.includes(theirs.dataset);
+  return vouched || (!comparable && !splits && same && (varied || (own && here.varied_ids))) ? { ids: true } : undefined;
+}
+
+/** A function from another dataset's entry to its row and target here, if the page has that row. */
+function finder(theirs) {
+  const related = relation(theirs);
+  if (!related) return undefined;
+  const classOf = classesOf(theirs);
+  const keyOf = (row) => report.keys[row.index] ?? [];
+  const copyName = ([key, ...copy], label) => (copy.length ? `${key} ${copy} ${label}` : key);
+  const byId = new Map(report.rows.map((row) => [row.id, row]));
+  const byKey = new Map(report.rows.map((row) => [copyName(keyOf(row), row.label), row]));
+  return (entry) => {
+    let row = related.ids ? byId.get(entry.id) : undefined;
+    if (related.keys && entry.key && (!row || keyOf(row)[0] !== entry.key)) {
+      row = byKey.get(copyName([entry.key, ...(entry.copy ?? [])], classOf(entry.label))) ?? (related.own ? row : undefined);
+    }
+    return row && [row.index, classOf(targetOf(entry)), entry.spot_check && row.label === classOf(entry.label)];
+  };
+}

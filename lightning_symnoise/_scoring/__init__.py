@@ -14,6 +14,7 @@ from lightning_symnoise._scoring.spot_check import (
     calibrate_scores,
     calibrate_shares,
     draw_rows,
+    portable_model,
     unexplored,
 )
 from lightning_symnoise._scoring.verdict import (

@@ -6,7 +6,7 @@ so it needs no sampling weights: rows may be chosen in any way that looks at the
 none was chosen, the curve stays as uncertain as its prior.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -128,6 +128,45 @@ def calibrate_scores(
     low, high = min(low, chance.sum()), max(high, chance.sum())
     interval = float(low / len(values)), float(high / len(values))
     return Calibration(torch.from_numpy(chance).float(), interval)
+
+
+def portable_model(
+    score: Tensor, labels: Tensor, rows: Tensor, rate_range: tuple[float, float]
+) -> dict[str, Any]:
+    """As plain values, all that `calibrate_scores` needs for its interval, given answers on any of
+    the distinct positions ``rows``. The review page's range.js repeats that fit.
+    """
+    values, given, asked = score.numpy(), labels.numpy(), rows.numpy()
+    nodes, ranks = _nodes(np.sort(values))
+    places = np.interp(values, nodes, np.arange(len(nodes)))
+    # Only these labels can get a group of their own.
+    answers = np.bincount(given[asked], minlength=given.max() + 1)
+    common = np.flatnonzero(answers >= _LEAST_ANSWERS)
+    groups = np.full(len(answers), len(common))
+    groups[common] = np.arange(len(common))
+    counts = _spread(places + groups[given] * len(nodes), (len(common) + 1, len(nodes)))
+    return {
+        "size": len(values),
+        "sum": float(values.sum(dtype=np.float64)),
+        "prior": list(rate_range),
+        "labels": given[asked].tolist(),
+        "scores": values[asked].astype(np.float64).round(6).tolist(),
+        "places": places[asked].round(3).tolist(),
+        "counts": counts.sum(0).round(3).tolist(),
+        "label_counts": dict(zip(map(str, common), counts[:-1].round(3).tolist(), strict=True)),
+        "models": [
+            {
+                "centre": model.centre.round(3).tolist(),
+                "features": model.features.round(3).tolist(),
+                "spread": model.spread,
+            }
+            for model in _models(nodes, ranks, rate_range)
+        ],
+        "enough": ENOUGH_ANSWERS,
+        "most_groups": _MOST_GROUPS,
+        "least_answers": _LEAST_ANSWERS,
+        "tail": _TAIL,
+    }
 
 
 def calibrate_shares(share: Tensor, told: Tensor, right: Tensor) -> Tensor:

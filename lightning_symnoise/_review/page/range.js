@@ -3,7 +3,7 @@
 
 /** [low, high] for answers [{index, wrong}], in any order. */
 const rateRange = (() => {
-  const DRAWS = 1000;
+  const DRAWS = 2000;
   const FREEDOM = 12;
 
   const times = (length, make) => Array.from({ length }, (_, place) => make(place));

@@ -41,4 +41,5 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
+      - run: .ci/browsers
       - run: make test TORCH="${{ matrix.packages }}"

@@ -10,7 +10,7 @@ import numpy as np
 from lightning_symnoise._commands.downloads import existing, read_download
 from lightning_symnoise._commands.options import AuditOptions
 from lightning_symnoise._commands.rows import table_rows
-from lightning_symnoise._relabel import changes
+from lightning_symnoise._relabel import targets_and_weights
 from lightning_symnoise._report import Action, Record, settled, unapplied_line
 from lightning_symnoise._review import (
     GONE,
@@ -71,7 +71,7 @@ def _proposed(
     report: NoiseReport, policy: Any, fixes: Fixes, rows: Labelled
 ) -> tuple[dict[int, int], list[str]]:
     """They find their rows as decisions do, but hold only as long as a row has its label."""
-    targets, weights = changes(report, policy)
+    targets, weights = targets_and_weights(report, policy)
     changed = ((targets >= 0) | (weights == 0)).index_fill(0, settled(report)[0], False)
     wanted = changed.nonzero()[:, 0]
     entries = tuple(

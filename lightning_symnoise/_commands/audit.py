@@ -9,7 +9,7 @@ from lightning_symnoise._audit import audit
 from lightning_symnoise._commands.downloads import existing, read_download
 from lightning_symnoise._commands.options import AuditOptions
 from lightning_symnoise._commands.plan import AuditPlan, make_plan
-from lightning_symnoise._commands.rows import table_rows
+from lightning_symnoise._commands.rows import following_images, table_rows
 from lightning_symnoise._embedding import IMAGE_MODEL, TEXT_MODEL
 from lightning_symnoise._export import summarise, write_csv
 from lightning_symnoise._files import locked
@@ -45,6 +45,8 @@ def audit_path(path: Path, out: Path, settings: AuditOptions, fixes_path: Path |
     print(f"Read {len(table):,} rows from {path}.\n{plan}\n", flush=True)
 
     rows = table_rows(table, settings, plan.id, plan.id in plan.roles)
+    if fixes is not None and path.is_dir():
+        fixes = following_images(fixes, rows)
     if fixes is not None:
         placed(fixes, rows)
     _check_folder(earlier, rows, saved)

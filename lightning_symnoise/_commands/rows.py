@@ -1,5 +1,8 @@
 """A table's rows as decisions know them."""
 
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -7,8 +10,8 @@ import torch
 
 from lightning_symnoise._commands.options import AuditOptions
 from lightning_symnoise._datasets import Reader, content_of, digests, encode, of_files
-from lightning_symnoise._review import Labelled
-from lightning_symnoise._tables import Table, class_of
+from lightning_symnoise._review import Fixes, Labelled
+from lightning_symnoise._tables import Table, class_of, homes
 
 
 def table_rows(table: Table, settings: AuditOptions, id_: str | None, is_input: bool) -> Labelled:
@@ -25,6 +28,24 @@ def table_rows(table: Table, settings: AuditOptions, id_: str | None, is_input: 
     content = content_of(_reader(table, left_out), ids, encoded.labels)
     names = encoded.names or []
     return Labelled(ids, content, data, encoded.labels.numpy(), names, len(names))
+
+
+def following_images(fixes: Fixes, rows: Labelled) -> Fixes:
+    """A decision without a key knows its image by a path, which ``symnoise apply`` has changed."""
+    ids, decisions = set(rows.ids), []
+    for one in fixes.record.decisions:
+        names = fixes.record.datasets[one.dataset].class_names or ()
+        if (
+            not one.key
+            and one.action == "relabel"
+            and one.id not in ids
+            and one.target < len(names)
+        ):
+            places = (home.as_posix() for home in islice(homes(Path(one.id), names[one.target]), 2))
+            # The second name is only ever given when another image had the first.
+            one = one._replace(id=[one.id, *(place for place in places if place in ids)][-1])
+        decisions.append(one)
+    return fixes._replace(record=replace(fixes.record, decisions=tuple(decisions)))
 
 
 def _reader(table: Table, left_out: set[str | None]) -> Reader:

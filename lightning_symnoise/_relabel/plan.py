@@ -75,7 +75,7 @@ def plans_for(source: BaseReport | PathLike, policy: Policy) -> tuple[list[FixPl
     return plans, record
 
 
-def changes(report: BaseReport, policy: Policy) -> tuple[Tensor, Tensor]:
+def targets_and_weights(report: BaseReport, policy: Policy) -> tuple[Tensor, Tensor]:
     """Each row's new label or -1, and its weight. A person outranks the policy."""
     relabel, weights = _wishes(report, policy)
     targets = torch.where(relabel, report.suggested, -1)
@@ -86,7 +86,7 @@ def changes(report: BaseReport, policy: Policy) -> tuple[Tensor, Tensor]:
 
 
 def _of_report(report: BaseReport, policy: Policy, record: Record) -> FixPlan:
-    ours, (targets, weights) = Labelled.of(report), changes(report, policy)
+    ours, (targets, weights) = Labelled.of(report), targets_and_weights(report, policy)
     assert ours.identity is not None
     rows = references_of(report, ((targets >= 0) | (weights == 0)).numpy())
     decisions = place(record, ours)[0]

@@ -1,6 +1,7 @@
 """Files and folders as tables, for `symnoise audit` and `symnoise apply`."""
 
 from lightning_symnoise._tables.classes import class_of, donors, doubts
+from lightning_symnoise._tables.formats.folder import homes
 from lightning_symnoise._tables.matrix import build_matrix
 from lightning_symnoise._tables.read import read_table
 from lightning_symnoise._tables.roles import Kind, Role, assign_roles

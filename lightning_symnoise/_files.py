@@ -34,12 +34,3 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
         raise
     finally:
         draft.unlink(missing_ok=True)
-
-
-@contextmanager
-def locked(folder: PathLike) -> Iterator[None]:
-    """Wait for other processes that read, change and write back what a folder holds."""
-    from filelock import FileLock
-
-    with FileLock(Path(folder, ".symnoise.lock")):
-        yield

@@ -58,7 +58,9 @@ def _union(reports: Sequence[BaseReport]) -> tuple[Ids, list[Tensor]]:
     arrays = [ids_to_array(one.ids) for one in reports]
     for number, report in enumerate(reports):
         if type(report.ids) is not type(reports[0].ids):
-            raise ValueError(f"{_ONLY} {number} names its rows otherwise than run 0. {_ADVICE}")
+            raise ValueError(
+                f"{_ONLY} {number} has other rows than run 0, or names them otherwise. {_ADVICE}"
+            )
     if all(np.array_equal(one, arrays[0]) for one in arrays):
         return reports[0].ids, [torch.arange(len(arrays[0]))] * len(reports)
     ids, places = np.unique(np.concatenate(arrays), return_inverse=True)

@@ -11,7 +11,14 @@ from lightning_symnoise._commands.downloads import existing, read_download
 from lightning_symnoise._commands.options import AuditOptions
 from lightning_symnoise._commands.rows import table_rows
 from lightning_symnoise._relabel import targets_and_weights
-from lightning_symnoise._report import Action, Record, settled, unapplied_line
+from lightning_symnoise._report import (
+    Action,
+    Record,
+    disputed_line,
+    missed_line,
+    settled,
+    unapplied_line,
+)
 from lightning_symnoise._review import (
     GONE,
     Fixes,
@@ -59,7 +66,7 @@ def apply_fixes(path: Path, source: Path, out: Path, policy: Any = "actions") ->
     dropped = {row for row, k in targets.items() if k < 0}
     table.write(Edits(label, moved, dropped), out)
     if now.disputed:
-        notes.append(f"People disagree on {len(now.disputed):,} rows, which stay as they are.")
+        notes.append(disputed_line(len(now.disputed)))
     notes += [unapplied_line(now.unapplied)] * bool(now.unapplied)
     print(
         f"Wrote {out} with {len(table) - len(dropped):,} rows: {len(moved):,} relabelled and "
@@ -86,7 +93,7 @@ def _proposed(
     }
     note = f"as the report proposes under --policy {policy}"
     if decided := len(settled(report)[0]):
-        notes = [f"{note}, with a person's decisions on {decided:,} rows."]
+        notes = [f"{note}, with a person's decisions on {decided:,} of the rows."]
     else:
         notes = [
             f"{note}. It holds no decisions from the page; `symnoise audit --fixes` adds them."
@@ -94,5 +101,5 @@ def _proposed(
     if waiting := int(((report.action == Action.REVIEW) & ~changed).sum()):
         notes.append(f"{waiting:,} suspects need a review, and were left as they are.")
     if missed := len(wanted) - len(proposed):
-        notes.append(f"Proposals for {missed:,} rows did not apply, as these are gone or changed.")
+        notes.append(missed_line(missed))
     return proposed, notes

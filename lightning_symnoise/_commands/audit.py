@@ -5,6 +5,8 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
+from filelock import FileLock
+
 from lightning_symnoise._audit import audit
 from lightning_symnoise._commands.downloads import existing, read_download
 from lightning_symnoise._commands.options import AuditOptions
@@ -12,7 +14,6 @@ from lightning_symnoise._commands.plan import AuditPlan, make_plan
 from lightning_symnoise._commands.rows import following_images, table_rows
 from lightning_symnoise._embedding import IMAGE_MODEL, TEXT_MODEL
 from lightning_symnoise._export import summarise, write_csv
-from lightning_symnoise._files import locked
 from lightning_symnoise._report import ReportWarning
 from lightning_symnoise._review import (
     Labelled,
@@ -58,7 +59,7 @@ def audit_path(path: Path, out: Path, settings: AuditOptions, fixes_path: Path |
         report = _judge(plan, settings)
     report = replace(report, _data=rows.data, _content=rows.content)
 
-    with locked(out):
+    with FileLock(out / ".lock"):
         # Another run may have written here in the meantime.
         earlier = _earlier_report(out, inputs)
         _check_folder(earlier, rows, saved)

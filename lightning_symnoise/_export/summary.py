@@ -14,6 +14,7 @@ from lightning_symnoise._report import (
     confused_pairs,
     cut,
     cut_size,
+    disputed_line,
     ids_at,
     judged,
     noisiest_classes,
@@ -110,7 +111,7 @@ def _counts(report: BaseReport) -> list[str]:
         if parts := [f"{count:,} {name}" for name, count in counts.items() if count]:
             lines.append(f"  {title}: {', '.join(parts)}")
     if disputed := len(report.disputed):
-        lines.append(f"  Disputed: {disputed:,}, left as they are until someone decides again")
+        lines.append(f"  {disputed_line(disputed)}")
     if report._unapplied:
         lines.append(_wrap(f"  {unapplied_line(report._unapplied)}", "    "))
     return lines

@@ -8,7 +8,7 @@ from lightning_symnoise._relabel.following import Finder
 from lightning_symnoise._relabel.label_field import LabelField
 from lightning_symnoise._relabel.matching import Match, by_row, match
 from lightning_symnoise._relabel.plan import FixPlan
-from lightning_symnoise._report import Record, unapplied_line
+from lightning_symnoise._report import Record, disputed_line, missed_line, unapplied_line
 from lightning_symnoise._review import GONE, OtherDataError, Placed, standing
 
 
@@ -49,9 +49,9 @@ def carry_out(finder: Finder, plans: list[FixPlan], record: Record, key: Any) ->
 
     notes = [unapplied_line(now.unapplied)] * bool(now.unapplied)
     if missed:
-        notes.append(f"Proposals for {missed:,} rows did not apply, as these are gone or changed.")
+        notes.append(missed_line(missed))
     if now.disputed:
-        notes.append(f"People disagree on {len(now.disputed):,} rows, which stay as they are.")
+        notes.append(disputed_line(len(now.disputed)))
     if first.transformed:
         notes.append(
             "The rows are the report's, but hold other inputs than then. Another transform or "

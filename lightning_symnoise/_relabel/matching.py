@@ -80,7 +80,7 @@ class _MismatchError(Exception):
 def _followed(finder: Finder, plan: FixPlan, alignment: Alignment, key: Any) -> Match:
     """The rows are known, so labels may differ: some may have been fixed, or classes merged."""
     dataset, wanted = finder.dataset, plan.rows
-    marked = References.of(witnesses(plan.identity))
+    marked = References.of(witnesses(plan.identity, (one.decision for one in plan.decisions)))
     rows = alignment.find(marked)
     known = (rows >= 0) & (marked.labels >= 0)
     if not known.any():

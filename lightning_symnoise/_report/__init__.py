@@ -8,7 +8,14 @@ from lightning_symnoise._report.confusion import (
     noisiest_classes,
     transition,
 )
-from lightning_symnoise._report.origin import kind_of_ids, rows_line, split_of, unapplied_line
+from lightning_symnoise._report.origin import (
+    disputed_line,
+    kind_of_ids,
+    missed_line,
+    rows_line,
+    split_of,
+    unapplied_line,
+)
 from lightning_symnoise._report.record import ACTIONS, VIEWS, Decision, Identity, Record, merged
 from lightning_symnoise._report.rows import (
     by_score,

@@ -44,8 +44,20 @@ def rows_line(report: BaseReport) -> str:
     return f"{whole}; ids are {meaning}."
 
 
+def disputed_line(count: int) -> str:
+    return f"People disagree on {_rows(count)}. Nothing is applied there until someone decides."
+
+
+def missed_line(count: int) -> str:
+    return f"Proposals for {_rows(count)} did not apply, as the row is gone or has changed."
+
+
+def _rows(count: int) -> str:
+    return f"{count:,} row{'s' * (count != 1)}"
+
+
 def unapplied_line(count: int) -> str:
     return (
-        f"Decisions on {count:,} row{'s' * (count != 1)} did not apply, as the row or the class "
+        f"Decisions on {_rows(count)} did not apply, as the row or the class "
         "is not in this data. They stay in the record."
     )

@@ -99,6 +99,12 @@ def merged(records: Iterable[Record]) -> Record:
         (one for record in records for one in record.decisions),
         key=lambda one: (one.time or "", one.uid, one.action, one.target, one.key or "", repr(one)),
     )
-    decisions = tuple({(one.uid, one.action, one.to): one for one in ordered}.values())
+    distinct: dict[Any, Decision] = {}
+    for one in ordered:
+        name = one.uid, one.action, one.to
+        if name in distinct and distinct[name].replaces != one.replaces:
+            one = one._replace(replaces=tuple(sorted({*one.replaces, *distinct[name].replaces})))
+        distinct[name] = one
+    decisions = tuple(distinct.values())
     used = {one.dataset for one in decisions}
     return Record({one.dataset: one for one in known if one.dataset in used}, decisions)

@@ -1,6 +1,6 @@
 """Where the rows of an earlier dataset are now, and whether their inputs show it to be this one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -64,9 +64,11 @@ def references_of(report: BaseReport, needed: np.ndarray) -> References:
     return References(rows, ids, labels, keys, copies_of(keys, labels, rows))
 
 
-def witnesses(identity: Identity) -> list[Decision]:
-    """A dataset's reference rows, as decisions to keep them."""
+def witnesses(identity: Identity, decisions: Iterable[Decision] = ()) -> list[Decision]:
+    """A dataset's reference rows, as decisions to keep them. One that was relabelled has -1."""
+    changed = {one.index for one in decisions if one.action == "relabel"}
     rows = identity.data.get("witnesses") or []
+    rows = [(row, name, -1 if row in changed else label) for row, name, label in rows]
     keys = identity.data.get("keys") or [[]] * len(rows)
     return [
         Decision(*row, action="keep", key=key[0] if key else None, copy=tuple(key[1:]))  # type: ignore[misc]

@@ -39,12 +39,12 @@ def following(report: AnyReport, record: Record, placed: Iterable[Placed]) -> An
         _unreviewed=Unreviewed(first.flagged, first.action, rates),
         _unreviewed_warnings=first.warnings,
     )
-    # An answer on a row that has no score to calibrate is a plain decision too.
+    # An answer against a trusted label has no score to calibrate, and is a plain decision too.
     doubted, labels = in_doubt(report).numpy(), report.labels.numpy()
     plain = {
         row: answer
         for row, answer in now.answers.items()
-        if not doubted[row] and answer != labels[row] and row not in now.disputed
+        if not doubted[row] and labels[row] not in (answer, -1) and row not in now.disputed
     }
     report = _overruled(fitted(report, *_columns(now.answers)), *_columns(plain | now.decided))
     disputed = torch.tensor(now.disputed, dtype=torch.long)

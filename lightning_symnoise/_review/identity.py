@@ -40,7 +40,7 @@ def identity_of(report: BaseReport) -> Identity:
         "keys": [[key, *copy] if key else [] for key, copy in keys],
         "lowest_keys": [] if content is None else _lowest_keys(content, labels),
         "checksums": {k: ranks(one) for k, one in (content.checksums if content else {}).items()},
-        "scores": ranks(own.score[rows].numpy()),
+        "scores": ranks(rounded(own.score[rows].numpy())),
     }
     inputs = [key for key, _ in keys] if content else _released_inputs(data)
     if not inputs and not data["varied_labels"]:
@@ -91,6 +91,11 @@ def as_text(key: int) -> str | None:
 
 def as_number(key: str | None) -> int:
     return int.from_bytes(bytes.fromhex(key or ""), "big", signed=True)
+
+
+def rounded(scores: np.ndarray) -> np.ndarray:
+    """Log-odds, without the differences that only rounding makes."""
+    return torch.from_numpy(scores).double().logit(eps=1e-12).round(decimals=2).numpy()
 
 
 def ranks(values: np.ndarray) -> list[int]:

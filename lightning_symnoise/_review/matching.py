@@ -18,7 +18,7 @@ from lightning_symnoise._review.alignment import (
     correlated,
     witnesses,
 )
-from lightning_symnoise._review.identity import identity_of
+from lightning_symnoise._review.identity import identity_of, rounded
 
 GONE = -2  # a class that the data no longer has
 # Between two versions of a dataset, other fixes may have changed some labels.
@@ -86,8 +86,7 @@ def _place(theirs: Identity, decisions: list[Decision], ours: Labelled) -> list[
         vouched = theirs.dataset in ours.data.get("same_as", ())
         if not alignment.proven and identity and theirs.fingerprint == identity.fingerprint:
             _check_in_place(decisions, ours)
-        marked = References.of(witnesses(theirs))
-        compared = _compared(marked, alignment, decisions, ours)
+        compared = _compared(theirs, alignment, decisions, ours)
         classes = Classes(theirs.class_names, ours.class_names, ours.num_classes)
         classes.learn(*compared, lenient=alignment.proven)
         if not alignment.proven and not vouched:
@@ -151,15 +150,17 @@ class Classes:
 
 
 def _compared(
-    marked: References, alignment: Alignment, decisions: list[Decision], ours: Labelled
+    theirs: Identity, alignment: Alignment, decisions: list[Decision], ours: Labelled
 ) -> tuple[np.ndarray, np.ndarray]:
     """The labels of some rows, then and now. A person's own keeps are reference rows too."""
-    kept = References.of([one for one in decisions if one.action == "keep"])
-    rest = References.of([one for one in decisions if one.action != "keep"])
-    for groups in ((marked, kept), (rest,)):
-        wanted = References(*map(np.concatenate, zip(*groups, strict=True)))
+    changed = {one.index for one in decisions if one.action == "relabel"}
+    kept = [one for one in decisions if one.action == "keep" and one.index not in changed]
+    for group in ([*witnesses(theirs, decisions), *kept], decisions):
+        wanted = References.of(group)
         rows, first = np.unique(alignment.find(wanted), return_index=True)
         before, now = wanted.labels[first], ours.labels[rows]
+        targets = np.array([one.target for one in group], np.int64)[first]
+        before = np.where(targets == now, now, before)
         if (usable := (rows >= 0) & (before >= 0) & (now >= 0)).any():
             return before[usable], now[usable]
     raise OtherDataError(_OTHER_INPUTS if alignment.proof else "This data has none of their ids.")
@@ -206,7 +207,9 @@ def _scores_agree(theirs: Identity, ours: Labelled) -> bool:
         return False
     marked = References.of(witnesses(theirs))
     rows = ours.with_ids(marked)
-    agree = correlated(marked, rows >= 0, theirs.data["scores"], ours.scores[rows[rows >= 0]])
+    agree = correlated(
+        marked, rows >= 0, theirs.data["scores"], rounded(ours.scores[rows[rows >= 0]])
+    )
     return agree is not False
 
 

@@ -1,10 +1,15 @@
 """Writing a report's record to a fixes file that may already hold decisions."""
 
+import hashlib
 import itertools
+import os
+import tempfile
 import warnings
 from pathlib import Path
 
-from lightning_symnoise._files import PathLike, locked
+from filelock import FileLock
+
+from lightning_symnoise._files import PathLike
 from lightning_symnoise._report import BaseReport, Record, merged
 from lightning_symnoise._review.decisions import IN_CODE, record_of
 from lightning_symnoise._review.fixes_file import read_fixes, write_fixes
@@ -14,7 +19,9 @@ from lightning_symnoise._review.matching import Labelled, place
 def save_fixes(report: BaseReport, path: PathLike) -> None:
     record, ours, path = record_of(report), Labelled.of(report), Path(path)
     assert ours.identity is not None
-    with locked(path.parent):
+    # Not beside the file, where it would stay for good.
+    name = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:16]
+    with FileLock(Path(tempfile.gettempdir(), f"symnoise-{name}.lock"), mode=0o666):
         if path.is_file() and path.stat().st_size:
             record = _with_file(record, ours, path)
         write_fixes(ours.identity, record, path)

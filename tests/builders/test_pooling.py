@@ -69,10 +69,14 @@ def test_a_label_that_the_runs_would_change_to_different_classes_is_dropped():
     assert NoiseReport.pool(runs).action[row] == Action.DROP
 
 
+def test_rows_are_joined_by_id():
+    backwards = run([0], loader(Subset(dataset(), range(N - 1, -1, -1))))
+    pooled = NoiseReport.pool([backwards, run([0])])
+    assert pooled.labels.equal(LABELS) and pooled.flagged.nonzero().tolist() == [[0]]
+
+
 def test_other_data_is_refused():
     report = run([0])
-    with pytest.raises(ValueError, match="other rows"):
-        NoiseReport.pool([report, run([0], loader(Subset(dataset(), range(N - 1, -1, -1))))])
     with pytest.raises(ValueError, match="other rows"):
         NoiseReport.pool([report, replace(report, ids=[str(row) for row in range(N)])])
     with pytest.raises(ValueError, match="another label"):

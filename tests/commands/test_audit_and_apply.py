@@ -98,7 +98,6 @@ def test_review_recalibrate_and_apply(capsys, monkeypatch):
     assert Path("fixed.csv").read_text().splitlines() == expected[:78] + expected[79:]
     assert (Path("t.csv").read_text(), Path("fixes.json").read_bytes()) == (text, fixes)
 
-    assert "decisions on other data" in refused(capsys, "audit", "fixed.csv", *AUDIT[2:])
     assert main(["audit", "fixed.csv", "--fixes", "fixes.json", "--out", "again"]) == 0
     assert 3 in NoiseReport.load("again/report.safetensors").decided
 
@@ -119,8 +118,12 @@ def test_apply_takes_a_reports_proposals_and_only_for_its_table(capsys):
     # These two rows have one label, so only their other cells show the swap.
     lines[0], lines[6] = lines[6], lines[0]
     Path("t.csv").write_text("\n".join([top, *lines]))
-    assert "changed or reordered" in refused(capsys, *apply, "new.csv")
-    assert not Path("new.csv").exists()
+    assert main([*apply, "new.csv"]) == 0
+    old, new = (sorted(Path(name).read_text().splitlines()) for name in ("fixed.csv", "new.csv"))
+    assert old == new
+    assert main([*apply, "clean.csv", "--policy", "clean"]) == 0
+    waiting = int((report.action == 3).sum())
+    assert len(Path("clean.csv").read_text().splitlines()) == len(new) - waiting < len(new)
 
 
 def test_mistakes_are_refused_before_anything_is_written(capsys):
@@ -207,7 +210,7 @@ def test_decisions_that_a_command_would_miss_are_pointed_out(capsys):
     assert main([*AUDIT, "--fixes", "fixes (1).json"]) == 0
     assert main(["apply", "t.csv", "--fixes", SAVED, "--out", "c.csv"]) == 0
     printed = capsys.readouterr().out
-    assert "newer download" not in printed and "decisions on 2 rows" in printed
+    assert "newer download" not in printed and "People disagree on 1 row." in printed
 
 
 def test_decisions_follow_pictures_into_the_corrected_copy(monkeypatch):

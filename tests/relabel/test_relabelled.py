@@ -208,10 +208,12 @@ def test_bad_input_is_refused(dataset, options, error, message):
         Relabelled(dataset, REPORT, **options)
 
 
-def test_a_set_that_has_grown_is_refused():
-    report = NoiseReport.from_probabilities(X[:200, :3].softmax(1), Y[:200])
+def test_the_new_rows_of_a_set_that_has_grown_stay_as_they_are():
+    report = NoiseReport.from_probabilities(X[:200, :3].softmax(1), Y[:200]).decide([4], [None])
+    fixed = Relabelled(TensorDataset(X, Y), report, policy="decided")
+    assert fixed.indices.tolist() == [row for row in range(N) if row != 4]
     with pytest.raises(ValueError, match="300 rows, and the report has 200"):
-        Relabelled(TensorDataset(X, Y), report)
+        Relabelled(TensorDataset(X, Y.flip(0)), report)
 
 
 def trained(dataset):
@@ -229,10 +231,10 @@ def within_classes(labels):
     return order
 
 
-def test_other_inputs_under_the_same_labels_are_noticed():
+def test_a_report_without_digests_notices_other_inputs_by_its_checksums():
     x, y = runs.rows(100)
     part = list(range(99, 19, -1))
-    trained(Subset(TensorDataset(x, y), part)).save_fixes("fixes")
+    replace(trained(Subset(TensorDataset(x, y), part)), _content=None).save_fixes("fixes")
     for wrap in (lambda whole: whole, lambda whole: Subset(whole, part)):
         Relabelled(wrap(TensorDataset(x, y)), "fixes")
         with pytest.raises(ValueError, match="hold other inputs"):
@@ -242,16 +244,16 @@ def test_other_inputs_under_the_same_labels_are_noticed():
     with pytest.raises(ValueError, match="now in other rows"):
         Relabelled(TensorDataset(x[within_classes(y)], y), "fixes")
     Relabelled(TensorDataset(x[within_classes(y)], y), "fixes", check_inputs=False)
-    with pytest.raises(ValueError, match="Subset with other rows"):
-        Relabelled(Subset(TensorDataset(x, y), part[::-1]), "fixes")
 
 
 def test_an_audit_knows_its_features_but_allows_other_inputs():
-    report = audit(X.numpy(), Y, progress=False)
+    report = audit(X.numpy(), Y, progress=False).decide([7], [None])
     for inputs in (X, torch.ones(N, 2)):
-        assert len(Relabelled(TensorDataset(inputs, Y), report, policy="decided")) == N
-    with pytest.raises(ValueError, match="now in other rows"):
-        Relabelled(TensorDataset(X[within_classes(Y)], Y), report)
+        fixed = Relabelled(TensorDataset(inputs, Y), report, policy="decided")
+        assert set(range(N)) - set(fixed.indices.tolist()) == {7}
+    order = within_classes(Y)
+    fixed = Relabelled(TensorDataset(X[order], Y), report, policy="decided")
+    assert set(range(N)) - set(order[fixed.indices].tolist()) == {7}
 
 
 def test_a_second_round_names_the_original_rows_and_respects_the_person():

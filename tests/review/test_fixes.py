@@ -9,12 +9,11 @@ import torch
 
 from lightning_symnoise._report import PredictionHistory
 from lightning_symnoise._report.types import COLUMNS
-from lightning_symnoise._review import read_fixes
-from lightning_symnoise._review.fixes_file import header
 from lightning_symnoise.report import Action, NoiseReport
 from tests.report.made import posterior_report, small_report
 
 SAMPLE = Path(__file__).parent / "samples" / "fixes-v1.json"
+SAMPLE_2 = SAMPLE.with_name("fixes-v2.json")
 
 
 def reviewed():
@@ -42,10 +41,21 @@ def test_version_1_is_read():
     assert "Decided by a person: 1 kept, 1 relabelled, 1 dropped" in str(report)
 
 
-def test_version_1_is_written():
-    small_report().with_fixes(SAMPLE).save_fixes("fixes.json")
-    assert read_fixes("fixes.json").decisions == read_fixes(SAMPLE).decisions
-    assert json.loads(SAMPLE.read_bytes()).items() >= header(small_report()).items()
+def test_version_2_is_read_and_written():
+    report = small_report().with_fixes(SAMPLE_2)
+    assert (report.checked.tolist(), report.answers.tolist()) == ([0], [0])
+    assert (report.decided.tolist(), report.decisions.tolist()) == ([1], [1])
+    assert report.disputed.tolist() == [2]
+    assert report.decision_log().query("stands and id == '12'")["by"].tolist() == ["Ana", "Ben"]
+    report.save_fixes("fixes.json")
+    assert json.loads(Path("fixes.json").read_bytes()) == json.loads(SAMPLE_2.read_bytes())
+
+
+def test_a_saved_report_brings_its_record():
+    report = NoiseReport.load(SAMPLE_2.with_name("report-v1-record.safetensors"))
+    assert report == small_report().with_fixes(SAMPLE_2)
+    assert report.decision_log().equals(small_report().with_fixes(SAMPLE_2).decision_log())
+    assert small_report().with_fixes(SAMPLE_2.with_name("report-v1-record.safetensors")) == report
 
 
 @pytest.mark.parametrize(
@@ -53,7 +63,7 @@ def test_version_1_is_written():
     [
         ("]}\n", "", "cut short"),
         ("symnoise/fixes", "other", "not a fixes file"),
-        ('"version": 1', '"version": 2', "Upgrade"),
+        ('"version": 1', '"version": 3', "Upgrade"),
         ('"version": 1', '"version": "1"', '"version" is'),
         ('"index": 5', '"index": 6', "decision 3.*out of range"),
         ('"drop"', '"burn"', '"action" must be'),

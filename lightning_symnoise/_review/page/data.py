@@ -3,74 +3,110 @@
 import base64
 import io
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from lightning_symnoise._report import BaseReport, by_score, class_name, columns
-from lightning_symnoise._review.calibration import spot_check
-from lightning_symnoise._review.fixes_file import Decision, header
-from lightning_symnoise._review.fixes_matching import decisions_of
+from lightning_symnoise._report import Action, BaseReport, by_score, class_name, columns, settled
+from lightning_symnoise._review.page.earlier import earlier_samples
+from lightning_symnoise._review.page.examples import example_rows
+from lightning_symnoise._review.page.spot_range import range_data
+from lightning_symnoise._review.page.spot_rows import spot_rows
+from lightning_symnoise._review.page.stand_in import record_data
 from lightning_symnoise._samples import Fields, Text, Thumbnail, Viewable, viewables
 
 _TOP_CLASSES = 5
 _LARGE_IMAGES, _SMALL_SIDE = 1000, 112  # rows further down the list get smaller images
+_MOST_EXAMPLES, _EXAMPLE_TEXT, _EXAMPLE_FIELDS = 1000, 200, 8
 _STEPS = {"crt": "epoch", "hst": "member", "pool": "run"}
 
 
 def page_data(
-    report: BaseReport, fetch: Callable[[int], Any] | None, max_rows: int
+    report: BaseReport, fetch: Callable[[int], Any] | None, max_rows: int, pages: Sequence[Path]
 ) -> dict[str, Any]:
-    decisions = [_entry(one) for one in decisions_of(report)]
-    decided = torch.zeros(len(report), dtype=torch.bool)
-    decided[[one["index"] for one in decisions]] = True
-    listed = torch.cat([by_score(report, report.flagged & ~decided), by_score(report, decided)])
-    suspects, spot = listed[:max_rows].tolist(), spot_check(report).tolist()
-    positions = list(dict.fromkeys([*spot, *suspects]))
-    rows = _rows(report, torch.tensor(positions, dtype=torch.long))
-    for place, sample in enumerate(viewables(fetch, positions)):
-        rows[place].update(_sample(sample, large=place < _LARGE_IMAGES))
+    """Without ``fetch``, the samples come from those of the earlier ``pages`` that fit."""
+    disputed = _mask(report, report.disputed)
+    decided = _mask(report, settled(report)[0]) & ~disputed
+    waiting = report.flagged & ~decided & ~disputed
+    listed = torch.cat([by_score(report, group) for group in (disputed, waiting, decided)])
+    suspects, omitted = listed[:max_rows].tolist(), listed[max_rows:]
+    spot, spot_goal = spot_rows(report)
+    positions = list(dict.fromkeys([*spot, *report.checked.tolist(), *suspects]))
+    rows = _rows(report, torch.tensor(positions, dtype=torch.long), decided)
+    record = record_data(report, positions)
+
+    earlier = earlier_samples(pages if fetch is None else (), json.loads(record["header"]))
+    most = min(_MOST_EXAMPLES, max_rows) if fetch is not None or earlier else 0
+    typical = example_rows(report, suspects, positions, most)
+    examples = _rows(report, torch.tensor(typical, dtype=torch.long), decided)
+    samples = zip([*rows, *examples], viewables(fetch, [*positions, *typical]), strict=True)
+    for place, (row, sample) in enumerate(samples):
+        large = place < min(_LARGE_IMAGES, len(rows))
+        row.update(_sample(sample, large) or earlier.get((row["index"], row["id"]), {}))
+
+    actions = report.action[omitted[waiting[omitted]]]
     return {
-        # As text, because a browser would round a large number in it.
-        "header": json.dumps(header(report)),
+        **record,
         "names": [class_name(report, number) for number in range(report.num_classes)],
         "step": _STEPS.get(report.source, "model"),
         "steps": []
         if report._prediction_history is None
         else report._prediction_history.steps.tolist(),
         "rows": rows,
+        "examples": _by_class(examples),
         "suspects": suspects,
-        "omitted": len(listed) - len(suspects),
+        "omitted": len(omitted),
+        "omitted_actions": {
+            action.name.lower(): int((actions == action).sum())
+            for action in Action
+            if action != Action.KEEP
+        },
         "spot": spot,
-        "decisions": decisions,
+        "spot_goal": spot_goal,
+        "range": range_data(report, spot),
     }
 
 
-def _entry(decision: Decision) -> dict[str, Any]:
-    fields = decision._asdict().items()
-    return {key: value for key, value in fields if value is not None and value is not False}
+def _mask(report: BaseReport, rows: Tensor) -> Tensor:
+    return torch.zeros(len(report), dtype=torch.bool).index_fill(0, rows, True)
 
 
-def _rows(report: BaseReport, positions: Tensor) -> list[dict[str, Any]]:
+def _rows(report: BaseReport, positions: Tensor, decided: Tensor) -> list[dict[str, Any]]:
     table, histories = columns(report, positions), _histories(report, positions)
     classes = report.top_classes[positions, :_TOP_CLASSES].tolist()
     weights = _percent(report.top_weights[positions, :_TOP_CLASSES])
-    labels, suggested = report.labels[positions].tolist(), report.suggested[positions].tolist()
+    labels = report.labels[positions].tolist()
+    # A decided row's columns repeat the person's word. The page shows our own opinion beside it.
+    own, theirs = report._uncalibrated or report, decided[positions]
+    scores = torch.where(theirs, own.score[positions], report.score[positions]).tolist()
+    suggested = torch.where(theirs, own.suggested[positions], report.suggested[positions]).tolist()
     return [
         {
             "index": row,
             "id": str(table["id"][place]),
             "label": labels[place],
             "suggested": suggested[place],
-            "score": round(table["score"][place], 3),
-            "action": table["action"][place],
+            "score": round(scores[place], 2),  # as it is shown, so that the filter agrees
+            "action": None if is_theirs else table["action"][place],
             "top": [top for top in zip(classes[place], weights[place], strict=True) if top[0] >= 0],
             **histories.get(row, {}),
         }
-        for place, row in enumerate(table["index"])
+        for place, (row, is_theirs) in enumerate(zip(table["index"], theirs.tolist(), strict=True))
     ]
+
+
+def _by_class(examples: list[dict[str, Any]]) -> dict[int, list[dict[str, Any]]]:
+    """Of each example, only the little that the page shows of it."""
+    parts = {"image": None, "text": _EXAMPLE_TEXT, "fields": _EXAMPLE_FIELDS}
+    found: dict[int, list[dict[str, Any]]] = {}
+    for row in examples:
+        if part := next((part for part in parts if row.get(part)), None):
+            shown = {"index": row["index"], "id": row["id"], part: row[part][: parts[part]]}
+            found.setdefault(row["label"], []).append(shown)
+    return found
 
 
 def _histories(report: BaseReport, positions: Tensor) -> dict[int, dict[str, list[int]]]:

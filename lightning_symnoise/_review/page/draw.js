@@ -46,13 +46,16 @@ function sample(row) {
   return el("div", "sample", ...(parts.some(Boolean) ? parts : [el("p", "note", advice)]));
 }
 
+/** A sample in little room. */
+const glimpse = (row) => thumbnail(row) ?? el("p", "gist", gistOf(row) ?? `id ${row.id}`);
+
 const role = (row, number) =>
   number === row.label ? "given" : number === row.suggested ? "rival" : "other";
 const named = (row, number) => el("bdi", `name ${role(row, number)}`, nameOf(number));
 
 function change(row) {
-  const rival = hasRival(row) ? [" → ", named(row, row.suggested)] : [];
-  return el("p", "change", named(row, row.label), ...rival);
+  const rival = hasRival(row) && el("span", "", " → ", named(row, row.suggested));
+  return el("p", "change", named(row, row.label), rival);
 }
 
 /** The chance of the given label at each step, over a strip of the predicted classes. */
@@ -106,8 +109,40 @@ function evidence(row, choose) {
 
 const score = (row) => el("span", "score", row.score.toFixed(2));
 
+const scoreLine = (row) => el("p", "id", "Score ", score(row), `, the chance that the label is wrong · id ${row.id}`);
+
 function status(row) {
   const made = decisions.of(row);
   if (made) return el("span", `status made ${made.action}`, `✓ ${worded(made)}`);
-  return el("span", "status", row.action === "review" ? "to review" : `${row.action}?`);
+  if (stateOf(row) === "disputed") return el("span", "status disputed", "Disputed");
+  return el("span", "status", ["relabel", "drop"].includes(row.action) ? `${row.action}?` : "to review");
 }
+
+function signed(made) {
+  const when = made.time && new Date(made.time).toLocaleString("en", { dateStyle: "medium", timeStyle: "short" });
+  return [made.by, when, made.spot_check && "in a spot check"].filter(Boolean).join(", ");
+}
+
+/** What people have said of a row, or else what we propose. */
+function standing(row) {
+  const made = decisions.of(row);
+  if (made) return el("p", "standing", status(row), el("small", "", signed(made)));
+  const views = decisions.dispute(row).map((one) => el("li", "", el("b", "", worded(one)), el("small", "", signed(one) || "no name or time")));
+  if (views.length) return el("div", "standing warning", "Disputed. Decide again to settle it.", el("ul", "", ...views));
+  const proposed = { relabel: "We propose to relabel it.", drop: "We propose to drop it." }[row.action];
+  return el("p", "standing note", proposed ?? "To review: we are too unsure to change it without you.");
+}
+
+/** Rows that we are sure of, for a label and for our suggestion. */
+function examples(row) {
+  const strip = (number, otherwise) => {
+    const name = el("bdi", `name ${role(row, number)}`, briefly(number, otherwise));
+    const shown = report.examples[number]?.map((one) => Object.assign(glimpse(one), { title: `id ${one.id}` }));
+    return shown && el("figure", "", el("figcaption", "", "Typical of ", name), el("div", "", ...shown));
+  };
+  const strips = [strip(row.label, "the label"), hasRival(row) && strip(row.suggested, "our suggestion")];
+  return strips.some(Boolean) && el("div", "examples", ...strips);
+}
+
+/** A class's name where there is room for it. The heading above gives it in full. */
+const briefly = (number, otherwise) => (nameOf(number).length <= 14 ? nameOf(number) : otherwise);

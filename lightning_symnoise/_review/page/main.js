@@ -1,14 +1,16 @@
-// The tabs, the keys and the files.
+// The tabs and the keys.
 
-const views = { suspects: new Suspects(), spot: new SpotCheck() };
+const views = { suspects: new Suspects(), grid: new Grid(), spot: new SpotCheck() };
 let view;
 
-function draw() {
-  const made = decisions.size;
-  $("tally").textContent = counted(made, "decision");
+function drawFrame() {
   $("undo").disabled = !decisions.undoable;
-  $("download").disabled = $("forget").disabled = !made;
-  $("unsaved").hidden = decisions.stored;
+  drawSummary();
+  drawFiles();
+}
+
+function draw() {
+  drawFrame();
   view.draw();
 }
 
@@ -18,76 +20,66 @@ function open(name) {
     $(other).hidden = other !== name;
     $(`${other}-tab`).setAttribute("aria-pressed", other === name);
   }
-  draw();
+  drawFrame();
+  view.enter();
+}
+
+function toWork() {
+  if (!inSight(view.stage)) $("screen").scrollIntoView();
+  if (!inSight(view.stage)) view.stage.scrollIntoView();
+}
+
+function showSuspects(filters) {
+  open("suspects");
+  views.suspects.filter(filters);
+  toWork();
 }
 
 function undo() {
+  if (!decisions.undoable) return;
   const changed = decisions.undo();
-  if (!changed.length) return;
+  const row = changed.length === 1 && rowAt.get(changed[0]);
   view.show(changed[0]);
-  toast(`Took back ${counted(changed.length, "decision")}.`);
+  toast(`Took back your last step, on ${row ? `id ${row.id}` : counted(changed.length, "row")}.`);
 }
 
-const toWork = () => document.querySelector("main").scrollIntoView();
-
-for (const name of Object.keys(views)) {
-  $(`${name}-tab`).onclick = () => {
-    open(name);
-    toWork();
-  };
-}
-
-for (const bar of document.querySelectorAll(".confusion .bar")) {
-  bar.onclick = () => {
-    // A filter offers only the classes that some suspect has.
-    const offered = ([id, value]) => [...$(id).options].some((option) => option.value === value);
-    if (!Object.entries(bar.dataset).every(offered)) return toast("No suspect is of that kind.");
-    open("suspects");
-    views.suspects.filter(bar.dataset);
-    toWork();
-  };
-}
-
+for (const name of Object.keys(views)) $(`${name}-tab`).onclick = () => open(name);
+$("grid-tab").hidden = !allSuspects.some((row) => hasRival(row) && (row.image || gistOf(row)));
 $("undo").onclick = undo;
-$("forget").onclick = () => toast(`Forgot ${counted(decisions.forget(), "decision")}. U takes it back.`);
-$("import").onclick = () => $("file").click();
+$("disputed").onclick = () => showSuspects({ state: "disputed" });
 
-$("file").onchange = async () => {
-  const [file] = $("file").files;
-  if (!file) return;
-  try {
-    toast(`Imported ${counted(decisions.addFile(await file.text()), "decision")}.`);
-  } catch (error) {
-    const cause = error instanceof SyntaxError ? "It is not JSON." : error.message;
-    toast(`${file.name} was not imported. ${cause}`, 12);
-  }
-  $("file").value = "";
+$("release").onclick = $("spot-end").onclick = () => {
+  spotRound.underWay = false;
+  if (view === views.spot) open("suspects");
+  toast("Your answers are kept. To go on, answer another row of the spot check.");
 };
 
-$("download").onclick = () => {
-  const href = URL.createObjectURL(new Blob([decisions.toFile()], { type: "application/json" }));
-  Object.assign(el("a"), { href, download: "fixes.json" }).click();
-  toast("The foot of this page says what to do with fixes.json.");
+$("classes").onclick = ({ target }) => {
+  const bar = target.closest(".bar");
+  if (!bar) return;
+  if (allSuspects.some((row) => row.label === +bar.dataset.label)) showSuspects(bar.dataset);
+  else toast("No suspect has that label.");
 };
-
-// Once a filter is set, the keys go back to the list. A select would take them for a search.
-for (const select of document.querySelectorAll("select")) select.onchange = () => select.blur();
 
 addEventListener("keydown", (event) => {
-  const key = event.key.toLowerCase();
-  if ($("picker").open || event.altKey) return;
-  if (event.target.matches("select, .filters input")) {
-    if (key === "escape" || (key === "enter" && event.target.matches("input"))) event.target.blur();
-    return;
+  const key = event.key?.toLowerCase();
+  if (event.repeat && ["enter", " "].includes(key) && event.target.matches("button")) event.preventDefault();
+  if (document.querySelector("dialog[open]") || event.altKey) return;
+  if (event.target.matches("select, input")) {
+    if (event.isComposing || !["escape", "enter"].includes(key)) return;
+    event.preventDefault();
+    return event.target.blur();
   }
   const command = event.ctrlKey || event.metaKey ? { z: undo }[key] : { ...view.keys, u: undo }[key];
   if (!command) return;
   event.preventDefault();
-  if (event.repeat && !["j", "k", "arrowup", "arrowdown"].includes(key)) return; // a key held down
+  if (event.repeat && !/^(j|k|arrow.*)$/.test(key)) return; // a key held down
+  const seen = inSight(view.stage);
   toWork();
-  command();
+  if (seen || command === undo) command();
 });
 
 decisions.addEventListener("change", draw);
-open("suspects");
-views.suspects.filter({});
+spotRound.addEventListener("change", draw);
+if (spotRound.underWay) open("spot");
+else showSuspects({});

@@ -3,33 +3,27 @@
 from typing import Any
 
 from lightning_symnoise._export import looks_clean, rate_range
-from lightning_symnoise._report import (
-    Action,
-    BaseReport,
-    class_name,
-    confused_pairs,
-    cut,
-    judged,
-    noisiest_classes,
-)
+from lightning_symnoise._report import BaseReport, judged, noisiest_classes, settled
+from lightning_symnoise._review.page.stand_in import rows_line
 
 _LISTED = 5
 
 
 def overview(report: BaseReport) -> dict[str, Any]:
+    decided = settled(report)[0]
+    left = report.score.double().index_fill(0, decided, 0)
+    suspects = report.flagged.index_fill(0, decided, False)
+    found = float(left[suspects].sum())
     return {
         "report": report,
         "command": "table" in report._data,  # made by `symnoise audit`
+        "rows_line": rows_line(report),
         "rate_range": rate_range(report),
         "clean": looks_clean(report),
-        "flags": cut(report),
         "judged": int(judged(report).sum()),
-        "proposed": {
-            action.name.lower(): int((report.action == action).sum())
-            for action in Action
-            if action != Action.KEEP
-        },
+        "settled": len(decided),
+        "suspects": int(suspects.sum()),
+        "found": found,
+        "recall": found and found / float(left.sum()),
         "noisiest": noisiest_classes(report, _LISTED),
-        "pairs": [pair for pair in confused_pairs(report, _LISTED) if pair[2] > 0.5],
-        "name": lambda number: class_name(report, number),
     }

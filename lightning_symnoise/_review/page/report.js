@@ -5,7 +5,7 @@ const report = JSON.parse($("data").textContent);
 const header = JSON.parse(report.header);
 const rowAt = new Map(report.rows.map((row) => [row.index, row]));
 
-const count = (number) => number.toLocaleString("en");
+const count = new Intl.NumberFormat("en").format;
 const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 const nameOf = (number) => report.names[number] ?? "no class";
 const hasRival = (row) => row.suggested >= 0 && row.suggested !== row.label;
@@ -32,4 +32,27 @@ function proposal(row) {
 function worded({ action, to }) {
   if (action === "relabel") return `Now ${nameOf(to)}`;
   return action === "keep" ? "Label kept" : "Dropped";
+}
+
+const sameChoice = (one, other) => one.action === other.action && (one.action !== "relabel" || one.to === other.to);
+const percentage = (share) => `${(100 * share).toFixed(1)}%`;
+const gistOf = (row) => row.text ?? row.fields?.map(([name, value]) => `${name}: ${value}`).join(" · ");
+
+/** How many of the rows have each value. */
+function countBy(rows, valueOf) {
+  const counts = new Map();
+  for (const value of rows.map(valueOf)) counts.set(value, (counts.get(value) ?? 0) + 1);
+  return counts;
+}
+
+const pairOf = (row) => `${row.label} ${row.suggested}`;
+
+/** The rows' labels and suggestions, the commonest first. */
+function commonPairs(rows) {
+  return [...countBy(rows.filter(hasRival), pairOf)]
+    .sort((a, b) => b[1] - a[1])
+    .map(([key, size]) => {
+      const [label, suggested] = key.split(" ").map(Number);
+      return { key, label, suggested, size };
+    });
 }

@@ -1,47 +1,56 @@
 // The spot check: one row at a time, with nothing of our opinion until it is answered.
 
 class SpotCheck {
-  #rows = report.spot.map((index) => rowAt.get(index));
-  #skipped = new Set();
+  stage = $("question");
   #row;
 
   // R keeps the label here too, so that the hand need not learn a second set of keys.
   keys = {
-    r: () => this.#answer(KEEP),
-    l: () => this.#relabel(),
-    d: () => this.#answer(DROP),
-    s: () => this.#skip(),
+    r: () => this.#answer(this.#row, KEEP),
+    l: () => this.#relabel(this.#row),
+    d: () => this.#answer(this.#row, DROP),
+    s: () => this.#skip(this.#row),
   };
 
-  show(index) {
-    this.#skipped.delete(rowAt.get(index));
+  enter() {
     this.draw();
+  }
+
+  show(index) {
+    if (index === this.#row?.index) spotRound.underWay = true;
   }
 
   draw() {
-    // A row that was settled in the list is asked again: leaving it out would bias the rate.
-    const answered = this.#rows.filter((row) => decisions.of(row)?.spot_check);
-    this.#row = this.#rows.find((row) => !answered.includes(row) && !this.#skipped.has(row));
-    const wrong = answered.filter((row) => decisions.of(row).action !== "keep").length;
-    Object.assign($("spot-progress"), { max: this.#rows.length || 1, value: answered.length });
-    $("spot-count").textContent = `${answered.length} of ${this.#rows.length} answered, ${wrong} wrong`;
+    const { answered, unanswered } = spotRound;
+    const answers = answered.map((row) => ({ index: row.index, wrong: decisions.answer(row).action !== "keep" }));
+    const skipped = unanswered.filter((row) => decisions.skipped(row));
+    const [goal, wrong] = [answered.length + unanswered.length, answers.filter((one) => one.wrong).length];
+    const last = rowAt.get(decisions.lastAnswered);
+    this.#row = spotRound.next;
+    Object.assign($("spot-progress"), { max: goal || 1, value: answered.length });
+    $("spot-count").textContent =
+      `${count(answered.length)} of ${count(goal)} answered, ${count(wrong)} wrong` + (skipped.length ? `, ${skipped.length} skipped` : "");
+    $("spot-end").disabled = !spotRound.underWay;
     $("question").dataset.index = this.#row?.index ?? "";
-    $("question").replaceChildren(...(this.#row ? this.#question(this.#row) : this.#end()));
-    $("answer").replaceChildren(...(answered.length ? this.#revealed(answered.at(-1)) : []));
+    $("question").replaceChildren(...(this.#row ? this.#question(this.#row) : this.#end(goal, skipped)));
+    drawNarrowing(answers, goal);
+    $("answer").replaceChildren(...(last && decisions.answer(last) ? this.#revealed(last) : this.#purpose()));
   }
 
-  #answer(choice) {
-    if (this.#row) decisions.decide([this.#row], () => choice, true);
+  #answer(row, choice) {
+    if (!row) return;
+    decisions.decide([row], () => choice, true);
+    spotRound.underWay = Boolean(spotRound.next);
   }
 
-  #relabel() {
-    const row = this.#row;
-    if (row) pickClass({ without: row.label }, (to) => this.#answer(asClass(row, to)));
+  #relabel(row) {
+    if (row) pickClass({ without: row.label }, (to) => this.#answer(row, asClass(row, to)));
   }
 
-  #skip() {
-    if (this.#row) this.#skipped.add(this.#row);
-    this.draw();
+  #skip(row) {
+    if (!row) return;
+    decisions.skip(row);
+    spotRound.underWay = Boolean(spotRound.next);
   }
 
   #question(row) {
@@ -59,29 +68,39 @@ class SpotCheck {
     ];
   }
 
-  #end() {
-    if (!this.#rows.length) return [el("p", "note", "No row is left to check.")];
+  #end(goal, skipped) {
+    if (!goal) return [el("p", "note", "No row is left to check.")];
     const again = () => {
-      this.#skipped.clear();
-      this.draw();
+      decisions.unskip(skipped);
+      spotRound.underWay = true;
     };
     const choices = [
       button("primary", "Download fixes", "", () => $("download").click()),
-      this.#skipped.size > 0 && button("", `Back to ${counted(this.#skipped.size, "skipped row")}`, "", again),
+      skipped.length > 0 && button("", `Back to ${counted(skipped.length, "skipped row")}`, "", again),
+      spotRound.spare > 0 && button("", `Check ${count(spotRound.spare)} more`, "", () => spotRound.extend()),
     ];
+    const advice = el("p", "", "If you have new answers, download the fixes, and recalibrate with this:");
     return [
       el("div", "heading", el("p", "change", "That was the last row.")),
-      el("div", "body", el("p", "", "Download the fixes, and recalibrate with this:"), document.querySelector("footer pre").cloneNode(true)),
+      el("div", "body", advice, document.querySelector("footer pre").cloneNode(true)),
       el("div", "choices", ...choices),
     ];
   }
 
+  #purpose() {
+    const words = [
+      "These rows come from the whole dataset, so many are right. Our opinion stays hidden until you have answered.",
+      "The answers settle the scores, the cut and the noise rate. You can stop at any time, and go on later.",
+    ];
+    return words.map((text) => el("p", "note", text));
+  }
+
   #revealed(row) {
+    const made = decisions.answer(row);
+    const said = el("p", "standing", el("span", `status made ${made.action}`, `✓ ${worded(made)}`), el("small", "", made.by));
     return [
       el("h2", "", "Your last answer, and our opinion"),
-      el("div", "heading", change(row), status(row)),
-      el("p", "id", "score ", score(row), ` · id ${row.id}`),
-      el("div", "body", sample(row), evidence(row)),
+      el("div", "body", el("div", "", change(row), said, scoreLine(row)), sample(row), evidence(row)),
     ];
   }
 }

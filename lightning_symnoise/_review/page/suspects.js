@@ -1,15 +1,15 @@
-// The filtered list of suspects. Only the rows in view are in the document.
+// The list of suspects, and the row under the cursor. Only the rows in view are in the document.
 
-const FILTERS = ["label", "suggested", "action", "state", "least", "search"];
 const SPARE_ROWS = 4;
 
 class Suspects {
-  #all = report.suspects.map((index) => rowAt.get(index));
+  stage = $("detail");
   #shown = [];
   #place = 0;
   #lines = new Map();
+  #long = allSuspects.some((row) => nameOf(row.label).length + nameOf(row.suggested).length > 36);
   // Rows need more height when there is text to read in them.
-  #height = this.#all.some((row) => row.text || row.fields?.length) ? 96 : 72;
+  #height = 72 + 32 * allSuspects.some(gistOf) + 40 * this.#long;
 
   keys = {
     a: () => this.#decide(proposal),
@@ -27,14 +27,13 @@ class Suspects {
     for (const digit of digitNames ? report.names : [1, 2, 3, 4, 5]) {
       this.keys[digit] = () => this.#decide((row) => keyed(row, digit));
     }
-    this.#offer("label", "Any label", (number) => `Label: ${nameOf(number)}`);
-    this.#offer("suggested", "Any suggestion", (number) => `Suggested: ${nameOf(number)}`);
-    this.#offer("action", "Any action", (action) => `Proposed: ${action}`);
+    offerChoices();
     for (const id of FILTERS) $(id).oninput = () => this.#restart();
     $("clear").onclick = () => this.filter({});
     for (const node of document.querySelectorAll("[data-settle]")) {
       node.onclick = () => this.#settle(node.dataset.settle);
     }
+    $("suspects").classList.toggle("long", this.#long);
     $("list").onscroll = () => this.#drawLines();
     new ResizeObserver(() => this.#drawLines()).observe($("list"));
   }
@@ -49,10 +48,14 @@ class Suspects {
     this.#restart();
   }
 
-  #restart() {
-    this.#shown = this.#matching();
-    this.#place = Math.max(0, this.#shown.findIndex((row) => !decisions.of(row)));
+  enter() {
     this.draw();
+    this.#go(this.#row && this.#waits(this.#row) ? this.#place : (this.#waiting(this.#place) ?? this.#place));
+  }
+
+  #restart() {
+    this.draw();
+    this.#go(this.#waiting(0) ?? 0);
     $("list").scrollTop = this.#place * this.#height;
   }
 
@@ -62,77 +65,84 @@ class Suspects {
   }
 
   draw() {
-    this.#shown = this.#matching();
-    this.#place = Math.max(0, Math.min(this.#place, this.#shown.length - 1));
-    const open = this.#open().length;
+    const row = this.#row;
+    this.#shown = filtered();
+    const open = this.#shown.filter(isOpen).length;
     $("shown").textContent = `${count(this.#shown.length)} shown, ${count(open)} open`;
     for (const node of document.querySelectorAll("[data-settle]")) node.disabled = !open;
-    $("clear").disabled = FILTERS.every((id) => !$(id).value);
     $("suspects").classList.toggle("none", !this.#shown.length);
-    $("suspects").classList.toggle("bare", !this.#all.length);
+    $("suspects").classList.toggle("bare", !allSuspects.length);
     $("rows").style.height = `${this.#shown.length * this.#height}px`;
     this.#lines.clear();
     $("rows").replaceChildren();
-    this.#go(this.#place, false);
+    // The cursor stays on its row when an import or another tab changes the list around it.
+    this.#go(this.#shown.includes(row) ? this.#shown.indexOf(row) : this.#place, false);
   }
 
-  #offer(id, any, words) {
-    const counts = new Map();
-    for (const row of this.#all) counts.set(row[id], (counts.get(row[id]) ?? 0) + 1);
-    const options = [...counts].map(([value, rows]) => new Option(`${words(value)} (${count(rows)})`, value));
-    options.sort((a, b) => a.text.localeCompare(b.text, "en", { numeric: true }));
-    $(id).replaceChildren(new Option(any, ""), ...options);
+  /** Whether a key may settle the row without a question. */
+  #waits(row) {
+    return stateOf(row) === ($("state").value === "disputed" ? "disputed" : "open");
   }
 
-  #matching() {
-    const [label, suggested, action, state, least, search] = FILTERS.map((id) => $(id).value);
-    const typed = search.trim().toLowerCase();
-    const words = (row) =>
-      (row.words ??= [row.id, row.text, ...(row.fields ?? []).map((cell) => cell[1])].join("\n").toLowerCase());
-    return this.#all.filter(
-      (row) =>
-        (!label || row.label === +label) &&
-        (!suggested || row.suggested === +suggested) &&
-        (!action || row.action === action) &&
-        (!state || (state === "decided") === Boolean(decisions.of(row))) &&
-        row.score >= +least &&
-        (!typed || words(row).includes(typed)),
-    );
+  /** The place of the next such row from `start` on, or else from the top. */
+  #waiting(start) {
+    const from = (first) => this.#shown.findIndex((row, place) => place >= first && this.#waits(row));
+    return [from(start), from(0)].find((place) => place >= 0);
   }
 
-  #open() {
-    return this.#shown.filter((row) => !decisions.of(row));
-  }
+  #decide(choiceFor, row = this.#row) {
+    const choice = row && choiceFor(row);
+    if (!choice) return;
+    const decide = () => {
+      const place = this.#place;
+      decisions.decide([row], () => choice);
+      const next = this.#waiting(place);
+      if (next === undefined) toast("No open row is left in this list.");
+      else if (next < place) toast("That was the end of the list. Here is its first open row.");
+      this.#go(next ?? this.#place);
+    };
+    if (this.#waits(row)) return decide();
 
-  #decide(choiceFor) {
-    const row = this.#row;
-    if (!row || !choiceFor(row)) return;
-    decisions.decide([row], choiceFor);
-    // Under the filter "open" the row has left the list, and the next one is in its place.
-    this.#go(this.#place + (this.#row === row));
+    const made = decisions.of(row);
+    if (made && sameChoice(made, choice)) return toast(`This row is already decided: ${worded(made)}.`);
+    const [before, after] = [made ? worded(made) : "Disputed", worded(choice)];
+    const change = () => {
+      decide();
+      toast(`Changed id ${row.id} from “${before}” to “${after}”. U takes it back.`);
+    };
+    askFirst(`Change this row from “${before}” to “${after}”?`, "Change it", change, { small: true });
   }
 
   #relabel() {
-    if (!this.#row) return;
-    const first = this.#row.top.map(([number]) => number);
-    pickClass({ first, without: this.#row.label }, (to) => this.#decide((row) => asClass(row, to)));
+    const row = this.#row;
+    if (!row) return;
+    const first = row.top.map(([number]) => number);
+    pickClass({ first, without: row.label }, (to) => this.#decide(() => asClass(row, to), row));
   }
 
   #reopen() {
-    if (this.#row && decisions.of(this.#row) && !decisions.reopen(this.#row)) {
-      toast("This decision came with the report. You can change it, but not remove it.");
-    }
+    const row = this.#row;
+    if (!row || isOpen(row)) return;
+    if (!decisions.reopen(row)) toast("This is an answer of the spot check. You can overrule it, but not remove it.");
+    else if (isOpen(row)) toast(`Reopened id ${row.id}. U takes it back.`);
+    else toast(`The spot check's answer for id ${row.id} stands again. U takes it back.`);
   }
 
   /** Only open rows, so that a group never overrules what was decided one by one. */
   #settle(how) {
-    const settle = (choiceFor) => {
-      const rows = this.#open().filter(choiceFor);
-      decisions.decide(rows, choiceFor);
-      toast(`Settled ${counted(rows.length, "open row")}. U takes it back.`);
+    const settle = (verb, outcome, choiceFor) => {
+      const rows = this.#shown.filter(isOpen).filter(choiceFor);
+      if (!rows.length) return toast("We propose nothing for these rows.");
+      askFirst(`${verb} ${counted(rows.length, "open row")}? ${outcome}`, `${verb} ${count(rows.length)}`, () => {
+        const open = rows.filter(isOpen);
+        decisions.decide(open, choiceFor);
+        toast(`Settled ${counted(open.length, "open row")}. U takes it back.`);
+      });
     };
-    if (how === "relabel") pickClass({}, (to) => settle((row) => asClass(row, to)));
-    else settle({ accept: proposal, reject: () => KEEP, drop: () => DROP }[how]);
+    if (how === "accept") settle("Accept", "Each gets our suggestion, or is dropped where we propose that.", proposal);
+    else if (how === "reject") settle("Reject", "Each keeps its label.", () => KEEP);
+    else if (how === "drop") settle("Drop", "They leave the dataset.", () => DROP);
+    else pickClass({}, (to) => settle("Relabel", `Each becomes ${nameOf(to)}.`, (row) => asClass(row, to)));
   }
 
   #go(place, scroll = true) {
@@ -163,35 +173,37 @@ class Suspects {
 
   #line(place) {
     const row = this.#shown[place];
-    const gist = row.text ?? row.fields?.map(([name, value]) => `${name}: ${value}`).join(" · ");
-    const title = el("div", "title", change(row), el("span", "id", `id ${row.id}`));
-    const about = el("div", "about", title, gist && el("p", "gist", gist));
-    const line = el("div", "row", thumbnail(row), about, smallChart(row), score(row), status(row));
-    line.classList.toggle("decided", Boolean(decisions.of(row)));
+    const id = el("span", "id", el("bdi", "", `id ${row.id}`));
+    const about = el("div", "about", change(row), id, gistOf(row) && el("p", "gist", gistOf(row)));
+    const columns = [el("div", "chart", smallChart(row)), el("div", "chance", score(row)), el("div", "state", status(row))];
+    const line = el("div", `row ${stateOf(row)}`, thumbnail(row), about, ...columns);
     line.setAttribute("role", "option");
     line.setAttribute("aria-selected", place === this.#place);
     line.dataset.index = row.index;
     Object.assign(line.style, { top: `${place * this.#height}px`, height: `${this.#height}px` });
-    line.onclick = () => this.#go(place, false);
+    line.onclick = () => {
+      this.#go(place, false);
+      if (!inSight(this.stage)) this.stage.scrollIntoView();
+    };
     return line;
   }
 
   #detail(row) {
     const offer = proposal(row);
-    const accept = offer ? `Accept: ${offer === DROP ? "drop" : nameOf(offer.to)}` : "Accept";
+    const accept = offer ? `Accept: ${offer === DROP ? "drop" : briefly(offer.to, "suggestion")}` : "Accept";
     const choices = [
       button("primary", accept, "A", offer && this.keys.a),
-      button("", `Reject: keep ${nameOf(row.label)}`, "R", this.keys.r),
+      button("", `Reject: keep ${briefly(row.label, "label")}`, "R", this.keys.r),
       button("", "Relabel…", "L", this.keys.l),
       button("", "Drop", "D", this.keys.d),
     ];
     const choose = (to) => this.#decide(() => asClass(row, to));
     const digits = digitNames ? [...report.names].sort() : ["1", "5"];
     const key = (name) => el("kbd", "", name);
+    const about = el("div", "", scoreLine(row), standing(row), !isOpen(row) && button("reopen", "Reopen", "X", this.keys.x));
     return [
-      el("div", "heading", change(row), status(row)),
-      el("p", "id", "score ", score(row), ` · id ${row.id}`),
-      el("div", "body", sample(row), evidence(row, choose)),
+      el("div", "heading", change(row)),
+      el("div", "body", about, el("div", "compared", sample(row), examples(row)), evidence(row, choose)),
       el("div", "choices", ...choices),
       el("p", "keys", key("↑"), key("↓"), " move  ", key(digits[0]), "–", key(digits.at(-1)), " take that class  ", key("X"), " reopen"),
     ];

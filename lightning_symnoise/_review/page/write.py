@@ -2,9 +2,12 @@
 
 import base64
 import hashlib
+import json
+import os
 from functools import cache
 from importlib.resources import files
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 from lightning_symnoise._files import PathLike, atomic_write
@@ -17,7 +20,10 @@ PAGE_ROWS = 500
 
 
 # They become one script, and each uses only those before it.
-_SCRIPTS = ("report", "decisions", "draw", "picker", "suspects", "spot", "main")
+_SCRIPTS = (
+    *("report", "range", "decisions", "state", "draw", "slips", "picker", "filters"),
+    *("suspects", "grid", "narrowing", "spot", "summary", "files", "main"),
+)
 
 
 def write_html(
@@ -26,11 +32,15 @@ def write_html(
     """Return the page and, given a path, write it there atomically."""
     if not isinstance(max_rows, Integral) or max_rows < 1:
         raise ValueError(f"max_rows must be a number of rows, at least 1, but is {max_rows!r}.")
-    data = page_data(report, lookup(report, samples), int(max_rows))
+    target = None if path is None else Path(path)
+    loaded = None if report._file is None else Path(report._file)
+    pages = [page for page in (target, loaded and loaded.with_suffix(".html")) if page]
+    data = page_data(report, lookup(report, samples), int(max_rows), pages)
     style, script = _read("page.css"), "\n".join(_read(f"{name}.js") for name in _SCRIPTS)
     page = _template().render(
         overview(report),
         data=data,
+        snippet=_snippet(target, loaded, data["download"]),
         style=style,
         script=script,
         style_hash=_hash(style),
@@ -41,6 +51,26 @@ def write_html(
         with atomic_write(path) as file:
             file.write(encoded)
     return encoded.decode()
+
+
+def _snippet(page: Path | None, loaded: Path | None, download: str) -> str:
+    """What to run in the page's folder. It needs a ``report`` only if we know of no saved one."""
+    name = "report.html" if page is None else page.name
+    update = f"report = report.with_fixes({_quoted(download)})\nreport.to_html({_quoted(name)})"
+    known = () if page is None else (page.with_suffix(".safetensors"), loaded)
+    saved = next((file for file in known if file and file.is_file()), None)
+    if page is None or saved is None:
+        return update
+    try:
+        source = os.path.relpath(saved.resolve(), page.parent.resolve())
+    except ValueError:  # on another drive
+        source = str(saved.resolve())
+    load = f"report = NoiseReport.load({_quoted(source)})"
+    return f"from lightning_symnoise import NoiseReport\n\n{load}\n{update}"
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
 
 
 @cache

@@ -1,9 +1,10 @@
 """What a person does with the review page."""
 
 import json
+import re
 from pathlib import Path
 
-from playwright.sync_api import Page
+from playwright.sync_api import Page, expect
 
 
 class Reviewer:
@@ -31,6 +32,22 @@ class Reviewer:
         self.press("l")
         self.page.keyboard.type(name)
         self.press("Enter")
+
+    def settle_all(self, verb: str) -> None:
+        self.page.get_by_role("button", name=f"{verb} all").click()
+        self.agree()
+
+    def agree(self) -> None:
+        self.page.locator("#ask-yes").press("Enter")
+
+    def take(self, report) -> None:
+        """Import a colleague's decisions."""
+        report.save_fixes(self.folder / "theirs.json")
+        self.page.set_input_files("#file", self.folder / "theirs.json")
+        expect(self.page.locator("#toast")).to_contain_text("theirs.json")
+
+    def expect_decisions(self, number: int) -> None:
+        expect(self.page.locator("#tally")).to_have_text(re.compile(f"^{number:,} decisions?$"))
 
     def listed(self) -> list[int]:
         """The positions of the rows that are in the document, from the top."""

@@ -8,6 +8,7 @@ import torch
 from playwright.sync_api import expect
 
 from lightning_symnoise import NoiseReport
+from lightning_symnoise._report import rows_line
 from lightning_symnoise._review.fixes_file import header
 from lightning_symnoise.report import Action, ReportWarning
 from tests.report.made import posterior_report, random_report, small_report, symmetric
@@ -24,7 +25,7 @@ def test_it_opens_with_the_summary_and_the_suspects(reviewer):
     report = small_report()
     page = reviewer.open(report, [None, torch.randn(3, 8, 6), "A text", None, None, {"age": 41}])
     summary = page.inner_text("#summary")
-    for words in ("3 of 4 labels", "62.5%", "too_short Train for longer.", "dog → émeu"):
+    for words in ("3 of 4 labels", "62.5%", "too_short Train for longer.", rows_line(report)):
         assert words in summary
     assert reviewer.listed() == [2, 1, 5]
     text, picture, fields = page.locator(".row").all()
@@ -69,7 +70,7 @@ def test_one_key_decides_and_the_download_says_so(reviewer):
 
 def test_undo_and_reopen(reviewer):
     page = reviewer.open(small_report())
-    reviewer.press("a", "a", "k", "r", "u")
+    reviewer.press("a", "a", "k", "r", "Enter", "u")
     assert reviewer.current() == 1
     assert reviewer.decisions() == {2: "drop", 1: 2}
     reviewer.press("x")
@@ -116,6 +117,7 @@ def test_a_group_is_one_step_and_spares_what_was_decided(reviewer):
         page.get_by_role("button", name=f"{words} all").click()
         if words == "Relabel":
             page.locator("#picker").get_by_role("button", name=NAMES[to], exact=True).click()
+        reviewer.agree()
         assert reviewer.decisions() == dict.fromkeys(group, outcome) | {top[0]: "keep"}
         reviewer.press("u")
     assert reviewer.decisions() == {top[0]: "keep"}
@@ -132,6 +134,7 @@ def test_decisions_survive_a_reload_but_stay_with_their_data(reviewer):
     reviewer.open(small_report(flagged=[False] * 6))  # a later report on the same data
     assert reviewer.decisions() == {2: "keep", 1: 2}
     page.click("#forget")
+    reviewer.agree()
     page.reload()
     expect(page.locator("#tally")).to_have_text("0 decisions")
 
@@ -219,10 +222,10 @@ def test_a_spot_check_hides_our_opinion_and_calibrates(reviewer):
 
 def test_a_spot_check_asks_about_rows_that_a_group_settled(reviewer):
     page = reviewer.open(small_report())
-    page.get_by_role("button", name="Drop all").click()
+    reviewer.settle_all("Drop")
     page.click("#spot-tab")
     reviewer.press("s", "r", "r", "r")
-    expect(page.locator("#question")).to_contain_text('report.with_fixes("fixes.json")')
+    expect(page.locator("#question")).to_contain_text('report.with_fixes("fixes')
     page.get_by_role("button", name="Back to 1 skipped row").click()
     reviewer.press("r")
     fixed = small_report().with_fixes(reviewer.download())
@@ -242,6 +245,8 @@ def test_users_text_stays_text(reviewer):
     for place in (".warning", ".confusion", ".row .id", ".row .gist", "#detail dt", "#label"):
         assert text in page.locator(place).first.text_content()
     reviewer.press("a")
+    page.click("#grid-tab")
+    expect(page.locator("#grid-question")).to_contain_text(text)
     page.click("#spot-tab")
     reviewer.press("r", "l")
     expect(page.locator("#picker")).to_contain_text(text)
@@ -279,7 +284,7 @@ def test_ten_thousand_suspects_keep_few_nodes(reviewer):
     page.locator("#list").evaluate("list => list.scrollTop = list.scrollHeight")
     expect(page.locator(f'.row[data-index="{top[9_999]}"]')).to_be_attached()
     assert reviewer.listed() == top[10_000 - len(reviewer.listed()) : 10_000]
-    page.get_by_role("button", name="Accept all").click()
+    reviewer.settle_all("Accept")
     page.reload()
     assert page.locator("*").count() < 600
     assert reviewer.decisions() == {row: int(report.suggested[row]) for row in top[:10_000]}

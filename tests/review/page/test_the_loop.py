@@ -52,7 +52,7 @@ def test_pictures_from_the_callback_to_a_better_model(reviewer):
     dropped = reviewer.current()
     reviewer.press("d")
     page.click("#clear")
-    page.get_by_role("button", name="Accept all").click()
+    reviewer.settle_all("Accept")
     page.reload()
     fixed = Relabelled(dataset, reviewer.download())
 
@@ -80,7 +80,7 @@ def test_a_table_from_the_command_to_a_better_model(reviewer, tmp_path):
     page = reviewer.visit(tmp_path / "audit" / "report.html")
     assert page.locator("#detail dt").all_inner_texts()[:2] == ["x", "y"]
     page.fill("#least", "0.5")
-    page.get_by_role("button", name="Accept all").click()
+    reviewer.settle_all("Accept")
     page.click("#spot-tab")
     for _ in range(6):
         row = reviewer.asked()

@@ -1,0 +1,77 @@
+"""A spot check that is interrupted, recalibrated and taken up again."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.report.made import posterior_report
+
+
+def test_it_resumes_with_its_skips(reviewer):
+    report, _ = posterior_report(400)
+    rows = report.spot_check().tolist()
+    page = reviewer.open(report)
+    page.click("#spot-tab")
+    reviewer.press("s", "r", "s", "u")
+    assert reviewer.asked() == rows[2]
+    reviewer.press("s", "d")
+    page.reload()
+    expect(page.locator("#spot-count")).to_have_text("2 of 200 answered, 1 wrong, 2 skipped")
+    assert reviewer.asked() == rows[4]
+    reviewer.open(report.with_fixes(reviewer.download()))
+    expect(page.locator("#spot-count")).to_have_text("2 of 200 answered, 1 wrong, 2 skipped")
+    assert reviewer.asked() == rows[4]
+    expect(page.locator("#answer .id")).to_have_text(re.compile(f"id {report.ids[rows[3]]}$"))
+    expect(page.locator("#answer .score")).to_have_text(f"{report.score[rows[3]]:.2f}")
+
+
+def test_the_last_answer_is_the_last_one_given(reviewer):
+    report, _ = posterior_report(4)
+    first = int(report.spot_check()[0])
+    page = reviewer.open(report)
+    page.click("#spot-tab")
+    reviewer.press("s", "r", "r", "r")
+    page.get_by_role("button", name="Back to 1 skipped row").click()
+    reviewer.press("d")
+    expect(page.locator("#answer .id")).to_have_text(re.compile(f"id {report.ids[first]}$"))
+    expect(page.locator("#answer .status")).to_contain_text("Dropped")
+
+
+def test_rows_that_it_has_yet_to_ask_are_held_back(reviewer):
+    report, _ = posterior_report(400)
+    held = set(report.spot_check()[1:].tolist())
+    suspects = set(report.cut().rows.tolist())
+    page = reviewer.open(report, lambda row: f"Text {row}")
+    examples = page.evaluate("JSON.parse(document.getElementById('data').textContent).examples")
+    assert len(examples) == 4 and not held & {row["index"] for c in examples.values() for row in c}
+    page.click("#spot-tab")
+    reviewer.press("r")
+    expect(page.locator("#spot .examples")).to_have_count(0)
+    page.click("#grid-tab")
+    tiles = page.locator(".tile").evaluate_all("tiles => tiles.map(tile => +tile.dataset.index)")
+    page.click("#suspects-tab")
+    assert tiles and not held & {*tiles, *reviewer.listed()}
+    expect(page.locator("#held")).to_contain_text(f"{len(held & suspects)} suspects held back")
+    expect(page.locator("#shown")).to_contain_text(f"{len(suspects - held)} shown")
+    page.click("#release")
+    page.reload()
+    expect(page.locator("#held")).to_be_hidden()
+    expect(page.locator("#shown:visible")).to_contain_text(f"{len(suspects)} shown")
+
+
+def test_earlier_answers_count_and_narrow_the_range(reviewer):
+    report, truth = posterior_report(2_000)
+    rows = report.spot_check()
+    checked = report.calibrate(rows, truth[rows])
+    page = reviewer.open(checked)
+    page.click("#spot-tab")
+    expect(page.locator("#spot-count")).to_contain_text("200 of 200 answered")
+    expect(page.locator("#narrowing")).to_contain_text("Stop once")
+    ends = [float(end) / 100 for end in re.findall(r"[\d.]+", page.inner_text("#range"))]
+    assert ends == pytest.approx(checked.noise_rate_range, abs=0.01)
+    page.get_by_role("button", name="Check 200 more").click()
+    assert reviewer.asked() not in rows
+    reviewer.press("r")
+    page.reload()
+    expect(page.locator("#spot-count:visible")).to_contain_text("201 of 400 answered")

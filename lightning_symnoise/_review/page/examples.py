@@ -26,7 +26,9 @@ def example_rows(
 
     chosen, size = [], report.num_classes
     for _ in range(min(_PER_CLASS, most // len(classes))):
-        best = torch.full((size,), -1.0).to(confidence).scatter_reduce(0, labels, confidence, "amax")
+        best = (
+            torch.full((size,), -1.0).to(confidence).scatter_reduce(0, labels, confidence, "amax")
+        )
         tied = (confidence == best[labels]).nonzero()[:, 0]
         firsts = torch.full((size,), len(rows)).scatter_reduce(0, labels[tied], tied, "amin")
         places = firsts[classes][firsts[classes] < len(rows)]

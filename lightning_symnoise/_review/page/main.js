@@ -66,9 +66,8 @@ addEventListener("keydown", (event) => {
   if (event.repeat && ["enter", " "].includes(key) && event.target.matches("button")) event.preventDefault();
   if (document.querySelector("dialog[open]") || event.altKey) return;
   if (event.target.matches("select, input")) {
-    if (event.isComposing || !["escape", "enter"].includes(key)) return;
-    event.preventDefault();
-    return event.target.blur();
+    if (["escape", "enter"].includes(key) && !event.isComposing) event.target.blur();
+    return;
   }
   const command = event.ctrlKey || event.metaKey ? { z: undo }[key] : { ...view.keys, u: undo }[key];
   if (!command) return;

@@ -30,6 +30,7 @@ def browser():
 def reviewer(browser, tmp_path):
     """A fresh browser profile. Any error of a script, and any request, fails the test."""
     with browser.new_context() as context:
+        context.set_default_timeout(15_000)
         one = Reviewer(context.new_page(), tmp_path)
         yield one
     assert one.errors == []

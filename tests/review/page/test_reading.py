@@ -6,7 +6,9 @@ from playwright.sync_api import expect
 
 from tests.report.made import posterior_report, random_report, small_report
 
-LONG = [f"Home and garden > Kitchen and dining > Small appliances > Type {n:03}" for n in range(100)]
+LONG = [
+    f"Home and garden > Kitchen and dining > Small appliances > Type {n:03}" for n in range(100)
+]
 CUT_OFF = """node => {
     const range = document.createRange();
     range.selectNodeContents(node);

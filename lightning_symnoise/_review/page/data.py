@@ -13,9 +13,9 @@ from torch import Tensor
 from lightning_symnoise._report import Action, BaseReport, by_score, class_name, columns, settled
 from lightning_symnoise._review.page.earlier import earlier_samples
 from lightning_symnoise._review.page.examples import example_rows
+from lightning_symnoise._review.page.record_data import record_data
 from lightning_symnoise._review.page.spot_range import range_data
 from lightning_symnoise._review.page.spot_rows import spot_rows
-from lightning_symnoise._review.page.stand_in import record_data
 from lightning_symnoise._samples import Fields, Text, Thumbnail, Viewable, viewables
 
 _TOP_CLASSES = 5

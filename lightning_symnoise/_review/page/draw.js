@@ -124,7 +124,7 @@ function signed(made) {
 }
 
 /** What people have said of a row, or else what we propose. */
-function standing(row) {
+function verdict(row) {
   const made = decisions.of(row);
   if (made) return el("p", "standing", status(row), el("small", "", signed(made)));
   const views = decisions.dispute(row).map((one) => el("li", "", el("b", "", worded(one)), el("small", "", signed(one) || "no name or time")));

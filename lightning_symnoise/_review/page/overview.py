@@ -3,8 +3,7 @@
 from typing import Any
 
 from lightning_symnoise._export import looks_clean, rate_range
-from lightning_symnoise._report import BaseReport, judged, noisiest_classes, settled
-from lightning_symnoise._review.page.stand_in import rows_line
+from lightning_symnoise._report import BaseReport, judged, noisiest_classes, rows_line, settled
 
 _LISTED = 5
 

@@ -24,5 +24,5 @@ def _unreviewed(report: BaseReport) -> BaseReport:
     if report._uncalibrated is None:
         return report
     none = torch.empty(0, dtype=torch.long)
-    score = report._uncalibrated.score
-    return replace(report, score=score, checked=none, answers=none, decided=none, decisions=none)
+    nobody = dict.fromkeys(("checked", "answers", "decided", "decisions", "disputed"), none)
+    return replace(report, score=report._uncalibrated.score, **nobody)  # type: ignore[arg-type]

@@ -200,7 +200,7 @@ class Suspects {
     const choose = (to) => this.#decide(() => asClass(row, to));
     const digits = digitNames ? [...report.names].sort() : ["1", "5"];
     const key = (name) => el("kbd", "", name);
-    const about = el("div", "", scoreLine(row), standing(row), !isOpen(row) && button("reopen", "Reopen", "X", this.keys.x));
+    const about = el("div", "", scoreLine(row), verdict(row), !isOpen(row) && button("reopen", "Reopen", "X", this.keys.x));
     return [
       el("div", "heading", change(row)),
       el("div", "body", about, el("div", "compared", sample(row), examples(row)), evidence(row, choose)),

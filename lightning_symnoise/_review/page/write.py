@@ -21,8 +21,8 @@ PAGE_ROWS = 500
 
 # They become one script, and each uses only those before it.
 _SCRIPTS = (
-    *("report", "range", "decisions", "state", "draw", "slips", "picker", "filters"),
-    *("suspects", "grid", "narrowing", "spot", "summary", "files", "main"),
+    *("report", "range", "record", "matching", "decisions", "state", "draw", "slips", "picker"),
+    *("filters", "suspects", "grid", "narrowing", "spot", "summary", "files", "main"),
 )
 
 

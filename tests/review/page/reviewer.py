@@ -1,10 +1,11 @@
 """What a person does with the review page."""
 
-import json
 import re
 from pathlib import Path
 
 from playwright.sync_api import Page, expect
+
+from lightning_symnoise._report import settled
 
 
 class Reviewer:
@@ -16,6 +17,7 @@ class Reviewer:
         page.on("request", lambda request: self.requests.append(request.url))
 
     def open(self, report, samples=None, **options) -> Page:
+        self.report = report
         report.to_html(self.folder / "report.html", samples, **options)
         return self.visit(self.folder / "report.html")
 
@@ -68,6 +70,7 @@ class Reviewer:
         return path
 
     def decisions(self) -> dict[int, str | int]:
-        """By position, the new class or else the action in a downloaded file."""
-        entries = json.loads(self.download().read_bytes())["decisions"]
-        return {entry["index"]: entry.get("to", entry["action"]) for entry in entries}
+        """By position, the new class or else the action that stands in a downloaded file."""
+        rows, classes = settled(self.report.with_fixes(self.download()))
+        found = zip(rows.tolist(), self.report.labels[rows].tolist(), classes.tolist(), strict=True)
+        return {row: {label: "keep", -1: "drop"}.get(to, to) for row, label, to in found}

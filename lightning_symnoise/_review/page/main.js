@@ -65,7 +65,7 @@ addEventListener("keydown", (event) => {
   const key = event.key?.toLowerCase();
   if (event.repeat && ["enter", " "].includes(key) && event.target.matches("button")) event.preventDefault();
   if (document.querySelector("dialog[open]") || event.altKey) return;
-  if (event.target.matches("select, input")) {
+  if (event.target.matches("select, input:not(#picker-search)")) {
     if (["escape", "enter"].includes(key) && !event.isComposing) event.target.blur();
     return;
   }

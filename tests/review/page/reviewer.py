@@ -18,7 +18,7 @@ class Reviewer:
 
     def open(self, report, samples=None, **options) -> Page:
         self.report = report
-        report.to_html(self.folder / "report.html", samples, **options)
+        report.to_html(self.folder / "report.html", samples, samples_by="position", **options)
         return self.visit(self.folder / "report.html")
 
     def visit(self, path: Path) -> Page:

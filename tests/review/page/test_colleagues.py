@@ -37,8 +37,8 @@ def test_a_dispute_shows_both_views_until_it_is_decided_again(reviewer, browser)
 
 def test_the_released_pages_decisions_are_offered(reviewer):
     report = small_report()
-    entries = json.dumps([{"index": 2, "id": "12", "label": 2, "action": "drop"}])
-    page = reviewer.open(report)
+    entries = json.dumps([{"index": 0, "id": "10", "label": 0, "action": "drop"}])
+    page = reviewer.open(report)  # row 0 is no suspect, so this may be another dataset's
     key = f"lightning-symnoise/1/{report.fingerprint}"
     page.evaluate("([key, text]) => localStorage.setItem(key, text)", [key, entries])
     page.reload()
@@ -47,4 +47,4 @@ def test_the_released_pages_decisions_are_offered(reviewer):
     page.click("#claim")
     reviewer.agree()
     expect(page.locator("#unclaimed")).to_be_hidden()
-    assert reviewer.decisions() == {2: "drop"}
+    assert reviewer.decisions() == {0: "drop"}

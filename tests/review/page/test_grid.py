@@ -47,7 +47,7 @@ def test_a_suspect_stands_beside_sure_rows_of_both_classes(reviewer):
 
 def test_examples_of_many_classes_keep_the_page_small():
     report = random_report(12_000, 1_500)
-    page = report.to_html(samples=lambda row: "word " * 200)
+    page = report.to_html(samples=lambda row: "word " * 200, samples_by="position")
     examples = json.loads(re.search(r'application/json">(.*?)</script>', page)[1])["examples"]
     assert 900 < sum(map(len, examples.values())) <= 1_000
     assert len(json.dumps(examples)) < 300_000

@@ -20,7 +20,7 @@ def test_the_footers_code_runs_and_keeps_the_images(reviewer, tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     report, _ = posterior_report(400)
     report.save("val-report.safetensors")
-    report.to_html("val-report.html", lambda row: torch.full((8, 8), row / 400))
+    report.to_html("val-report.html", torch.rand(400, 8, 8))
     page = reviewer.visit(tmp_path / "val-report.html")
     reviewer.press("a")
     page.click("#spot-tab")
@@ -43,7 +43,7 @@ def test_a_loaded_report_takes_its_samples_from_the_page_beside_it(tmp_path):
     loaded = NoiseReport.load(tmp_path / "run.safetensors").decide([1], [None])
     page = loaded.to_html(tmp_path / "next" / "new.html")
     assert "Secret 2" in page and str(Path("..", "run.safetensors")) in page
-    assert "Secret" not in loaded.to_html(samples=lambda row: None)
+    assert "Secret" not in loaded.to_html(samples=[None] * 6)
 
 
 @pytest.mark.parametrize("released", [False, True])

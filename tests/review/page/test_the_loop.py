@@ -45,7 +45,7 @@ def test_pictures_from_the_callback_to_a_better_model(reviewer):
     report = crt.report()
 
     page = reviewer.open(report)
-    expect(page.locator("#detail img")).to_have_js_property("naturalWidth", 8)
+    expect(page.locator("#detail .sample img")).to_have_js_property("naturalWidth", 8)
     page.select_option("#label", "3")
     rejected = reviewer.current()
     reviewer.press("r")

@@ -32,7 +32,7 @@ $("disown").onclick = () => {
 
 $("forget").onclick = () => {
   const question = "Forget the decisions and answers that only this browser holds? Those that you have not downloaded will be gone.";
-  askFirst(question, `Forget ${count(decisions.local)}`, () => {
+  askFirst(question, "Forget them", () => {
     toast(`Forgot ${counted(decisions.forget(), "decision")}. U takes it back.`, 12);
   });
 };

@@ -28,7 +28,7 @@ function dropSecondClick(event) {
   }
 }
 addEventListener("click", dropSecondClick, true);
-addEventListener("keydown", () => (lastClick = undefined), true);
+for (const type of ["keydown", "input"]) addEventListener(type, () => (lastClick = undefined), true);
 
 // A select that was set with the mouse hands the keys back. One that is typed into keeps them.
 for (const select of document.querySelectorAll("select")) {

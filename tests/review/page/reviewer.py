@@ -7,6 +7,9 @@ from playwright.sync_api import Page, expect
 
 from lightning_symnoise._report import settled
 
+# Chromium can lose what any file:// page stores in the instant before it is left.
+_STORING_MS = 200
+
 
 class Reviewer:
     def __init__(self, page: Page, folder: Path):
@@ -22,9 +25,15 @@ class Reviewer:
         return self.visit(self.folder / "report.html")
 
     def visit(self, path: Path) -> Page:
+        if self.url:
+            self.page.wait_for_timeout(_STORING_MS)
         self.url = path.as_uri()
         self.page.goto(self.url)
         return self.page
+
+    def reload(self) -> None:
+        self.page.wait_for_timeout(_STORING_MS)
+        self.page.reload()
 
     def press(self, *keys: str) -> None:
         for key in keys:

@@ -19,7 +19,7 @@ def test_a_dispute_shows_both_views_until_it_is_decided_again(reviewer, browser)
     page.set_input_files("#file", theirs)
     expect(page.locator("#toast")).to_contain_text("added. 1 row disputed")
     reviewer.settle_all("Drop")
-    page.reload()
+    reviewer.reload()
     expect(page.locator("#reviewer")).to_have_value("Ada")
     page.get_by_role("button", name="1 disputed").click()
     assert reviewer.listed() == [2]
@@ -41,7 +41,7 @@ def test_the_released_pages_decisions_are_offered(reviewer):
     page = reviewer.open(report)  # row 0 is no suspect, so this may be another dataset's
     key = f"lightning-symnoise/1/{report.fingerprint}"
     page.evaluate("([key, text]) => localStorage.setItem(key, text)", [key, entries])
-    page.reload()
+    reviewer.reload()
     expect(page.locator("#unclaimed")).to_contain_text("left 1 decision in this browser")
     reviewer.expect_decisions(0)
     page.click("#claim")

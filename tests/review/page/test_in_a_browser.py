@@ -123,7 +123,7 @@ def test_a_group_is_one_step_and_spares_what_was_decided(reviewer):
 def test_decisions_survive_a_reload_but_stay_with_their_data(reviewer):
     page = reviewer.open(small_report())
     reviewer.press("r", "a")
-    page.reload()
+    reviewer.reload()
     assert reviewer.current() == 5
     assert reviewer.decisions() == {2: "keep", 1: 2}
     reviewer.open(small_report(ids=torch.arange(6)))
@@ -132,7 +132,7 @@ def test_decisions_survive_a_reload_but_stay_with_their_data(reviewer):
     assert reviewer.decisions() == {2: "keep", 1: 2}
     page.click("#forget")
     reviewer.agree()
-    page.reload()
+    reviewer.reload()
     expect(page.locator("#tally")).to_have_text("0 decisions")
 
 
@@ -286,7 +286,7 @@ def test_ten_thousand_suspects_keep_few_nodes(reviewer):
     expect(page.locator(f'.row[data-index="{top[9_999]}"]')).to_be_attached()
     assert reviewer.listed() == top[10_000 - len(reviewer.listed()) : 10_000]
     reviewer.settle_all("Accept")
-    page.reload()
+    reviewer.reload()
     assert page.locator("*").count() < 600
     assert reviewer.decisions() == {row: int(report.suggested[row]) for row in top[:10_000]}
 

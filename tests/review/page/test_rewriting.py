@@ -29,7 +29,7 @@ def test_the_footers_code_runs_and_keeps_the_images(reviewer, tmp_path, monkeypa
     reviewer.download()
     exec(page.inner_text("footer pre"), {})
 
-    page.reload()
+    reviewer.reload()
     expect(page.locator("#summary")).to_contain_text("Spot-checked")
     expect(page.locator("#question img")).to_have_attribute("src", images)
     page.click("#spot-end")

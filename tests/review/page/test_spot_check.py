@@ -16,7 +16,7 @@ def test_it_resumes_with_its_skips(reviewer):
     reviewer.press("s", "r", "s", "u")
     assert reviewer.asked() == rows[2]
     reviewer.press("s", "d")
-    page.reload()
+    reviewer.reload()
     expect(page.locator("#spot-count")).to_have_text("2 of 200 answered, 1 wrong, 2 skipped")
     assert reviewer.asked() == rows[4]
     reviewer.open(report.with_fixes(reviewer.download()))
@@ -55,7 +55,7 @@ def test_rows_that_it_has_yet_to_ask_are_held_back(reviewer):
     expect(page.locator("#held")).to_contain_text(f"{len(held & suspects)} suspects held back")
     expect(page.locator("#shown")).to_contain_text(f"{len(suspects - held)} shown")
     page.click("#release")
-    page.reload()
+    reviewer.reload()
     expect(page.locator("#held")).to_be_hidden()
     expect(page.locator("#shown:visible")).to_contain_text(f"{len(suspects)} shown")
 
@@ -73,5 +73,5 @@ def test_earlier_answers_count_and_narrow_the_range(reviewer):
     page.get_by_role("button", name="Check 200 more").click()
     assert reviewer.asked() not in rows
     reviewer.press("r")
-    page.reload()
+    reviewer.reload()
     expect(page.locator("#spot-count:visible")).to_contain_text("201 of 400 answered")

@@ -53,7 +53,7 @@ def test_pictures_from_the_callback_to_a_better_model(reviewer):
     reviewer.press("d")
     page.click("#clear")
     reviewer.settle_all("Accept")
-    page.reload()
+    reviewer.reload()
     fixed = Relabelled(dataset, reviewer.download())
 
     labels = {int(row): int(fixed[place][1]) for place, row in enumerate(fixed.indices)}
@@ -88,7 +88,7 @@ def test_a_table_from_the_command_to_a_better_model(reviewer, tmp_path):
             reviewer.press("r")
         else:
             reviewer.relabel(truth[row])
-    page.reload()
+    reviewer.reload()
     fixes = str(reviewer.download())
 
     assert main([*audit, "--fixes", fixes]) == 0

@@ -45,15 +45,15 @@ def test_pictures_from_the_callback_to_a_better_model(reviewer):
     report = crt.report()
 
     page = reviewer.open(report)
-    expect(page.locator("#detail img")).to_have_js_property("naturalWidth", 8)
+    expect(page.locator("#detail .sample img")).to_have_js_property("naturalWidth", 8)
     page.select_option("#label", "3")
     rejected = reviewer.current()
     reviewer.press("r")
     dropped = reviewer.current()
     reviewer.press("d")
     page.click("#clear")
-    page.get_by_role("button", name="Accept all").click()
-    page.reload()
+    reviewer.settle_all("Accept")
+    reviewer.reload()
     fixed = Relabelled(dataset, reviewer.download())
 
     labels = {int(row): int(fixed[place][1]) for place, row in enumerate(fixed.indices)}
@@ -80,7 +80,7 @@ def test_a_table_from_the_command_to_a_better_model(reviewer, tmp_path):
     page = reviewer.visit(tmp_path / "audit" / "report.html")
     assert page.locator("#detail dt").all_inner_texts()[:2] == ["x", "y"]
     page.fill("#least", "0.5")
-    page.get_by_role("button", name="Accept all").click()
+    reviewer.settle_all("Accept")
     page.click("#spot-tab")
     for _ in range(6):
         row = reviewer.asked()
@@ -88,7 +88,7 @@ def test_a_table_from_the_command_to_a_better_model(reviewer, tmp_path):
             reviewer.press("r")
         else:
             reviewer.relabel(truth[row])
-    page.reload()
+    reviewer.reload()
     fixes = str(reviewer.download())
 
     assert main([*audit, "--fixes", fixes]) == 0

@@ -96,7 +96,7 @@ def test_json_blocks_are_fixes_files(page):
     report = NoiseReport.from_probabilities(0.1 + 0.8 * labels, labels)
     for fence in blocks(page, "json"):
         Path("fixes.json").write_text(fence.content, encoding="utf-8")
-        fixed = report.with_fixes("fixes.json")
+        fixed = report.with_fixes("fixes.json", check_inputs=False)
         assert len(fixed.decided) + len(fixed.checked) == fence.content.count('"action"')
 
 

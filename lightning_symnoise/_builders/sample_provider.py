@@ -19,7 +19,7 @@ from lightning_symnoise._compat import active_loop, is_spawned, loaders_of
 from lightning_symnoise._datasets import reference_rows, row_ids
 from lightning_symnoise._errors import RecordingError, only_warn
 from lightning_symnoise._report import AnyReport, BaseReport, suspects
-from lightning_symnoise._review import PAGE_ROWS, spot_check
+from lightning_symnoise._review import PAGE_ROWS, example_rows, spot_check
 from lightning_symnoise._samples import (
     DatasetInspector,
     Fields,
@@ -162,7 +162,9 @@ class SampleProvider:
                     report = report_of(key)
                 except RecordingError:  # the user hears why on asking for this report
                     continue
-                rows = [*suspects(report)[:PAGE_ROWS].tolist(), *spot_check(report).tolist()]
+                listed = suspects(report)[:PAGE_ROWS].tolist()
+                rows = [*listed, *spot_check(report).tolist()]
+                rows += example_rows(report, listed, rows, PAGE_ROWS)
                 found = zip(rows, viewables(report._samples, rows), strict=True)
                 self._sent[key] = {
                     "labels": report.labels,

@@ -50,7 +50,7 @@ def standing(record: Record, placed: Iterable[Placed]) -> Standing:
             views[row] = heads
             if len(targets) > 1:
                 disputed.append(row)
-            elif row not in answers or not all(one.calibrates for one in heads):
+            elif {answers.get(row)} != targets or not all(one.calibrates for one in heads):
                 (decided[row],) = targets
     applied = {one.decision.uid for row in views for one in rows[row]}
     left = {

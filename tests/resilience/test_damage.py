@@ -7,8 +7,7 @@ import pytest
 import torch
 
 from lightning_symnoise import CRTCallback, HSTEnsemble, NoiseReport
-from lightning_symnoise._review import read_fixes, write_fixes
-from lightning_symnoise._review.fixes_file import Decision
+from lightning_symnoise._review import read_fixes
 from tests.ensemble.made import mlp
 from tests.report.made import small_report
 from tests.resilience.made import Plain, data, pool
@@ -78,9 +77,9 @@ def test_a_checkpoint_without_checksums_is_not_taken_for_damaged():
 
 def test_a_fixes_file_cut_anywhere_is_refused():
     report = small_report()
-    write_fixes(report, [Decision(0, "a", int(report.labels[0]), "drop")], "fixes.json")
+    report.decide([0], [None]).save_fixes("fixes.json")
     whole = Path("fixes.json").read_bytes().rstrip()
-    assert len(read_fixes("fixes.json").decisions) == 1
+    assert len(read_fixes("fixes.json").record.decisions) == 1
     for length in range(len(whole)):
         Path("fixes.json").write_bytes(whole[:length])
         with pytest.raises(ValueError, match=r"fixes\.json .* cut short"):

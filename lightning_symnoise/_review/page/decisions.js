@@ -239,6 +239,7 @@ class Decisions extends EventTarget {
       if (areOurs(released)) found.push(...this.#released.splice(0));
       else if (this.#released.length) this.#sources.delete(RELEASED_STORE);
     } catch {
+      found.push(...this.#local.values());
       this.stored = false;
     }
     const named = found.map((entry) => [entryName(entry), entry]);

@@ -69,7 +69,7 @@ class Content:
             stop = min(size, done + min(max(2 * done, 32), _CHUNK))
             self.keys_at(np.arange(done, stop))
             done, spent = stop, time.monotonic() - start
-            if spent > _MOST_SECONDS / 10 and spent / done * size > _MOST_SECONDS:
+            if spent > _MOST_SECONDS / 4 and spent / done * size > _MOST_SECONDS:
                 return
 
     def state(self) -> dict[str, Any]:

@@ -42,9 +42,12 @@ def digests(inputs: Any) -> Digests:
     if not _is_numeric(inputs):
         return _of_samples(inputs)
     rows = _floats(inputs).reshape(len(inputs), -1)
-    sums = np.nan_to_num(rows[:, :: 1 + rows.shape[1] // 4096], posinf=0, neginf=0)
-    weights = np.linspace(1, 2, sums.shape[1], dtype=np.float32)
-    return Digests(_keys(rows), {f"{rows.shape[1]} numbers": np.einsum("ij,j", sums, weights)})
+    weights = np.linspace(1, 2, rows.shape[1], dtype=np.float32)
+    sums = np.einsum("ij,j", rows, weights)
+    if len(odd := (~np.isfinite(sums)).nonzero()[0]):
+        rows[odd] = np.where(np.isnan(rows[odd]), np.nan, rows[odd])  # NaN has many spellings
+        sums[odd] = np.nan_to_num(rows[odd], posinf=0, neginf=0) @ weights
+    return Digests(_keys(rows), {f"{rows.shape[1]} numbers": sums})
 
 
 def of_files(sha256: Iterable[str]) -> Digests:
@@ -143,9 +146,7 @@ def _floats(values: Any) -> np.ndarray:
     if isinstance(values, Tensor):
         values = values.detach().cpu().float().numpy()
     with np.errstate(over="ignore"):
-        floats = np.add(values, np.float32(0), dtype="<f4", order="C")  # -0 becomes 0
-    floats[np.isnan(floats)] = np.nan  # which has many spellings
-    return floats
+        return np.add(values, np.float32(0), dtype="<f4", order="C")  # a copy, with 0 for -0
 
 
 def _keys(contents: Iterable[Any]) -> np.ndarray:

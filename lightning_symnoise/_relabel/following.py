@@ -33,7 +33,8 @@ class Finder:
         # A report's ids may be indices under the Subsets, or count the rows of this very set.
         counted = data.get("ids") == "position" and len(self.dataset) >= identity.rows
         ids = own if own is not None else torch.arange(len(indices)) if counted else indices
-        rows = Rows(ids, content, {"ids": "dataset" if own is None else "own"})
+        size = len(resolve(self.dataset)[0]) if ids is indices else None
+        rows = Rows(ids, content, {"ids": "dataset" if own is None else "own", "size": size})
         alignments.append(align(identity, rows))
         if own is None and data.get("ids") == "own" and len(indices) >= identity.rows:
             # The ids are not at hand, but the rows may be where they were.

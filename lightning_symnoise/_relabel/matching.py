@@ -103,7 +103,15 @@ def _followed(finder: Finder, plan: FixPlan, alignment: Alignment, key: Any) -> 
     now = field.numbers([samples[row][field.key] for row in probes.tolist()])
     classes.learn(marked.labels[known][: len(probes)], now, lenient=alignment.proven)
 
-    rows = alignment.find(wanted._replace(labels=classes.of(wanted.labels)), labels_at)
+    before = classes.of(wanted.labels)
+    rows = alignment.find(wanted._replace(labels=before), labels_at).copy()
+    copies = [one for one in plan.decisions if one.decision.copy and rows[one.row] >= 0]
+    at = np.array([one.row for one in copies], np.int64)
+    targets = classes.of(np.array([one.target for one in copies], np.int64))
+    decisions = (one.decision for one in copies)
+    other = map(alignment.is_another_copy, decisions, before[at], targets, labels_at(rows[at]))
+    # One of a row's decisions that fits is enough, as an earlier one may have been replaced.
+    rows[np.setdiff1d(at, at[~np.fromiter(other, bool)])] = -1
     entries = _entries(dataset, rows)
     labels = classes.of(by_row(entries, wanted.labels, -1))
     asked = (entries >= 0) & (labels != -1)

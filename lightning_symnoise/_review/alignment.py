@@ -1,5 +1,6 @@
 """Where the rows of an earlier dataset are now, and whether their inputs show it to be this one."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -125,12 +126,14 @@ class Alignment:
         proof: "position" for the very same rows; "keys" if they share inputs; "checksums" if the
             inputs were transformed; "differ" if they seem unrelated; None if nothing compares.
         ids_hold: Whether an id still names the row that it did.
+        shifted: Whether some may not, as ids that count the rows close up when one is dropped.
     """
 
     rows: Rows
     proof: str | None
     ids_hold: bool = True
     own_ids: bool = False
+    shifted: bool = False
 
     @property
     def proven(self) -> bool:
@@ -149,10 +152,18 @@ class Alignment:
         if self.ids_hold:
             keys = self.rows.keys_at(np.where(known, by_id, -1))
             found = np.where((keys == wanted.keys) | (keys == 0), by_id, -1)
+            if self.shifted and labels_at is not None:
+                found[wanted.copies[:, 1] > 0] = -1  # another copy may have taken its place
         lost = ((found < 0) & known).nonzero()[0]
         found[lost] = self._by_key(References(*(one[lost] for one in wanted)), labels_at)
         # The user's id says that it is the same row, whose input was edited.
-        return np.where(found < 0, by_id, found) if self.ids_hold and self.own_ids else found
+        edited = self.ids_hold and self.own_ids and not self.shifted
+        return np.where(found < 0, by_id, found) if edited else found
+
+    def is_another_copy(self, one: Decision, label: int, target: int, now: int) -> bool:
+        """Whether the row found for a duplicate has a label that neither it nor its fix had."""
+        by_place = self.proof == "keys" and not self.own_ids
+        return by_place and bool(one.copy) and label >= 0 and now not in (label, target)
 
     def _by_key(
         self, wanted: References, labels_at: Callable[[np.ndarray], np.ndarray] | None
@@ -194,8 +205,9 @@ def align(theirs: Identity, ours: Rows) -> Alignment:
     single, compared = (marked.keys != 0) & (marked.copies[:, 1] == 0), (keys != 0) & paired
     same = compared & (keys == marked.keys)
     unmoved = compared.any() and same.sum() >= _MOSTLY * compared.sum()
+    shifted = _has_shifted(theirs, ours, marked.keys[compared & ~same], own)
     if unmoved and (same & single).any():
-        return Alignment(ours, "keys", True, own)
+        return Alignment(ours, "keys", True, own, shifted)
 
     now = ours.content.checksums_at(rows[paired])
     shared = theirs.data["checksums"].keys() & (now or ours.content.checksums).keys()
@@ -207,7 +219,7 @@ def align(theirs: Identity, ours: Rows) -> Alignment:
     ]
     related = votes.count(True) > votes.count(False)
     if unmoved:
-        return Alignment(ours, "keys" if related else None, True, own)
+        return Alignment(ours, "keys" if related else None, True, own, shifted)
     if shared and not related:
         ours.content.read_all()
     present = np.isin(marked.keys[single], ours.content.keys)
@@ -216,7 +228,7 @@ def align(theirs: Identity, ours: Rows) -> Alignment:
         moved = present & (compared & ~same)[single]
         hold = bool(same.any() and moved.sum() <= (1 - _MOSTLY) * same.sum())
         if not related or moved.any() or present.mean() > 0.5:
-            return Alignment(ours, "keys", hold, own)
+            return Alignment(ours, "keys", hold, own, shifted)
     if related:
         return Alignment(ours, "checksums")
     return Alignment(ours, "differ" if shared or all(tables) else None)
@@ -239,6 +251,20 @@ def correlated(
         return None
     freedom = len(centred) - len(set(labels[known]))
     return bool(r["before"]["now"] * freedom**0.5 > _SIGNIFICANT or r["before"]["now"] > 0.999)
+
+
+def _has_shifted(theirs: Identity, ours: Rows, displaced: np.ndarray, own: bool) -> bool:
+    """``displaced`` are the keys of the reference rows whose ids now name other inputs."""
+    assert ours.content is not None
+    fewer = (ours.data.get("size") or len(ours)) < (theirs.data.get("size") or theirs.rows)
+    moved = np.isin(displaced[displaced != 0], ours.content.keys).any()
+    return bool(fewer or moved) and (not own or _are_serial(ours.ids))
+
+
+def _are_serial(ids: Tensor | list[str]) -> bool:
+    """Ids that last would have gaps where rows were dropped."""
+    numbers = ids if isinstance(ids, Tensor) else [_whole(re.sub(r"\D", "", one)) for one in ids]
+    return bool((np.diff(np.asarray(numbers)) == 1).all())
 
 
 def _least_shared(theirs: Identity, ours: Rows) -> float:

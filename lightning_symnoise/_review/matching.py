@@ -79,7 +79,7 @@ def by_dataset(record: Record) -> dict[str, list[Decision]]:
 def _place(theirs: Identity, decisions: list[Decision], ours: Labelled) -> list[Placed]:
     identity, wanted = ours.identity, References.of(decisions)
     if identity is not None and theirs.dataset == identity.dataset:
-        rows, classes = wanted.positions, Classes(None, None, ours.num_classes)
+        alignment, classes = Alignment(ours, "position"), Classes(None, None, ours.num_classes)
         _check_in_place(decisions, ours)
     else:
         alignment = align(theirs, ours)
@@ -91,9 +91,11 @@ def _place(theirs: Identity, decisions: list[Decision], ours: Labelled) -> list[
         classes.learn(*compared, lenient=alignment.proven)
         if not alignment.proven and not vouched:
             _check_unproven(theirs, alignment, classes.of(compared[0]), compared[1], ours)
-        rows = alignment.find(wanted._replace(labels=classes.of(wanted.labels)), ours.labels.take)
     labels = classes.of(wanted.labels)
     targets = classes.of(np.array([one.target for one in decisions], np.int64))
+    rows = alignment.find(wanted._replace(labels=labels), ours.labels.take)
+    others = map(alignment.is_another_copy, decisions, labels, targets, ours.labels[rows])
+    rows = np.where(list(others), -1, rows)
     # Once answers have been acted on, their rows are no longer a fair sample of the labels.
     acted = np.where(rows < 0, targets == -1, ours.labels[rows] != labels)
     fair = not any(

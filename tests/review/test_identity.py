@@ -169,6 +169,30 @@ def test_a_decision_on_a_duplicate_reaches_no_other_copy():
     assert not decided(audited(x[rest], y[rest]).with_fixes("fixes.json"))
 
 
+@pytest.mark.filterwarnings("ignore:Proposals for")
+@pytest.mark.parametrize(("twin", "added"), [(0, 0), (1, 0), (1, 50)])
+def test_a_dropped_rows_decision_stays_off_the_copy_that_takes_its_place(twin, added):
+    x, y = X.clone(), Y.clone()
+    x[399], y[398], y[399] = x[398], 0, twin
+    first = audited(x[:400], y[:400]).decide([398], [None])
+    first.save_fixes("fixes.json")
+    rest = [*range(398), *range(399, 400 + added)]
+    assert not decided(audited(x[rest], y[rest]).with_fixes("fixes.json"))
+    for source in (first, "fixes.json"):
+        fixed = Relabelled(TensorDataset(x[rest], y[rest]), source, policy="decided")
+        assert len(fixed) == len(rest)
+
+
+@pytest.mark.parametrize("named", [int, "row {}".format])
+def test_a_dropped_rows_decision_stays_off_the_row_that_takes_its_number(named):
+    ids, rest = [named(row + 1) for row in range(400)], [*range(390), *range(391, 400)]
+    audited(X[:400], Y[:400], ids=ids).decide([5, 390], [None, None]).save_fixes("fixes.json")
+    assert decided(audited(X[rest], Y[rest], ids=ids[:399]).with_fixes("fixes.json")) == {5: -1}
+    assert len(Relabelled(TensorDataset(X[rest], Y[rest]), "fixes.json", ids=ids[:399])) == 398
+    edited = X[:400].index_fill(0, torch.tensor([390]), 1)
+    assert decided(audited(edited, Y[:400], ids=ids).with_fixes("fixes.json")) == {5: -1, 390: -1}
+
+
 def test_classes_go_by_name_when_some_are_merged():
     names = np.array(["Zero", "one", "zero"])[Y]
     zeros, one = (Y == 0).nonzero()[:3, 0].tolist(), int((Y == 1).nonzero()[0])

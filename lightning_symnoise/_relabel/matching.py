@@ -97,7 +97,7 @@ def _followed(finder: Finder, plan: FixPlan, alignment: Alignment, key: Any) -> 
     expected[probes] = classes.of(marked.labels[known][: len(probes)])
     field, _ = _best_field(dataset, samples, key, expected, plan)
     if field.classes is not None:  # the labels are names, numbered as in the plan
-        classes = Classes(None, None, _ANY)
+        classes = Classes(plan.identity.class_names, plan.identity.class_names, _ANY)
     column = finder.column(field, samples)
     labels_at = partial(finder.labels_at, field, column)
     now = field.numbers([samples[row][field.key] for row in probes.tolist()])

@@ -132,13 +132,17 @@ class Classes:
         for old, new in zip(before.tolist(), now.tolist(), strict=True):
             fates[old][new] += 1
         emptied = set(self.of(before).tolist()) - set(now.tolist())
+        moved = {old for old, fate in fates.items() if self.of(np.array([old]))[0] not in fate}
+        # Without names, the classes after a merged one have other numbers, seen here or not.
+        last, count = max(fates.keys() - moved, default=-1), self._count
+        if not self._numbers and max(moved, default=-1) > last:
+            count = min(count, last + 1)
         if lenient and emptied:
-            # Without names, the classes after a merged one have other numbers too.
-            for old, fate in fates.items():
-                moved = self.of(np.array([old]))[0] not in fate
-                if moved and len(fate) == 1 and (fate.total() >= _FEWEST or not self._numbers):
+            self._count = count
+            for old in moved:
+                if len(fates[old]) == 1 and fates[old].total() >= _FEWEST:
                     self._numbers[old] = GONE
-        expected = self.of(before)
+        expected, self._count = self.of(before), count
         kept = expected != GONE
         if not kept.any():
             names = ", ".join(map(repr, self._names[:3])) or "numbered otherwise"

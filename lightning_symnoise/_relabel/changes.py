@@ -24,8 +24,10 @@ class Changes(NamedTuple):
 
 
 def carry_out(finder: Finder, plans: list[FixPlan], record: Record, key: Any) -> Changes:
-    matches, refusals = [], []
+    matches: list[tuple[FixPlan, Match]] = []
+    refusals = []
     for plan in plans:
+        plan = plan.numbered_as(matches[0][0]) if matches else plan
         try:
             matches.append((plan, match(finder, plan, key)))
         except OtherDataError as error:

@@ -1,7 +1,7 @@
 """What a report or a fixes file wants done, whatever the dataset looks like."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 import numpy as np
@@ -12,6 +12,7 @@ from lightning_symnoise._files import PathLike
 from lightning_symnoise._maths import class_sizes
 from lightning_symnoise._report import Action, BaseReport, Decision, Identity, Record, settled
 from lightning_symnoise._review import (
+    Classes,
     Labelled,
     Placed,
     References,
@@ -54,6 +55,27 @@ class FixPlan:
             return ids
         numbers = self.identity.data.get("numbered", True)
         return ids.astype(np.int64) if numbers and all(map(_is_index, ids)) else None
+
+    def numbered_as(self, other: "FixPlan") -> "FixPlan":
+        """The same plan in another's class numbers, if both have names for them."""
+        own, names = self.identity.class_names, other.identity.class_names
+        if not own or not names or own == names:
+            return self
+        number, data = Classes(own, names, len(names)).of, self.identity.data
+
+        def each(classes: list[int]) -> list[int]:
+            return number(np.array(classes, np.int64)).tolist()
+
+        marked = data.get("witnesses") or []
+        labels, targets = each([one[2] for one in marked]), each([p.target for p in self.decisions])
+        marked = [[*one[:2], label] for one, label in zip(marked, labels, strict=True)]
+        return FixPlan(
+            replace(self.identity, class_names=names, data=data | {"witnesses": marked}),
+            self.rows._replace(labels=number(self.rows.labels)),
+            number(self.targets),
+            self.weights,
+            [one._replace(target=k) for one, k in zip(self.decisions, targets, strict=True)],
+        )
 
 
 def plans_for(source: BaseReport | PathLike, policy: Policy) -> tuple[list[FixPlan], Record]:

@@ -220,6 +220,17 @@ def test_classes_that_have_other_numbers_are_given_to_no_row(route):
         assert changes(fixed, merged, range(600)) == {rows[0]: 5}
 
 
+def test_an_earlier_rounds_decisions_outlive_a_new_class():
+    y = torch.cat([Y[:550] + 1, torch.zeros(50, dtype=torch.long)])
+    names, other = np.array(["a", "b", "c", "d"])[y], int(y[1]) % 3 + 1
+    audited(X[:550], names[:550]).decide([0, 1], [None, other - 1]).save_fixes("fixes.json")
+    audited(X, names).with_fixes("fixes.json").decide([2], ["a"]).save_fixes("fixes.json")
+    fixed = Relabelled(TensorDataset(X, y), "fixes.json")
+    assert changes(fixed, y, range(600)) == {0: -1, 1: other, 2: 0}
+    fixed = Relabelled(list(zip(X, names.tolist(), strict=True)), "fixes.json")
+    assert (len(fixed), fixed[0][1], fixed[1][1]) == (599, "abcd"[other], "a")
+
+
 def test_other_labels_for_the_same_inputs_are_refused():
     review(audited(X, Y))[0].save_fixes("fixes.json")
     other = shuffled_labels(600, seed=1)

@@ -209,14 +209,15 @@ def test_classes_go_by_name_when_some_are_merged():
     assert decided(audited(X, (Y == 2).long()).with_fixes("numbers.json")) == {one: 0}
 
 
-@pytest.mark.parametrize("route", [audited, lambda x, y: held_out(torch.eye(100)[y], y)])
+@pytest.mark.parametrize("route", [audited, held_out])
 def test_classes_that_have_other_numbers_are_given_to_no_row(route):
     y = shuffled_labels(600, 100)
+    x = 30 * torch.eye(100)[y] + torch.rand(600, 100, generator=torch.Generator().manual_seed(0))
     merged, rows = y - (y >= 93).long(), (y < 90).nonzero()[:7, 0].tolist()
-    route(X, y).decide(rows, [5, *range(93, 99)]).save_fixes("fixes.json")
-    assert decided(route(X, merged).with_fixes("fixes.json")) == {rows[0]: 5}
+    route(x, y).decide(rows, [5, *range(93, 99)]).save_fixes("fixes.json")
+    assert decided(route(x, merged).with_fixes("fixes.json")) == {rows[0]: 5}
     if route is audited:
-        fixed = Relabelled(TensorDataset(X, merged), "fixes.json")
+        fixed = Relabelled(TensorDataset(x, merged), "fixes.json")
         assert changes(fixed, merged, range(600)) == {rows[0]: 5}
 
 

@@ -21,6 +21,7 @@ from lightning_symnoise._report import (
 )
 from lightning_symnoise._review import (
     GONE,
+    NO_DIGESTS,
     Fixes,
     Labelled,
     OtherDataError,
@@ -51,6 +52,8 @@ def apply_fixes(path: Path, source: Path, out: Path, policy: Any = "actions") ->
     settings = replace(settings, label=label, digest=table.digest())
     rows = table_rows(table, settings, id_, bool(data.get("id_is_input")))
     try:
+        if "id_field" not in data and settings.digest != data["table"]["digest"]:
+            raise OtherDataError(NO_DIGESTS)
         now = standing(fixes.record, placed(fixes, rows))
     except OtherDataError as error:
         raise ValueError(f"{path} is not the data that {source} was made for. {error}") from None

@@ -9,8 +9,15 @@ import numpy as np
 import torch
 
 from lightning_symnoise._commands.options import AuditOptions
-from lightning_symnoise._datasets import Reader, content_of, digests, encode, of_files
-from lightning_symnoise._review import Fixes, Labelled
+from lightning_symnoise._datasets import (
+    Reader,
+    content_of,
+    digests,
+    encode,
+    of_files,
+    reference_rows,
+)
+from lightning_symnoise._review import Fixes, Labelled, variety
 from lightning_symnoise._tables import Table, class_of, homes
 
 
@@ -24,6 +31,7 @@ def table_rows(table: Table, settings: AuditOptions, id_: str | None, is_input: 
         "ids": "position" if id_ is None else "own",
         "id_field": id_,
         "id_is_input": is_input,
+        **variety(ids, encoded.labels, reference_rows(ids, encoded.labels)),
     }
     content = content_of(_reader(table, left_out), ids, encoded.labels)
     names = encoded.names or []

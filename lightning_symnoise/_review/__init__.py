@@ -26,8 +26,16 @@ from lightning_symnoise._review.decisions import (
 )
 from lightning_symnoise._review.fixes_file import Fixes, is_report, read_fixes
 from lightning_symnoise._review.following import unreviewed
-from lightning_symnoise._review.identity import download_name, identity_of
-from lightning_symnoise._review.matching import GONE, Classes, Labelled, Placed, by_dataset, place
+from lightning_symnoise._review.identity import download_name, identity_of, variety
+from lightning_symnoise._review.matching import (
+    GONE,
+    NO_DIGESTS,
+    Classes,
+    Labelled,
+    Placed,
+    by_dataset,
+    place,
+)
 from lightning_symnoise._review.page.examples import example_rows
 from lightning_symnoise._review.page.write import PAGE_ROWS, write_html
 from lightning_symnoise._review.saving import save_fixes

@@ -34,8 +34,7 @@ def identity_of(report: BaseReport) -> Identity:
         "size": report._data.get("size") or _released_size(report, kind),
         "numbered": isinstance(report.ids, Tensor),
         "blank": int((report.labels < 0).sum()),
-        "varied_labels": _are_varied(report.labels),
-        "varied_ids": len({re.sub(r"\d+", "", one) for one in _texts(report, rows)}) > 1,
+        **variety(report.ids, report.labels, rows),
         "witnesses": [[row, str(name), label] for row, name, label in named],
         "keys": [[key, *copy] if key else [] for key, copy in keys],
         "lowest_keys": [] if content is None else _lowest_keys(content, labels),
@@ -113,14 +112,17 @@ def _lowest_keys(content: Content, labels: Tensor) -> list[list[Any]]:
     return [[as_text(int(content.keys[row])), int(labels[row])] for row in rows.tolist()]
 
 
+def variety(ids: Tensor | list[str], labels: Tensor, rows: np.ndarray) -> dict[str, bool]:
+    """Whether the labels, and the reference rows' ids, could tell this data from other data."""
+    texts = [] if isinstance(ids, Tensor) else [ids[row] for row in rows]
+    stems = {re.sub(r"\d+", "", one) for one in texts}
+    return {"varied_labels": _are_varied(labels), "varied_ids": len(stems) > 1}
+
+
 def _are_varied(labels: Tensor) -> bool:
     """Whether another dataset is unlikely to have these labels in this order."""
     steps = labels[:2_000].diff().numpy().astype(np.uint8)
     return len(zlib.compress(steps.tobytes())) > _LEAST_BYTES + len(steps) // 100
-
-
-def _texts(report: BaseReport, rows: np.ndarray) -> list[str]:
-    return [] if isinstance(report.ids, Tensor) else [report.ids[row] for row in rows]
 
 
 def _released_size(report: BaseReport, kind: str | None) -> int | None:

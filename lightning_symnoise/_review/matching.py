@@ -24,6 +24,10 @@ GONE = -2  # a class that the data no longer has
 # Between two versions of a dataset, other fixes may have changed some labels.
 _MOST_CHANGED, _MOST_CHANGED_IF_PROVEN = 0.1, 0.25
 _FEWEST = 3
+NO_DIGESTS = (
+    "An earlier release noted nothing of their rows' cells. If the table has only changed, run "
+    "`symnoise audit --fixes` on it as it was, and take the fixes from that report."
+)
 _OTHER_INPUTS = "Their rows hold other inputs than these."
 
 
@@ -181,7 +185,9 @@ def _check_unproven(
     if alignment.proof == "differ" and not (own and _has_features(data) and "table" not in here):
         raise OtherDataError(_OTHER_INPUTS, by_inputs=True)
     if "table" in data and "table" in here and not own:
-        raise OtherDataError("The table has changed, and has no ids by which to match the rows.")
+        raise OtherDataError(
+            f"The table has changed, and has no ids by which to match the rows. {NO_DIGESTS}"
+        )
     then, today = _places(data, theirs.rows), _places(here, len(ours))
     if then and today and today < then:
         raise OtherDataError(
@@ -202,7 +208,7 @@ def _check_unproven(
         return
     raise OtherDataError(
         "Only ids and labels could be compared, and another dataset of this shape would have "
-        "the same.",
+        "the same." + f" {NO_DIGESTS}" * ("table" in data and "table" in here),
         by_inputs=True,
     )
 

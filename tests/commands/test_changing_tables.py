@@ -93,6 +93,32 @@ def test_fixes_that_empty_a_class_fit_the_corrected_copy():
     assert report.class_names == ("one", "zero") and report.decisions.tolist() == [1] * 100
 
 
+@pytest.mark.parametrize("shuffled", [True, False])
+def test_released_fixes_follow_the_ids_of_a_corrected_copy(shuffled, capsys):
+    first = table(ids=True).sample(frac=1, random_state=0) if shuffled else table(ids=True)
+    assert audit(first) == 0
+    NoiseReport.load(SAVED).decide([4, 7], [None, "one"]).save_fixes("fixes.json")
+    content = json.loads(Path("fixes.json").read_bytes())
+    content["data"] = {key: content["data"][key] for key in ("table", "numbered", "witnesses")}
+    content["decisions"] = [
+        {
+            key: value
+            for key, value in one.items()
+            if key in ("index", "id", "label", "action", "to")
+        }
+        for one in content["decisions"]
+    ]
+    Path("fixes.json").write_text(json.dumps(content | {"version": 1, "dataset": None}))
+    copy = applied(first)
+    assert applied(copy) is None and "An earlier release" in capsys.readouterr().err
+    if not shuffled:  # serial ids and sorted labels, which any other table may have
+        assert audit(copy, "--fixes", "fixes.json") == 1
+        assert "An earlier release" in capsys.readouterr().err
+        assert audit(first, "--fixes", "fixes.json") == 0
+    assert audit(copy, "--fixes", "fixes.json" if shuffled else SAVED) == 0
+    assert NoiseReport.load(SAVED).decided.tolist() == [6]
+
+
 def test_a_reopened_row_stays_open():
     assert audit(table()) == 0
     NoiseReport.load(SAVED).decide([1, 2], [None, None]).save_fixes("first.json")

@@ -7,6 +7,7 @@ const REVIEWER = "lightning-symnoise/reviewer";
 class Decisions extends EventTarget {
   #given = new Map(report.decisions.map((entry) => [entryName(entry), entry]));
   #local = new Map();
+  #kept = []; // what the storage holds of #given: another page on this data may lack it
   #datasets = new Map(report.datasets.map((one) => [one.dataset, one]));
   #finders = new Map();
   #sources = new Set(); // the keys of the storage that #local came from
@@ -18,6 +19,7 @@ class Decisions extends EventTarget {
 
   constructor() {
     super();
+    succeeds(() => (this.#reviewer = localStorage.getItem(REVIEWER) ?? ""));
     this.#load();
     this.#settle();
     addEventListener("storage", ({ key }) => {
@@ -77,7 +79,7 @@ class Decisions extends EventTarget {
 
   set reviewer(name) {
     this.#reviewer = name.trim();
-    this.#store(() => localStorage.setItem(REVIEWER, this.#reviewer));
+    succeeds(() => localStorage.setItem(REVIEWER, this.#reviewer));
   }
 
   /** An answer is given blind, so it replaces only what the same person said. */
@@ -110,10 +112,10 @@ class Decisions extends EventTarget {
   /** Remove from this browser all that the report does not hold. */
   forget() {
     this.#load();
-    const entries = [...this.#local.values()];
+    const [entries, kept] = [[...this.#local.values()], this.#kept];
     const rows = new Set(entries.filter(isView).map(({ dataset, index }) => `${dataset} ${index}`));
-    this.#steps.push(() => this.#add(entries));
-    this.#store(() => this.#sources.forEach((key) => localStorage.removeItem(key)));
+    this.#steps.push(() => this.#add([...kept, ...entries]));
+    this.stored = succeeds(() => this.#sources.forEach((key) => localStorage.removeItem(key)));
     this.#local.clear();
     this.#settle();
     return rows.size;
@@ -172,7 +174,7 @@ class Decisions extends EventTarget {
 
   #add(entries) {
     this.#load(); // so that nothing of another tab's is written over
-    for (const entry of entries) this.#local.set(entryName(entry), entry);
+    this.#hold([...this.#kept, ...this.#local.values(), ...entries]);
     this.#released = this.#released.filter((entry) => !this.#local.has(entryName(entry)));
     this.#save();
     this.#settle();
@@ -213,23 +215,21 @@ class Decisions extends EventTarget {
 
   #save() {
     this.#sources.add(STORE + header.dataset);
-    this.#store(() => localStorage.setItem(STORE + header.dataset, this.#file([...this.#local.values()])));
+    const write = (more) => localStorage.setItem(STORE + header.dataset, this.#file([...more, ...this.#local.values()]));
+    // Where room is short, what the report also holds gives way.
+    this.stored = succeeds(() => write(this.#kept)) || succeeds(() => write([]));
   }
 
-  #store(write) {
-    try {
-      write();
-      this.stored = true;
-    } catch {
-      this.stored = false;
-    }
+  #hold(entries) {
+    const named = [...new Map(entries.map((entry) => [entryName(entry), entry]))];
+    this.#local = new Map(named.filter(([name]) => !this.#given.has(name)));
+    this.#kept = named.filter(([name]) => this.#given.has(name)).map(([, entry]) => entry);
   }
 
   /** Also what was decided on an earlier version of the data, and never downloaded. */
   #load() {
     const found = this.stored ? [] : [...this.#local.values()];
     try {
-      this.#reviewer = localStorage.getItem(REVIEWER) ?? this.#reviewer;
       for (const key of Object.keys(localStorage).filter((one) => one.startsWith(STORE))) {
         found.push(...this.#read(key, (file) => (this.#takes((file = readFixes(file))) ? file.entries : [])));
       }
@@ -242,8 +242,7 @@ class Decisions extends EventTarget {
       found.push(...this.#local.values());
       this.stored = false;
     }
-    const named = found.map((entry) => [entryName(entry), entry]);
-    this.#local = new Map(named.filter(([name]) => !this.#given.has(name)));
+    this.#hold(found);
   }
 
   #read(key, entriesOf) {
@@ -263,6 +262,16 @@ class Decisions extends EventTarget {
       const older = report.decisions.filter(({ index, uid, time }) => !time && index === entry.index && uid !== entry.uid);
       return older.length ? { ...entry, replaces: older.map(({ uid }) => uid) } : entry;
     });
+  }
+}
+
+/** The storage can be full or switched off. */
+function succeeds(act) {
+  try {
+    act();
+    return true;
+  } catch {
+    return false;
   }
 }
 

@@ -48,3 +48,16 @@ def test_the_released_pages_decisions_are_offered(reviewer):
     reviewer.agree()
     expect(page.locator("#unclaimed")).to_be_hidden()
     assert reviewer.decisions() == {0: "drop"}
+
+
+def test_a_tab_signs_with_the_name_that_it_shows(reviewer):
+    page = reviewer.open(small_report())
+    page.fill("#reviewer", "Ada")
+    other = page.context.new_page()
+    other.goto(reviewer.url)
+    other.fill("#reviewer", "Grace")
+    other.click("#detail .primary")
+    reviewer.expect_decisions(1)
+    reviewer.press("Enter", "j", "r")
+    signed = json.loads(reviewer.download().read_bytes())["decisions"]
+    assert [one["by"] for one in signed] == ["Grace", "Ada"]

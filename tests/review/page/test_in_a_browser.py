@@ -156,6 +156,30 @@ def test_it_says_when_nothing_can_be_stored(reviewer, method):
     assert reviewer.decisions() == {2: "drop"}
 
 
+def test_a_full_storage_that_still_takes_a_name_loses_nothing(reviewer):
+    page = reviewer.open(small_report())
+    page.evaluate("""() => {
+        const store = Storage.prototype.setItem;
+        Storage.prototype.setItem = function (key, text) {
+            if (text.length > 60) throw new Error();
+            store.call(this, key, text);
+        };
+    }""")
+    reviewer.press("d")
+    page.fill("#reviewer", "Ada")
+    reviewer.press("Enter", "r")
+    assert reviewer.decisions() == {2: "drop", 1: "keep"}
+
+
+def test_a_rewritten_page_leaves_what_was_downloaded_in_the_browser(reviewer):
+    reviewer.open(small_report())
+    reviewer.press("d")
+    reviewer.open(small_report().with_fixes(reviewer.download()))
+    reviewer.press("r")
+    reviewer.open(small_report())
+    assert reviewer.decisions() == {2: "drop", 1: "keep"}
+
+
 def test_a_file_is_imported_whole_or_not_at_all(reviewer, tmp_path):
     path = tmp_path / "earlier.json"
     small_report().decide([1, 5], [0, None]).save_fixes(path)

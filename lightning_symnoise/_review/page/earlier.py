@@ -9,6 +9,8 @@ from typing import Any
 Shown = dict[tuple[int, str], dict[str, Any]]
 
 _DATA = re.compile(r'<script id="data" type="application/json">([^<]*)</script>')
+# The released page has "picture".
+_PARTS = {"picture": "image", "image": "image", "text": "text", "fields": "fields"}
 
 
 def earlier_samples(pages: Iterable[Path], header: dict[str, Any]) -> Shown:
@@ -32,7 +34,7 @@ def _samples_in(page: Path, header: dict[str, Any]) -> Shown:
         return {}
     examples = [row for rows in data.get("examples", {}).values() for row in rows]
     samples = {
-        (row["index"], row["id"]): {k: row[k] for k in ("image", "text", "fields") if k in row}
+        (row["index"], row["id"]): {part: row[k] for k, part in _PARTS.items() if k in row}
         for row in (*examples, *data["rows"])
     }
     return {row: sample for row, sample in samples.items() if sample}

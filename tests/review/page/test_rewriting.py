@@ -49,18 +49,21 @@ def test_a_loaded_report_takes_its_samples_from_the_page_beside_it(tmp_path):
 @pytest.mark.parametrize("released", [False, True])
 def test_samples_come_only_from_a_page_on_the_same_data(tmp_path, released):
     path, report = tmp_path / "report.html", small_report()
-    page = report.to_html(samples=TEXTS)
+    page = report.to_html(samples=[torch.rand(8, 8), torch.rand(8, 8), *TEXTS[2:]])
     data = json.loads(DATA.search(page)[0])
     header = json.loads(data["header"])
     if released:
         del header["dataset"], data["examples"]
+        for row in data["rows"]:
+            if "image" in row:
+                row["picture"] = row.pop("image")
     data["header"] = json.dumps(header)
     next(row for row in data["rows"] if row["index"] == 5)["id"] = "another row"
     page = DATA.sub(lambda _: json.dumps(data), page)
 
     path.write_text(page, encoding="utf-8")
     again = report.to_html(path)
-    assert "Secret 2" in again and "Secret 5" not in again
+    assert "Secret 2" in again and "Secret 5" not in again and '"image":"data:' in again
     path.write_text(page, encoding="utf-8")
     assert "Secret" not in replace(report, labels=[1, 1, 2, -1, -1, 1]).to_html(path)
     path.write_bytes(b"\xff not a page")

@@ -3,6 +3,9 @@
 const STORE = "lightning-symnoise/2/";
 const RELEASED_STORE = `lightning-symnoise/1/${header.fingerprint}`;
 const REVIEWER = "lightning-symnoise/reviewer";
+const BROWSER = "lightning-symnoise/browser";
+
+const randomText = () => crypto.getRandomValues(new Uint32Array(1))[0].toString(36);
 
 class Decisions extends EventTarget {
   #given = new Map(report.decisions.map((entry) => [entryName(entry), entry]));
@@ -15,11 +18,13 @@ class Decisions extends EventTarget {
   #standing;
   #steps = [];
   #reviewer = "";
+  #browser = `p${randomText()}.`; // how the uids of decisions made in this browser begin
   stored = true;
 
   constructor() {
     super();
     succeeds(() => (this.#reviewer = localStorage.getItem(REVIEWER) ?? ""));
+    succeeds(() => localStorage.setItem(BROWSER, (this.#browser = localStorage.getItem(BROWSER) ?? this.#browser)));
     this.#load();
     this.#settle();
     addEventListener("storage", ({ key }) => {
@@ -42,6 +47,10 @@ class Decisions extends EventTarget {
   answer(row) {
     const { answer } = this.#on(row);
     return answer && shown(answer, row);
+  }
+
+  contested(row) {
+    return Boolean(this.#on(row).contested);
   }
 
   skipped(row) {
@@ -82,9 +91,9 @@ class Decisions extends EventTarget {
     succeeds(() => localStorage.setItem(REVIEWER, this.#reviewer));
   }
 
-  /** An answer is given blind, so it replaces only what the same person said. */
+  /** An answer is given blind, so it replaces only what the same person said. Without a name, the browser tells. */
   decide(rows, choiceFor, spotCheck = false) {
-    const own = ({ by = "" }) => !spotCheck || by === this.#reviewer;
+    const own = ({ by, uid }) => !spotCheck || (by ? by === this.#reviewer : uid.startsWith(this.#browser));
     const flag = spotCheck ? { spot_check: true } : {};
     this.#step(rows.map((row) => this.#entry(row, { ...choiceFor(row), ...flag }, this.#on(row).all?.filter(own))));
   }
@@ -159,7 +168,7 @@ class Decisions extends EventTarget {
 
   #entry(row, choice, replaced = []) {
     const [key, ...copy] = report.keys[row.index] ?? [];
-    const uid = `p${[...crypto.getRandomValues(new Uint32Array(2))].map((part) => part.toString(36)).join("")}`;
+    const uid = this.#browser + randomText() + randomText();
     const replaces = replaced.filter(({ action }) => action !== "skip" || choice.action === "undo").map((one) => one.uid);
     const filled = (value) => (value?.length ? value : undefined);
     const signed = { uid, time: new Date().toISOString(), by: filled(this.#reviewer), replaces: filled(replaces) };

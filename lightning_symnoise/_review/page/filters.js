@@ -8,15 +8,18 @@ const CHOICES = {
 };
 const FILTERS = [...Object.keys(CHOICES), "least", "search"];
 
+/** A choice is never taken away, because it may be the chosen one. */
 function offerChoices() {
-  const offer = (id, values, words) => {
-    const option = (value) => Object.assign(new Option("", value), { words: words(value) });
-    $(id).replaceChildren(new Option("Any", ""), ...values.map(option));
+  const offer = (id, wanted, words, order = () => 0) => {
+    const [offered, { value: chosen }] = [$(id).offered ?? [], $(id)];
+    const values = ($(id).offered = [...new Set([...offered, ...wanted])]);
+    if (values.length === offered.length) return;
+    const option = (value) => Object.assign(new Option("", value, false, `${value}` === chosen), { words: words(value) });
+    $(id).replaceChildren(new Option("Any", ""), ...values.sort(order).map(option));
   };
   const { compare } = new Intl.Collator("en", { numeric: true });
   for (const id of ["label", "suggested"]) {
-    const classes = [...new Set(allSuspects.map(CHOICES[id]))];
-    offer(id, classes.sort((a, b) => compare(nameOf(a), nameOf(b))), nameOf);
+    offer(id, listedRows().map(CHOICES[id]), nameOf, (a, b) => compare(nameOf(a), nameOf(b)));
   }
   offer("action", ["relabel", "drop", "review"], String);
   offer("state", ["open", "decided", "disputed"], String);
@@ -24,6 +27,7 @@ function offerChoices() {
 
 /** The rows that pass the filters. It brings the choices' counts up to date. */
 function filtered() {
+  offerChoices();
   const [least, typed] = [+$("least").value, $("search").value.trim().toLowerCase()];
   const words = (row) =>
     (row.words ??= [row.id, row.text, ...(row.fields ?? []).map((cell) => cell[1])].join("\n").toLowerCase());

@@ -21,7 +21,7 @@ function newest(views) {
 }
 
 /**
- * By row: all entries, the views that stand, the answer that calibrates, and any skips.
+ * By row: all entries, the views that stand, the answer that calibrates or whether answers differ, and any skips.
  * `place` gives an entry's row, target and whether it calibrates, or nothing.
  */
 function standing(entries, place) {
@@ -49,6 +49,7 @@ function standing(entries, place) {
     let told = asked.filter(({ calibrates }) => calibrates);
     if (differ(told) && !row.disputed) told = told.filter(({ target }) => target === views[0].target);
     row.answer = differ(told) || told[0]?.target === GONE ? undefined : told.at(-1);
+    row.contested = !row.answer && differ(asked.filter(({ calibrates }) => calibrates));
     row.skips = row.all.filter(({ action }) => action === "skip");
   }
   return { rows, unplaced: unplaced.size };

@@ -21,15 +21,19 @@ class SpotCheck {
   }
 
   draw() {
-    const { answered, unanswered } = spotRound;
+    const { answered, contested, unanswered } = spotRound;
     const answers = answered.map((row) => ({ index: row.index, wrong: decisions.answer(row).action !== "keep" }));
     const skipped = unanswered.filter((row) => decisions.skipped(row));
     const [goal, wrong] = [answered.length + unanswered.length, answers.filter((one) => one.wrong).length];
     const last = rowAt.get(decisions.lastAnswered);
     this.#row = spotRound.next;
     Object.assign($("spot-progress"), { max: goal || 1, value: answered.length });
-    $("spot-count").textContent =
-      `${count(answered.length)} of ${count(goal)} answered, ${count(wrong)} wrong` + (skipped.length ? `, ${skipped.length} skipped` : "");
+    const counts = [
+      `${count(answered.length)} of ${count(goal)} answered, ${count(wrong)} wrong`,
+      skipped.length && `${skipped.length} skipped`,
+      contested.length && `${contested.length} left out as answers differ`,
+    ];
+    $("spot-count").textContent = counts.filter(Boolean).join(", ");
     $("spot-end").disabled = !spotRound.underWay;
     $("question").dataset.index = this.#row?.index ?? "";
     $("question").replaceChildren(...(this.#row ? this.#question(this.#row) : this.#end(goal, skipped)));
@@ -39,7 +43,12 @@ class SpotCheck {
 
   #answer(row, choice) {
     if (!row) return;
+    const before = decisions.of(row);
     decisions.decide([row], () => choice, true);
+    if (before && !sameChoice(before, choice)) {
+      const outcome = decisions.of(row) ? "Your answer replaces that" : "It is now disputed";
+      toast(`Id ${row.id} was already decided: ${worded(before)}. ${outcome}. U takes it back.`, 8);
+    }
     spotRound.underWay = Boolean(spotRound.next);
   }
 

@@ -25,9 +25,14 @@ class SpotRound extends EventTarget {
     return this.#all.filter((row) => decisions.answer(row)).sort((a, b) => time(a) - time(b));
   }
 
+  /** Their answers differ. Another blind one would not settle that, so they go to the list. */
+  get contested() {
+    return this.#all.filter((row) => decisions.contested(row));
+  }
+
   /** A row that was settled in the list is asked too: leaving it out would bias the rate. */
   get unanswered() {
-    const rows = this.#all.filter((row) => !decisions.answer(row));
+    const rows = this.#all.filter((row) => !decisions.answer(row) && !decisions.contested(row));
     const wanted = Math.max(report.spot_goal, this.#kept.goal) - (this.#all.length - rows.length);
     return rows.slice(0, Math.max(wanted, 0));
   }
@@ -38,11 +43,11 @@ class SpotRound extends EventTarget {
 
   /** How many more rows the page could ask. */
   get spare() {
-    return this.#all.length - this.answered.length - this.unanswered.length;
+    return this.#all.length - this.answered.length - this.contested.length - this.unanswered.length;
   }
 
   get underWay() {
-    const begun = this.#all.some((row) => decisions.answer(row) || decisions.skipped(row));
+    const begun = this.#all.some((row) => decisions.answer(row) || decisions.contested(row) || decisions.skipped(row));
     return begun && !this.#kept.ended && Boolean(this.next);
   }
 
@@ -76,9 +81,13 @@ class SpotRound extends EventTarget {
 
 const spotRound = new SpotRound();
 const allSuspects = report.suspects.map((index) => rowAt.get(index));
+const otherRows = [...new Set([...allSuspects, ...report.rows])].slice(allSuspects.length);
 
-/** The suspects whose opinion may be shown. To see it first would sway an answer. */
+/** The suspects, and then any other row that someone has decided, as in a spot check. */
+const listedRows = () => [...allSuspects, ...otherRows.filter((row) => !isOpen(row))];
+
+/** Those whose opinion may be shown. To see it first would sway an answer. */
 function visibleSuspects() {
   const held = new Set(spotRound.underWay ? spotRound.unanswered : []);
-  return allSuspects.filter((row) => !held.has(row));
+  return listedRows().filter((row) => !held.has(row));
 }

@@ -23,7 +23,7 @@ function drawPairs(rows) {
 
 function drawSummary() {
   const rows = visibleSuspects();
-  const [held, disputed] = [allSuspects.length - rows.length, rows.filter((row) => stateOf(row) === "disputed").length];
+  const [held, disputed] = [listedRows().length - rows.length, rows.filter((row) => stateOf(row) === "disputed").length];
   drawProposed();
   drawPairs(rows);
   $("tally").textContent = counted(decisions.size, "decision");

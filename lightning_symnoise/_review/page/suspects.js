@@ -7,9 +7,9 @@ class Suspects {
   #shown = [];
   #place = 0;
   #lines = new Map();
-  #long = allSuspects.some((row) => nameOf(row.label).length + nameOf(row.suggested).length > 36);
+  #long = report.rows.some((row) => nameOf(row.label).length + nameOf(row.suggested).length > 36);
   // Rows need more height when there is text to read in them.
-  #height = 72 + 32 * allSuspects.some(gistOf) + 40 * this.#long;
+  #height = 72 + 32 * report.rows.some(gistOf) + 40 * this.#long;
 
   keys = {
     a: () => this.#decide(proposal),
@@ -71,7 +71,7 @@ class Suspects {
     $("shown").textContent = `${count(this.#shown.length)} shown, ${count(open)} open`;
     for (const node of document.querySelectorAll("[data-settle]")) node.disabled = !open;
     $("suspects").classList.toggle("none", !this.#shown.length);
-    $("suspects").classList.toggle("bare", !allSuspects.length);
+    $("suspects").classList.toggle("bare", !listedRows().length);
     $("rows").style.height = `${this.#shown.length * this.#height}px`;
     this.#lines.clear();
     $("rows").replaceChildren();

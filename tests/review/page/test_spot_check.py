@@ -40,7 +40,7 @@ def test_the_last_answer_is_the_last_one_given(reviewer):
 
 def test_rows_that_it_has_yet_to_ask_are_held_back(reviewer):
     report, _ = posterior_report(400)
-    held = set(report.spot_check()[1:].tolist())
+    first, held = (set(rows.tolist()) for rows in report.spot_check().tensor_split([1]))
     suspects = set(report.cut().rows.tolist())
     page = reviewer.open(report, lambda row: f"Text {row}")
     examples = page.evaluate("JSON.parse(document.getElementById('data').textContent).examples")
@@ -53,11 +53,11 @@ def test_rows_that_it_has_yet_to_ask_are_held_back(reviewer):
     page.click("#suspects-tab")
     assert tiles and not held & {*tiles, *reviewer.listed()}
     expect(page.locator("#held")).to_contain_text(f"{len(held & suspects)} suspects held back")
-    expect(page.locator("#shown")).to_contain_text(f"{len(suspects - held)} shown")
+    expect(page.locator("#shown")).to_contain_text(f"{len(suspects - held | first)} shown")
     page.click("#release")
     reviewer.reload()
     expect(page.locator("#held")).to_be_hidden()
-    expect(page.locator("#shown:visible")).to_contain_text(f"{len(suspects)} shown")
+    expect(page.locator("#shown:visible")).to_contain_text(f"{len(suspects | first)} shown")
 
 
 def test_earlier_answers_count_and_narrow_the_range(reviewer):
@@ -75,3 +75,36 @@ def test_earlier_answers_count_and_narrow_the_range(reviewer):
     reviewer.press("r")
     reviewer.reload()
     expect(page.locator("#spot-count:visible")).to_contain_text("201 of 400 answered")
+
+
+def test_answers_that_differ_are_settled_in_the_list(reviewer):
+    report, _ = posterior_report(400)
+    rows = report.spot_check()[:7].tolist()
+    assert not report.flagged[rows].all()
+    page = reviewer.open(report)
+    page.fill("#reviewer", "Ada")
+    page.click("#spot-tab")
+    reviewer.press(*"rrrrrr")
+    reviewer.take(report.calibrate(rows[:6], [None] * 6))
+    assert reviewer.asked() == rows[6]
+    expect(page.locator("#spot-count")).to_contain_text("0 of 194 answered, 0 wrong, 6 left out")
+    page.get_by_role("button", name="6 disputed").click()
+    assert sorted(reviewer.listed()) == sorted(rows[:6])
+    reviewer.press(*"rrrrrr")
+    page.select_option("#state", "decided")
+    expect(page.locator("#shown")).to_have_text("6 shown, 0 open")
+    reviewer.expect_decisions(6)
+    page.click("#spot-tab")
+    expect(page.locator("#spot-count")).to_have_text("6 of 200 answered, 0 wrong")
+    assert len(report.with_fixes(reviewer.download()).checked) == 6
+
+
+def test_a_blind_answer_does_not_overrule_a_colleague_without_a_name(reviewer):
+    report, _ = posterior_report(400)
+    row = int(report.spot_check()[0])
+    page = reviewer.open(report)
+    reviewer.take(report.decide([row], [None]))
+    page.click("#spot-tab")
+    reviewer.press("r")
+    expect(page.locator("#toast")).to_contain_text("Dropped. It is now disputed")
+    assert report.with_fixes(reviewer.download()).disputed.tolist() == [row]

@@ -2,11 +2,15 @@
 
 const folded = (text) => text.normalize("NFD").replace(/\p{M}/gu, "").toLowerCase();
 
-/** Calls `choose` with a class number. The classes in `first` head the list. */
+/**
+ * Calls `choose` with a class number. The classes in `first` head the list.
+ * `without` is listed only once typed in full, so that the label "cat" does not become "bobcat".
+ */
 function pickClass({ first = [], without }, choose) {
-  const order = [...new Set([...first, ...report.names.keys()])].filter((one) => one !== without);
+  const order = [...new Set([...first, ...report.names.keys()])];
   const [dialog, search, list] = [$("picker"), $("picker-search"), $("picker-classes")];
   const choices = order.map((number) => ({
+    number,
     name: nameOf(number),
     plain: folded(nameOf(number)),
     node: button("", nameOf(number), "", () => {
@@ -26,7 +30,7 @@ function pickClass({ first = [], without }, choose) {
     const typed = folded(search.value.trim());
     const words = typed.split(/\s+/);
     const fit = ({ name, plain }) => (name === search.value.trim()) + (plain === typed) + plain.startsWith(typed);
-    const found = choices.filter(({ plain }) => words.every((word) => plain.includes(word)));
+    const found = choices.filter(({ number, plain }) => (number === without ? plain === typed : words.every((word) => plain.includes(word))));
     list.querySelector(".current")?.classList.remove("current");
     list.replaceChildren(...found.sort((a, b) => fit(b) - fit(a)).map(({ node }) => node));
     mark(0);

@@ -90,3 +90,9 @@ def test_groups_and_forgetting_ask_first(reviewer):
     reviewer.expect_decisions(0)
     reviewer.press("u")
     assert reviewer.decisions() == {2: "keep"}
+
+
+def test_typing_the_label_itself_does_not_take_a_longer_name(reviewer):
+    reviewer.open(small_report(class_names=("bobcat", "dog", "cat")))
+    reviewer.relabel("cat")
+    assert reviewer.decisions() == {2: "keep"}

@@ -14,6 +14,7 @@ class Grid {
     a: () => this.#settle(),
     i: () => this.#invert(),
     s: () => this.#turn(),
+    "?": () => document.activeElement.closest(".tile")?.querySelector(".unsure").click(),
     arrowleft: () => this.#move(-1),
     arrowright: () => this.#move(1),
     arrowup: () => this.#move(-this.#columns),
@@ -43,7 +44,7 @@ class Grid {
   draw() {
     const waiting = this.#offer($("pair").value).filter((row) => pairOf(row) === $("pair").value);
     const [first] = waiting;
-    $("grid-question").replaceChildren(...(first ? this.#question(first) : ["No open row is left for the grid."]));
+    $("grid-question").replaceChildren(...(first ? this.#question(first) : this.#end()));
     $("grid-examples").replaceChildren((first && examples(first)) || "");
     $("grid-examples").hidden = !Object.keys(report.examples).length;
     this.#screen = waiting.slice(0, this.#layOut(first));
@@ -77,6 +78,12 @@ class Grid {
     return ["These become ", named(row, row.suggested), ". Click those that really are ", named(row, row.label), ", and ? to leave one open."];
   }
 
+  #end() {
+    const left = visibleSuspects().filter((row) => isOpen(row) && this.#passed.has(row)).length;
+    if (!left) return ["No open row is left for the grid."];
+    return ["That was the last screen. ", button("", `Back to ${counted(left, "open row")}`, "", () => this.enter())];
+  }
+
   #tile(row) {
     const caption = el("span", "caption");
     const [face, unsure] = [el("button", "face", glimpse(row), caption), el("button", "unsure", "?")];
@@ -92,7 +99,7 @@ class Grid {
       paint();
       this.#drawChoices();
     };
-    Object.assign(face, { onclick: toggle("keep"), title: `id ${row.id}, score ${row.score.toFixed(2)}` });
+    Object.assign(face, { onclick: toggle("keep"), title: `id ${row.id}, score ${row.score.toFixed(2)}\n${gistOf(row) ?? ""}`.trim() });
     Object.assign(unsure, { onclick: toggle("open"), title: "Leave it open" });
     paint();
     return tile;

@@ -6,7 +6,7 @@ import re
 import torch
 from playwright.sync_api import expect
 
-from tests.report.made import posterior_report, random_report
+from tests.report.made import posterior_report, random_report, small_report
 
 
 def tiles(page):
@@ -51,3 +51,14 @@ def test_examples_of_many_classes_keep_the_page_small():
     examples = json.loads(re.search(r'application/json">(.*?)</script>', page)[1])["examples"]
     assert 900 < sum(map(len, examples.values())) <= 1_000
     assert len(json.dumps(examples)) < 300_000
+
+
+def test_rows_that_were_left_open_are_offered_again(reviewer):
+    page = reviewer.open(small_report(), lambda row: "word " * 100)
+    page.click("#grid-tab")
+    assert page.locator(".face").first.get_attribute("title").count("word") == 100
+    reviewer.press("ArrowRight", "?")
+    expect(page.locator('.tile[data-mark="open"]')).to_have_count(1)
+    reviewer.press("s", "s")
+    page.get_by_role("button", name="Back to 3 open rows").click()
+    assert tiles(page)

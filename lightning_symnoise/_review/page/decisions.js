@@ -152,6 +152,7 @@ class Decisions extends EventTarget {
     }
     this.#load();
     const fresh = file.entries.filter((entry) => ![this.#given, this.#local].some((one) => one.has(entryName(entry))));
+    if (fresh.length) this.#steps.push(() => this.#remove(fresh));
     this.#add(fresh);
     const places = fresh.filter(isView).map((entry) => this.#place(entry) ?? [undefined, GONE, entry]);
     const rows = new Set(places.filter(([, target]) => target !== GONE).map(([row]) => row));
@@ -188,6 +189,15 @@ class Decisions extends EventTarget {
     this.#save();
     this.#settle();
     return entries.map((entry) => this.#place(entry)?.[0]);
+  }
+
+  /** Only for an import. An undo entry would take a colleague's decision back in their file too. */
+  #remove(entries) {
+    this.#load();
+    for (const entry of entries) this.#local.delete(entryName(entry));
+    this.#save();
+    this.#settle();
+    return [...new Set(entries.filter(isView).map((entry) => this.#place(entry)?.[0]))].filter((row) => row !== undefined);
   }
 
   #settle() {

@@ -61,3 +61,14 @@ def test_a_tab_signs_with_the_name_that_it_shows(reviewer):
     reviewer.press("Enter", "j", "r")
     signed = json.loads(reviewer.download().read_bytes())["decisions"]
     assert [one["by"] for one in signed] == ["Grace", "Ada"]
+
+
+def test_undo_after_an_import_takes_back_the_import(reviewer):
+    reviewer.open(small_report())
+    reviewer.press("r")
+    theirs = small_report().decide([1, 2], [None, None], by="Ben")
+    reviewer.take(theirs)
+    reviewer.press("u")
+    reviewer.reload()
+    assert reviewer.decisions() == {2: "keep"}
+    assert theirs.with_fixes(reviewer.download()).disputed.tolist() == [2]

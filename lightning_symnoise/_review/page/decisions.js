@@ -3,10 +3,14 @@
 const STORE = "lightning-symnoise/2/";
 const RELEASED_STORE = `lightning-symnoise/1/${header.fingerprint}`;
 const REVIEWER = "lightning-symnoise/reviewer";
+const BROWSER = "lightning-symnoise/browser";
+
+const randomText = () => crypto.getRandomValues(new Uint32Array(1))[0].toString(36);
 
 class Decisions extends EventTarget {
   #given = new Map(report.decisions.map((entry) => [entryName(entry), entry]));
   #local = new Map();
+  #kept = []; // what the storage holds of #given: another page on this data may lack it
   #datasets = new Map(report.datasets.map((one) => [one.dataset, one]));
   #finders = new Map();
   #sources = new Set(); // the keys of the storage that #local came from
@@ -14,10 +18,13 @@ class Decisions extends EventTarget {
   #standing;
   #steps = [];
   #reviewer = "";
+  #browser = `p${randomText()}.`; // how the uids of decisions made in this browser begin
   stored = true;
 
   constructor() {
     super();
+    succeeds(() => (this.#reviewer = localStorage.getItem(REVIEWER) ?? ""));
+    succeeds(() => localStorage.setItem(BROWSER, (this.#browser = localStorage.getItem(BROWSER) ?? this.#browser)));
     this.#load();
     this.#settle();
     addEventListener("storage", ({ key }) => {
@@ -40,6 +47,10 @@ class Decisions extends EventTarget {
   answer(row) {
     const { answer } = this.#on(row);
     return answer && shown(answer, row);
+  }
+
+  contested(row) {
+    return Boolean(this.#on(row).contested);
   }
 
   skipped(row) {
@@ -77,12 +88,12 @@ class Decisions extends EventTarget {
 
   set reviewer(name) {
     this.#reviewer = name.trim();
-    this.#store(() => localStorage.setItem(REVIEWER, this.#reviewer));
+    succeeds(() => localStorage.setItem(REVIEWER, this.#reviewer));
   }
 
-  /** An answer is given blind, so it replaces only what the same person said. */
+  /** An answer is given blind, so it replaces only what the same person said. Without a name, the browser tells. */
   decide(rows, choiceFor, spotCheck = false) {
-    const own = ({ by = "" }) => !spotCheck || by === this.#reviewer;
+    const own = ({ by, uid }) => !spotCheck || (by ? by === this.#reviewer : uid.startsWith(this.#browser));
     const flag = spotCheck ? { spot_check: true } : {};
     this.#step(rows.map((row) => this.#entry(row, { ...choiceFor(row), ...flag }, this.#on(row).all?.filter(own))));
   }
@@ -110,10 +121,10 @@ class Decisions extends EventTarget {
   /** Remove from this browser all that the report does not hold. */
   forget() {
     this.#load();
-    const entries = [...this.#local.values()];
+    const [entries, kept] = [[...this.#local.values()], this.#kept];
     const rows = new Set(entries.filter(isView).map(({ dataset, index }) => `${dataset} ${index}`));
-    this.#steps.push(() => this.#add(entries));
-    this.#store(() => this.#sources.forEach((key) => localStorage.removeItem(key)));
+    this.#steps.push(() => this.#add([...kept, ...entries]));
+    this.stored = succeeds(() => this.#sources.forEach((key) => localStorage.removeItem(key)));
     this.#local.clear();
     this.#settle();
     return rows.size;
@@ -141,6 +152,7 @@ class Decisions extends EventTarget {
     }
     this.#load();
     const fresh = file.entries.filter((entry) => ![this.#given, this.#local].some((one) => one.has(entryName(entry))));
+    if (fresh.length) this.#steps.push(() => this.#remove(fresh));
     this.#add(fresh);
     const places = fresh.filter(isView).map((entry) => this.#place(entry) ?? [undefined, GONE, entry]);
     const rows = new Set(places.filter(([, target]) => target !== GONE).map(([row]) => row));
@@ -157,7 +169,7 @@ class Decisions extends EventTarget {
 
   #entry(row, choice, replaced = []) {
     const [key, ...copy] = report.keys[row.index] ?? [];
-    const uid = `p${[...crypto.getRandomValues(new Uint32Array(2))].map((part) => part.toString(36)).join("")}`;
+    const uid = this.#browser + randomText() + randomText();
     const replaces = replaced.filter(({ action }) => action !== "skip" || choice.action === "undo").map((one) => one.uid);
     const filled = (value) => (value?.length ? value : undefined);
     const signed = { uid, time: new Date().toISOString(), by: filled(this.#reviewer), replaces: filled(replaces) };
@@ -172,11 +184,20 @@ class Decisions extends EventTarget {
 
   #add(entries) {
     this.#load(); // so that nothing of another tab's is written over
-    for (const entry of entries) this.#local.set(entryName(entry), entry);
+    this.#hold([...this.#kept, ...this.#local.values(), ...entries]);
     this.#released = this.#released.filter((entry) => !this.#local.has(entryName(entry)));
     this.#save();
     this.#settle();
     return entries.map((entry) => this.#place(entry)?.[0]);
+  }
+
+  /** Only for an import. An undo entry would take a colleague's decision back in their file too. */
+  #remove(entries) {
+    this.#load();
+    for (const entry of entries) this.#local.delete(entryName(entry));
+    this.#save();
+    this.#settle();
+    return [...new Set(entries.filter(isView).map((entry) => this.#place(entry)?.[0]))].filter((row) => row !== undefined);
   }
 
   #settle() {
@@ -213,23 +234,21 @@ class Decisions extends EventTarget {
 
   #save() {
     this.#sources.add(STORE + header.dataset);
-    this.#store(() => localStorage.setItem(STORE + header.dataset, this.#file([...this.#local.values()])));
+    const write = (more) => localStorage.setItem(STORE + header.dataset, this.#file([...more, ...this.#local.values()]));
+    // Where room is short, what the report also holds gives way.
+    this.stored = succeeds(() => write(this.#kept)) || succeeds(() => write([]));
   }
 
-  #store(write) {
-    try {
-      write();
-      this.stored = true;
-    } catch {
-      this.stored = false;
-    }
+  #hold(entries) {
+    const named = [...new Map(entries.map((entry) => [entryName(entry), entry]))];
+    this.#local = new Map(named.filter(([name]) => !this.#given.has(name)));
+    this.#kept = named.filter(([name]) => this.#given.has(name)).map(([, entry]) => entry);
   }
 
   /** Also what was decided on an earlier version of the data, and never downloaded. */
   #load() {
     const found = this.stored ? [] : [...this.#local.values()];
     try {
-      this.#reviewer = localStorage.getItem(REVIEWER) ?? this.#reviewer;
       for (const key of Object.keys(localStorage).filter((one) => one.startsWith(STORE))) {
         found.push(...this.#read(key, (file) => (this.#takes((file = readFixes(file))) ? file.entries : [])));
       }
@@ -242,8 +261,7 @@ class Decisions extends EventTarget {
       found.push(...this.#local.values());
       this.stored = false;
     }
-    const named = found.map((entry) => [entryName(entry), entry]);
-    this.#local = new Map(named.filter(([name]) => !this.#given.has(name)));
+    this.#hold(found);
   }
 
   #read(key, entriesOf) {
@@ -263,6 +281,16 @@ class Decisions extends EventTarget {
       const older = report.decisions.filter(({ index, uid, time }) => !time && index === entry.index && uid !== entry.uid);
       return older.length ? { ...entry, replaces: older.map(({ uid }) => uid) } : entry;
     });
+  }
+}
+
+/** The storage can be full or switched off. */
+function succeeds(act) {
+  try {
+    act();
+    return true;
+  } catch {
+    return false;
   }
 }
 

@@ -31,7 +31,7 @@ $("disown").onclick = () => {
 };
 
 $("forget").onclick = () => {
-  const question = "Forget the decisions and answers that only this browser holds? Those that you have not downloaded will be gone.";
+  const question = "Forget the decisions and answers that only this browser holds, for this data and its other versions? Those that you have not downloaded will be gone.";
   askFirst(question, "Forget them", () => {
     toast(`Forgot ${counted(decisions.forget(), "decision")}. U takes it back.`, 12);
   });

@@ -88,7 +88,7 @@ function relation(theirs) {
   // Without names, a class that was merged may have shifted the numbers of others.
   if (!(agreed >= (theirs.class_names && header.class_names ? MOSTLY : 1))) return undefined;
   const own = data.ids === "own" && here.ids === "own";
-  if (keys) return { ids, keys, own };
+  if (keys) return { ids, keys };
 
   const comparable = Object.keys(data.checksums ?? {}).some((name) => name in here.checksums) || (data.table && here.table);
   const varied = here.varied_labels && new Set(compared.map(([then]) => then)).size > 1;
@@ -107,10 +107,10 @@ function finder(theirs) {
   const byId = new Map(report.rows.map((row) => [row.id, row]));
   const byKey = new Map(report.rows.map((row) => [copyName(keyOf(row), row.label), row]));
   return (entry) => {
+    // An id alone is not trusted: when a row is dropped, the next one may take its number.
+    const name = related.keys && entry.key && copyName([entry.key, ...(entry.copy ?? [])], classOf(entry.label));
     let row = related.ids ? byId.get(entry.id) : undefined;
-    if (related.keys && entry.key && (!row || keyOf(row)[0] !== entry.key)) {
-      row = byKey.get(copyName([entry.key, ...(entry.copy ?? [])], classOf(entry.label))) ?? (related.own ? row : undefined);
-    }
+    if (name && (!row || copyName(keyOf(row), row.label) !== name)) row = byKey.get(name);
     return row && [row.index, classOf(targetOf(entry)), entry.spot_check && row.label === classOf(entry.label)];
   };
 }

@@ -105,6 +105,15 @@ def test_decisions_follow_their_rows_to_a_later_page(reviewer, route, way):
     assert decided(first.with_fixes(reviewer.download())) == {2: -1, 30: -1}
 
 
+@pytest.mark.parametrize("twin", [False, True])
+def test_a_dropped_rows_decision_stays_off_the_row_that_takes_its_number(reviewer, twin):
+    x, y, ids, rest = X.clone(), Y.clone(), list(range(1, 191)), [*range(188), 189]
+    if twin:
+        x[189], y[189] = x[188], y[188]
+    drop(opened(reviewer, audited(x, y, ids=ids)), [3, 188])
+    assert on_the_page(opened(reviewer, audited(x[rest], y[rest], ids=ids[:189]))) == {3: -1}
+
+
 def test_undo_leaves_what_another_tab_decided(reviewer):
     page = opened(reviewer, held_out(X, Y))
     drop(page, [1, 2])

@@ -5,6 +5,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from copy import copy
 from functools import cache
 from importlib import import_module
 from types import SimpleNamespace
@@ -25,11 +26,28 @@ LOSS_NODES = {
     "BinaryCrossEntropyWithLogitsBackward0": "logit",
     "BinaryCrossEntropyBackward0": "probability",
 }
-# The name under which each kind of linear node saves its input, and that input's place.
+# The names under which a linear node saves its input and its weight, and that input's place.
 LINEAR_NODES = {
-    "AddmmBackward0": ("mat1", 1),
-    "MmBackward0": ("self", 0),
-    "LinearBackward0": ("input", 0),
+    "AddmmBackward0": ("mat1", "mat2", 1),
+    "MmBackward0": ("self", "mat2", 0),
+    "LinearBackward0": ("input", "weight", 0),
+}
+# The parts of a hand-written loss: where each keeps logits or probabilities, or maybe a target.
+SOFTMAX_NODES = {
+    "LogSoftmaxBackward0": ("result", "classes"),
+    "LogsumexpBackward0": ("self", "classes"),
+    "SoftmaxBackward0": ("result", "probabilities"),
+    "LogSigmoidBackward0": ("self", "logit"),
+    "SigmoidBackward0": ("result", "probability"),
+}
+TARGET_NODES = {
+    "GatherBackward0": ("index",),
+    "IndexBackward0": ("indices",),
+    "MulBackward0": ("self", "other"),
+    "WhereBackward0": ("condition",),
+    "MaskedFillBackward0": ("mask",),
+    "MseLossBackward0": ("target",),
+    "MultiMarginLossBackward0": ("target",),
 }
 # A fresh key at each step, as register_forward_hook makes, would recompile a compiled caller.
 _HOOK_KEY = -7_041
@@ -38,6 +56,8 @@ _HOOK_KEY = -7_041
 def override(owner: object, name: str, method: Any) -> Callable[[], None]:
     """Replace one object's method, such as a strategy's. Returns what undoes that."""
     shadowed = {key: value for key, value in vars(owner).items() if key == name}
+    # Two callbacks replace the same method, and undo that in the order in which they did it.
+    method.shadowed = shadowed = getattr(shadowed.get(name), "shadowed", shadowed)
     vars(owner)[name] = method
 
     def undo() -> None:
@@ -182,6 +202,8 @@ def saved_tensor(node: Any, name: str) -> Tensor | None:
     Reading through a hook would rerun a checkpointed forward pass, and its side effects.
     """
     raw = getattr(node, f"_raw_saved_{name}")
+    if name == "indices":  # one for each dimension, of which the last picks the class
+        return None if getattr(raw[-1], "unpack_hook", None) else node._saved_indices[-1]
     if getattr(raw, "unpack_hook", None) is not None:
         return None
     # torch 2.6 tells only by refusing a second pair of hooks. Ours leave the tensor as it is.
@@ -228,11 +250,20 @@ def has_hooks(module: nn.Module) -> bool:
 
 @contextmanager
 def forward_hook(module: nn.Module, hook: Callable[..., None]) -> Iterator[None]:
-    module._forward_hooks[_HOOK_KEY] = hook
+    key = min([_HOOK_KEY, *module._forward_hooks]) - 1
+    module._forward_hooks[key] = hook
     try:
         yield
     finally:
-        module._forward_hooks.pop(_HOOK_KEY, None)
+        module._forward_hooks.pop(key, None)
+
+
+def stand_in(module: LightningModule) -> LightningModule:
+    """A module with the same networks, whose own attributes can be changed without harm."""
+    other = object.__new__(type(module))
+    for key, value in vars(module).items():
+        vars(other)[key] = copy(value) if isinstance(value, list | dict | set) else value
+    return other
 
 
 def check(trainer: Trainer, *parts: str) -> None:

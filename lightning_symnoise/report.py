@@ -205,14 +205,16 @@ class NoiseReport(BaseReport):
         window: Window | None = None,
         split: str = "train",
         dataloader_idx: int = 0,
+        name: str | None = None,
     ) -> "NoiseReport":
         """The report of the run that wrote a Lightning checkpoint, without its model or data.
 
         ``window`` is as for ``CRTCallback``; by default, the one that the run was given. An
         ``HSTEnsemble``'s checkpoint gives its report, unless a window asks for the callback's.
-        ``split`` and ``dataloader_idx`` are as for ``CRTCallback.report``.
+        ``split`` and ``dataloader_idx`` are as for ``CRTCallback.report``, and ``name`` picks one
+        of several callbacks.
         """
-        return cls(**vars(from_checkpoint(path, window, split, dataloader_idx)))
+        return cls(**vars(from_checkpoint(path, window, split, dataloader_idx, name)))
 
     @classmethod
     def from_probabilities(

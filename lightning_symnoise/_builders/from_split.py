@@ -2,6 +2,7 @@
 
 from lightning_symnoise._builders.from_probabilities import from_held_out
 from lightning_symnoise._builders.from_run import KnownVerdict, from_run
+from lightning_symnoise._builders.origins import with_source
 from lightning_symnoise._datasets import class_numbers
 from lightning_symnoise._diagnostics import diagnose_split
 from lightning_symnoise._errors import RecordingError
@@ -35,7 +36,7 @@ def from_split(
         names = names + [str(missing) for missing in range(len(names), record.num_classes)]
     predictions = Predictions(record.top_k, record.own)
     trusted = class_numbers(run.trusted_classes, record.num_classes, names)
-    return from_held_out(
+    report = from_held_out(
         Evidence(record.labels, record.num_classes, [predictions], trusted=trusted),
         ids=record.row_index.ids[:]
         if isinstance(record.row_index.ids, list)
@@ -45,6 +46,7 @@ def from_split(
         source=_NAMES[split],
         notes=diagnose_split(run, record).items(),
     )
+    return with_source(report, record.source)
 
 
 def _usable(run: CallbackState, split: str, number: int) -> SplitRecord:

@@ -65,6 +65,8 @@ def describe_ids(dataset: Any, ids: Ids, places: Tensor, load: bool) -> dict[str
 
 def with_source(report: AnyReport, source: DatasetFingerprint | None) -> AnyReport:
     """Keep a run's checksums of its first batch, where its ids are indices in the dataset."""
+    if source is not None and source.nodes:
+        return replace(report, _data={**report._data, "ids": "node"})
     if source is None or source.size is None or max(source.rows, default=0) >= len(report):
         return report
     inputs = {

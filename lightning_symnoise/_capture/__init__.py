@@ -20,6 +20,7 @@ from lightning_symnoise._capture.networks import (
     output_of,
     own_network,
 )
+from lightning_symnoise._capture.reader import Watcher
 from lightning_symnoise._capture.resuming import check_checkpoints, stop_checking
 from lightning_symnoise._capture.shapes import class_labels, per_sample
 from lightning_symnoise._capture.strategies import refuse_shards, unreadable

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from lightning_symnoise._capture.shapes import check_labels, class_labels, class_logits
+from lightning_symnoise._capture.temperature import Temperature
 from lightning_symnoise._errors import RecordingError
 from lightning_symnoise._maths import TopK, observe
 from lightning_symnoise._state import EpochPredictions, Ids
@@ -19,9 +20,13 @@ class EpochBuffer:
 
     Args:
         places: How many of each row's likeliest classes to keep, for `top_k`.
+        scaled: Whether the logits have the scale of a softmax. Others are given it.
     """
 
-    def __init__(self, outputs: int, ignore_index: int = -100, places: int = 0) -> None:
+    def __init__(
+        self, outputs: int, ignore_index: int = -100, places: int = 0, scaled: bool = True
+    ) -> None:
+        self._temperature = None if scaled else Temperature()
         self.outputs = outputs
         self.num_classes = max(2, outputs)
         self._ignore_index, self._places = ignore_index, min(places, self.num_classes)
@@ -36,6 +41,10 @@ class EpochBuffer:
 
     def __len__(self) -> int:
         return len(self._positions)
+
+    @property
+    def positions(self) -> list[int]:
+        return self._positions.tolist()
 
     def append(
         self, logits: Tensor, target: Tensor, positions: list[int], ids: Ids | None = None
@@ -88,6 +97,7 @@ class EpochBuffer:
     def clear(self) -> None:
         self._logits, self._targets, self._numbers, self._strings = [], [], [], []
         self._positions, self._reduced, self._features = array("q"), 0, []
+        self._temperature = self._temperature and Temperature()
 
     def _copies(self, columns: slice) -> list[Tensor]:
         return [column[: len(self)].to("cpu", copy=True) for column in self._columns[columns]]
@@ -100,6 +110,8 @@ class EpochBuffer:
         )
         target = torch.cat(self._targets).to(logits.device, non_blocking=logits.is_cuda)
         labels = class_labels(target, self.num_classes, self._ignore_index)
+        if self._temperature is not None:
+            logits = self._temperature(logits, labels)
         best_other, margins, losses = observe(logits, labels)
         parts = [labels.int(), best_other.int(), margins.half(), losses]
         if self._places:

@@ -55,8 +55,8 @@ class IndexTap:
         self._trainer = trainer
         self._process = trainer.strategy.process_dataloader
         self._undo = override(trainer.strategy, "process_dataloader", self)
-        self._tapped: DataLoader[Any] | None = None
-        self._evaluated: WeakSet[DataLoader[Any]] = WeakSet()
+        self._latest: DataLoader[Any] | None = None
+        self._tapped: WeakSet[DataLoader[Any]] = WeakSet()
         self._users = 0
         self.loads = 0
         self.evaluations = False
@@ -71,41 +71,39 @@ class IndexTap:
     def detach(self) -> None:
         self._users -= 1
         if not self._users:
-            self._untap()
-            while self._evaluated:
-                set_tapped(self._evaluated.pop(), False)
+            self._latest = None
+            while self._tapped:
+                set_tapped(self._tapped.pop(), False)
             self._undo()
 
     def __call__(self, loader: Any) -> Any:
         loader = self._process(loader)
         if self._trainer.training:
-            self._untap()
             self.loads += 1
-            if _obstacle(loader) is None:
-                set_tapped(loader, True)
-                self._tapped = loader
-        elif self.evaluations and not self._trainer.predicting:
+            self._latest = loader if _obstacle(loader) is None else None
+        if self._trainer.training or (self.evaluations and not self._trainer.predicting):
             with suppress(Exception):  # such a loader is refused when its report is asked for
                 if _obstacle(loader) is None:
-                    self._evaluated.add(loader)
+                    self._tapped.add(loader)
                     set_tapped(loader, True)
         return loader
 
     @property
     def has_loader(self) -> bool:
-        return self._tapped is not None
+        return self._training_loader() is not None
 
     @property
     def loader(self) -> DataLoader[Any]:
-        assert self._tapped is not None
-        return self._tapped
+        loader = self._training_loader()
+        assert loader is not None
+        return loader
 
     def obstacle(self) -> str | None:
         """Why the current batch's rows cannot be known, if they cannot."""
         loaders = loaders_of(self._trainer.fit_loop)
         if len(loaders) != 1:
             return "Training draws on several loaders at once"
-        if loaders[0] is not self._tapped:
+        if not is_tapped(loaders[0]):
             return _obstacle(loaders[0]) or "The loader was in use before the callback was set up"
         if takes_iterator(self._trainer.fit_loop):
             return "training_step takes a dataloader_iter"
@@ -115,11 +113,12 @@ class IndexTap:
         """What the sampler gave for the current batch: a list, or one key without batching."""
         return current_indices(self._trainer.fit_loop)
 
-    def _untap(self) -> None:
-        # One loader may serve for training and for validation.
-        if self._tapped is not None and not any(self._tapped is one for one in self._evaluated):
-            set_tapped(self._tapped, False)
-        self._tapped = None
+    def _training_loader(self) -> DataLoader[Any] | None:
+        """Not always the latest: a batch size finder loads the validation data while training."""
+        with suppress(Exception):  # before the loop has its loaders
+            (loader,) = loaders_of(self._trainer.fit_loop)
+            return loader if is_tapped(loader) else None
+        return self._latest
 
 
 class EvaluationRows:

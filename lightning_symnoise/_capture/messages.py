@@ -3,6 +3,7 @@
 import warnings
 
 from lightning_symnoise._errors import RecordingError
+from lightning_symnoise._state import DEFAULT_NAME
 
 
 def return_hint(*keys: str) -> str:
@@ -11,7 +12,6 @@ def return_hint(*keys: str) -> str:
     return f'\n\n    return {{"loss": loss, "symnoise": {{{items}}}}}\n\n'
 
 
-SWEEP = "\n\n    CRTCallback(sweep=True)\n\n"
 SWEEP_FUNCTION = "\n\n    CRTCallback(sweep=lambda module, batch: (logits, labels))\n\n"
 ONE_CLASS_A_SAMPLE = "are not supported: each sample must have exactly one class."
 
@@ -20,6 +20,24 @@ def untraceable(reason: str, step: str) -> RecordingError:
     return RecordingError(
         f"{reason}, so a prediction cannot be traced to its sample. Put an integer or a "
         f"string for each sample in the batch, and end {step} with" + return_hint("ids").rstrip()
+    )
+
+
+def several_heads(own: str, names: list[str | None]) -> RecordingError:
+    """``names`` has one that picks each head, where there is one."""
+    found = f"The loss has terms for several heads, and the name {own!r} picks none of them."
+    if len(names) > 1 and all(names):
+        callbacks = ", ".join(f'CRTCallback(name="{name}")' for name in names)
+        return RecordingError(
+            f"{found} Use a callback for each head that you want to check:\n\n"
+            f"    callbacks=[{callbacks}]\n\nOr say which is meant, by ending training_step with"
+            + return_hint("logits").rstrip()
+        )
+    line = return_hint("logits")
+    if own != DEFAULT_NAME:
+        line = line.replace('{"logits": logits}', f'{{"{own}": {{"logits": logits}}}}')
+    return RecordingError(
+        f"{found} Say which is meant, by ending training_step with{line.rstrip()}"
     )
 
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from lightning_symnoise._capture.shapes import class_logits
+from lightning_symnoise._datasets import tensors
 
 _RESHAPING = ("View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Select", "Slice", "ToCopy")
 
@@ -32,7 +33,7 @@ def output_of(network: Callable[..., Any], inputs: Any) -> Tensor:
     return logits
 
 
-def _overrides(module: LightningModule, method: str) -> bool:
+def overrides(module: LightningModule, method: str) -> bool:
     """Whether the user's class defines ``method``, in either of Lightning's namespaces."""
     owner = getattr(type(module), method).__module__
     return not owner.startswith(("lightning.", "pytorch_lightning.", "torch."))
@@ -40,7 +41,7 @@ def _overrides(module: LightningModule, method: str) -> bool:
 
 def own_network(module: LightningModule) -> nn.Module:
     """The module itself if it has a ``forward``, or else its only network."""
-    if _overrides(module, "forward"):
+    if overrides(module, "forward"):
         return module
     networks = [child for child in module.children() if list(child.parameters())]
     if len(networks) != 1:
@@ -58,6 +59,15 @@ def logits_in(output: Any) -> Tensor:
     if not logits.is_floating_point():
         raise ValueError(f"forward returned {logits.dtype}, not logits")
     return logits
+
+
+def possible_logits(output: Any) -> list[Tensor]:
+    """The logits if ``output`` plainly has them, or else each tensor in it that has their shape."""
+    try:
+        found = [logits_in(output)]
+    except (KeyError, ValueError):
+        found = [one for _, one in tensors(output) if one.is_floating_point()]
+    return [one for one in found if one.ndim and sum(size > 1 for size in one.shape[1:]) <= 1]
 
 
 def ends_in_sigmoid(output: Tensor) -> bool:

@@ -3,11 +3,15 @@
 import torch
 from torch import Tensor
 
-from lightning_symnoise._capture.messages import ONE_CLASS_A_SAMPLE, SWEEP, return_hint
+from lightning_symnoise._capture.messages import ONE_CLASS_A_SAMPLE, return_hint
 from lightning_symnoise._errors import RecordingError
 
 NOT_A_CLASS = -2
 _LABELS = return_hint("labels")
+
+
+class MixedError(RecordingError):
+    """A sample has no single label, as after mixup."""
 
 
 def per_sample(logits: Tensor, target: Tensor, hint: str = _LABELS) -> tuple[Tensor, Tensor]:
@@ -31,9 +35,29 @@ def per_sample(logits: Tensor, target: Tensor, hint: str = _LABELS) -> tuple[Ten
     if logits.numel() != target.numel():
         raise RecordingError(f"{shapes} Per-token targets {ONE_CLASS_A_SAMPLE}")
     raise RecordingError(
-        f"{shapes} Multi-label (multi-hot) and per-token targets {ONE_CLASS_A_SAMPLE} If these "
-        "rows are one-hot, return their class numbers as labels:" + hint.rstrip()
+        f"{shapes} Multi-label (multi-hot) and per-token targets {ONE_CLASS_A_SAMPLE} If each "
+        "row stands for one class, return the class numbers as labels:" + hint.rstrip()
     )
+
+
+def has_target_rows(logits: Tensor, target: Tensor) -> bool:
+    """Whether the target has a number for each class, and not the number of one."""
+    return target.ndim == 2 and target.shape[1] > 1 and target.shape == logits.shape
+
+
+def is_multi_hot(target: Tensor) -> bool:
+    """Whether a row of targets gives its full weight to several classes."""
+    peak = target.float().nan_to_num().max()
+    return bool(peak > 0.5 and ((target == peak).sum(1) > 1).any())
+
+
+def one_hot_classes(target: Tensor) -> Tensor:
+    """``[B]`` from rows that may be smoothed or weighted: -1 if empty, and ``K`` if mixed."""
+    rows = target.float().nan_to_num()
+    (first, second), classes = (part.T for part in rows.topk(2))
+    floor = rows.amin(1)
+    alone = (second == floor) & (first > second) & ((floor == 0) | (first == first.max()))
+    return classes[0].masked_fill(~alone, target.shape[1]).masked_fill(first <= 0, -1)
 
 
 def class_logits(logits: Tensor) -> Tensor:
@@ -53,8 +77,8 @@ def class_labels(target: Tensor, num_classes: int, ignore_index: int = -100) -> 
 
 def check_labels(labels: Tensor, num_classes: int) -> None:
     if (labels == NOT_A_CLASS).any():
-        raise RecordingError(
+        raise MixedError(
             f"Some targets are not whole numbers below {num_classes}, the model's number of "
-            f"classes. If mixup made them soft, use{SWEEP}If they are smoothed or encoded, return "
-            "the class numbers, with -100 if unlabelled:" + return_hint("labels").rstrip()
+            "classes. If they are soft or encoded, return the class numbers, with -100 if "
+            "unlabelled:" + return_hint("labels").rstrip()
         )

@@ -4,6 +4,7 @@ from lightning_symnoise._datasets.batches import (
     LABEL_NAMES,
     Path,
     follow,
+    is_graph,
     is_label_name,
     label_paths,
     row_sums,

@@ -26,6 +26,13 @@ def tensors(batch: Any, path: Path = ()) -> Iterator[tuple[Path, Tensor]]:
     elif is_dataclass(batch):
         for field in fields(batch):
             yield from tensors(getattr(batch, field.name), (*path, field.name))
+    elif is_graph(batch):
+        yield from tensors(batch.to_dict(), path)
+
+
+def is_graph(item: Any) -> bool:
+    """Whether it is PyTorch Geometric's ``Data`` or the like, which is read as a dict is."""
+    return hasattr(type(item), "node_stores") and hasattr(item, "to_dict")
 
 
 def row_sums(batch: Any, rows: int) -> Tensor:
@@ -43,8 +50,12 @@ def row_sums(batch: Any, rows: int) -> Tensor:
 
 def follow(batch: Any, path: Path) -> Any:
     for key in path:
-        batch = batch[key] if isinstance(batch, Mapping | list | tuple) else getattr(batch, key)
+        batch = getattr(batch, key) if _has_attributes(batch) else batch[key]
     return batch
+
+
+def _has_attributes(batch: Any) -> bool:
+    return is_dataclass(batch) and not isinstance(batch, Mapping | list | tuple)
 
 
 def is_label_name(key: Any) -> bool:

@@ -51,7 +51,7 @@ def crt_curves(
         values.update({f"zero_loss/class_{k}": value for k, value in fractions.items()})
     if true_labels is not None:
         values.update(scores(verdict, labels, true_labels.long().masked_fill(~judged, -1)))
-    return {f"crt/{name}": float(value) for name, value in values.items()}
+    return {name: float(value) for name, value in values.items()}
 
 
 def estimates(verdict: Verdict, judged: Tensor) -> dict[str, float]:

@@ -13,7 +13,7 @@ from lightning_symnoise._report import BaseReport, write_report
 from lightning_symnoise._review import PAGE_ROWS, write_html
 
 
-def save_beside(reports: Mapping[str, BaseReport], log_dir: str, pages: bool) -> str:
+def save_beside(reports: Mapping[str, BaseReport], log_dir: str, name: str, pages: bool) -> str:
     """Write into a new folder, so that no earlier report or edited CSV is overwritten.
 
     Args:
@@ -21,8 +21,8 @@ def save_beside(reports: Mapping[str, BaseReport], log_dir: str, pages: bool) ->
         pages: Whether each gets its review page too.
     """
     files, _ = fsspec.url_to_fs(log_dir)
-    names = itertools.chain(["symnoise"], (f"symnoise-{n}" for n in itertools.count(2)))
-    folders = (f"{log_dir.rstrip('/')}/{name}" for name in names)
+    names = itertools.chain([name], (f"{name}-{n}" for n in itertools.count(2)))
+    folders = (f"{log_dir.rstrip('/')}/{one}" for one in names)
     folder = next(folder for folder in folders if not files.exists(folder))
     if "local" in files.protocol:
         write_files(reports, Path(fsspec.url_to_fs(folder)[1]), pages)

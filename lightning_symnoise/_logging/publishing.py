@@ -44,6 +44,7 @@ class Publisher:
     step: int = 0
     log_dir: str | None = None
     report_dir: str | None = None
+    folder_name: str = "symnoise"
 
     def __post_init__(self) -> None:
         if not isinstance(self.log_samples, bool):  # "no" must not count as consent
@@ -75,7 +76,7 @@ class Publisher:
             with only_warn(f"{self.author} could not save its report"):
                 private = not self.log_samples and not interrupted and _is_uploaded(root)
                 folder = self.report_dir = save_beside(
-                    bare if private else shown, root, pages=not interrupted
+                    bare if private else shown, root, self.folder_name, pages=not interrupted
                 )
                 rank_zero_info(announcement(self.author, reports["report"], folder))
                 if private:

@@ -51,12 +51,17 @@ def log_report(
 
 
 def log_zero_loss(
-    loggers: Iterable[Any], report: BaseReport, epochs: Tensor, fractions: Tensor, step: int
+    loggers: Iterable[Any],
+    prefix: str,
+    report: BaseReport,
+    epochs: Tensor,
+    fractions: Tensor,
+    step: int,
 ) -> None:
     """Give each W&B logger a chart of ``[E, K]`` zero-loss fractions."""
     for logger in filter(is_wandb, loggers):
         with harmless(logger):
-            logger.log_metrics(_zero_loss_chart(report, epochs, fractions), step=step)
+            logger.log_metrics(_zero_loss_chart(prefix, report, epochs, fractions), step=step)
 
 
 def is_wandb(logger: Any) -> bool:
@@ -125,7 +130,9 @@ def _sample_columns(report: BaseReport, rows: Tensor) -> dict[str, list[Any]]:
     return {name: cells for name, cells in table.items() if any(c is not None for c in cells)}
 
 
-def _zero_loss_chart(report: BaseReport, epochs: Tensor, fractions: Tensor) -> dict[str, Any]:
+def _zero_loss_chart(
+    prefix: str, report: BaseReport, epochs: Tensor, fractions: Tensor
+) -> dict[str, Any]:
     import wandb
 
     used = report.labels[report.labels >= 0].unique()
@@ -143,4 +150,4 @@ def _zero_loss_chart(report: BaseReport, epochs: Tensor, fractions: Tensor) -> d
     chart = wandb.plot.line_series(
         epochs[kept].tolist(), lines.tolist(), keys=keys, title=title, xname="epoch"
     )
-    return {"crt/zero_loss_chart": chart}
+    return {f"{prefix}/zero_loss_chart": chart}

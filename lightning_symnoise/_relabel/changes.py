@@ -24,6 +24,11 @@ class Changes(NamedTuple):
 
 
 def carry_out(finder: Finder, plans: list[FixPlan], record: Record, key: Any) -> Changes:
+    if plans[0].identity.data.get("ids") == "node":
+        raise ValueError(
+            "The report is on the nodes of a graph, which are not a dataset's rows. Set "
+            "graph.y[report.ids] = report.corrected instead."
+        )
     matches, refusals = [], []
     for plan in plans:
         try:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import Subset, TensorDataset
 
-from lightning_symnoise._datasets import LABEL_NAMES, chosen, is_selection, is_unlabelled
+from lightning_symnoise._datasets import LABEL_NAMES, chosen, is_graph, is_selection, is_unlabelled
 
 NO_CLASS = -2
 
@@ -76,10 +76,14 @@ def _is_number(name: str) -> bool:
     return name.removeprefix("-").isdecimal() or name in ("True", "False")
 
 
+def has_fields(sample: Any) -> bool:
+    return isinstance(sample, Mapping) or is_graph(sample)
+
+
 def keys(sample: Any) -> list[Any]:
     """The fields that could hold the label, the likeliest first."""
-    if isinstance(sample, Mapping):
-        return sorted(sample, key=lambda key: str(key).lower() not in LABEL_NAMES)
+    if has_fields(sample):
+        return sorted(sample.keys(), key=lambda key: str(key).lower() not in LABEL_NAMES)
     if not isinstance(sample, tuple | list):
         raise TypeError(
             "Relabelled needs samples that are tuples, lists or dicts with a label, but one is a "
@@ -94,7 +98,8 @@ def replaced(sample: Any, key: Any, value: Any) -> Any:
     if isinstance(sample, tuple):
         values = [*sample[:key], value, *sample[key + 1 :]]
         return sample._make(values) if hasattr(sample, "_make") else tuple(values)
-    new = copy.copy(sample) if isinstance(sample, list | MutableMapping) else dict(sample)
+    mutable = isinstance(sample, list | MutableMapping) or is_graph(sample)
+    new = copy.copy(sample) if mutable else dict(sample)
     new[key] = value
     return new
 

@@ -1,6 +1,6 @@
 """Matching a dataset's rows to a plan's, and refusing a set that is not the one judged."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from torch.utils.data import Subset
 from lightning_symnoise._datasets import class_names, resolve
 from lightning_symnoise._relabel.following import Finder
 from lightning_symnoise._relabel.inputs import ADVICE, compare_inputs
-from lightning_symnoise._relabel.label_field import NO_CLASS, LabelField, keys, plain
+from lightning_symnoise._relabel.label_field import NO_CLASS, LabelField, has_fields, keys, plain
 from lightning_symnoise._relabel.plan import FixPlan
 from lightning_symnoise._report import fingerprint
 from lightning_symnoise._review import (
@@ -224,7 +224,7 @@ def _spread(rows: np.ndarray, count: int) -> np.ndarray:
 
 def _key(sample: Any, key: Any) -> Any:
     fields = keys(sample)
-    if not isinstance(sample, Mapping):
+    if not has_fields(sample):
         places = {name: place for place, name in enumerate(getattr(sample, "_fields", ()))}
         key = (places | {place - len(fields): place for place in fields}).get(key, key)
     if key not in fields:

@@ -15,7 +15,7 @@ from lightning_symnoise._files import PathLike
 from lightning_symnoise._relabel.changes import carry_out
 from lightning_symnoise._relabel.following import Finder
 from lightning_symnoise._relabel.inputs import ADVICE
-from lightning_symnoise._relabel.label_field import like, plain, replaced, taken
+from lightning_symnoise._relabel.label_field import has_fields, like, plain, replaced, taken
 from lightning_symnoise._relabel.plan import Policy, plans_for
 from lightning_symnoise.report import NoiseReport
 
@@ -30,7 +30,7 @@ class Relabelled(Selection):
 
     Args:
         dataset: The set that the report was made on, or a later version of it. Samples are
-            tuples, lists or dicts.
+            tuples, lists, dicts or PyTorch Geometric's graphs.
         report_or_fixes: A report, or the path of a saved report or a fixes file. Of a fixes file,
             only its decisions apply.
         policy: What happens to the rows that no person has settled.
@@ -69,7 +69,7 @@ class Relabelled(Selection):
         with isolate_rng(include_cuda=False):  # loading a sample may draw an augmentation
             done = carry_out(Finder(dataset, ids, check_inputs), plans, record, label)
             self._weighted = policy == "weight"
-            if self._weighted and isinstance(first := dataset[0], Mapping) and "weight" in first:
+            if self._weighted and has_fields(first := dataset[0]) and "weight" in first:
                 raise ValueError('policy="weight" would replace the samples\' own field "weight".')
         for note in done.notes:
             warnings.warn(note, stacklevel=2)
@@ -128,7 +128,7 @@ class Relabelled(Selection):
         if not self._weighted:
             return sample
         weight = torch.tensor(self._weights[row])
-        if isinstance(sample, Mapping):
+        if has_fields(sample):
             return replaced(sample, "weight", weight)
         return [*sample, weight] if isinstance(sample, list) else (*sample, weight)
 

@@ -14,7 +14,7 @@ def split_of(report: BaseReport) -> str | None:
 
 
 def kind_of_ids(report: BaseReport) -> str | None:
-    """One of "own", "dataset" and "position"; None if a saved report does not say."""
+    """One of "own", "dataset", "node" and "position"; None if a saved report does not say."""
     ids, inputs = report.ids, report._data.get("inputs", {})
     if not isinstance(ids, Tensor):
         return "own"
@@ -37,6 +37,7 @@ def rows_line(report: BaseReport) -> str:
     meaning = {
         "own": f"from {clip(data['id_field'], 40)!r}" if data.get("id_field") else "your own",
         "position": counted,
+        "node": "node numbers in the graph",
         "dataset": f"indices in the loader's dataset{size}, under any Subsets. If a library "
         "split or shuffled your table, they are not its row numbers",
         None: "indices in the loader's dataset, unless you gave your own",

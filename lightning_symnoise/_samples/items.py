@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from lightning_symnoise._datasets import LABEL_NAMES
+from lightning_symnoise._datasets import LABEL_NAMES, is_graph
 
 _PLUMBING = {"attention_mask", "token_type_ids", "special_tokens_mask", "offset_mapping"}
 _MOST_TOKENS = 256
@@ -20,6 +20,7 @@ def content(item: Any, tokenizer: Any = None) -> Any:
     """An item without its label, and without what was derived from a text or image in it."""
     if isinstance(item, tuple) and hasattr(item, "_asdict"):
         item = item._asdict()
+    item = item.to_dict() if is_graph(item) else item
     if isinstance(item, Mapping):
         return _of_mapping(item, tokenizer)
     if isinstance(item, tuple | list) and not _is_one_value(item):

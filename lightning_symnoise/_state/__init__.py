@@ -1,6 +1,12 @@
 """What a callback or an ensemble has recorded, within a memory budget, and its stored form."""
 
-from lightning_symnoise._state.callback import ORIGINS_KEY, SORTED, STATE_KEY, CallbackState
+from lightning_symnoise._state.callback import (
+    DEFAULT_NAME,
+    ORIGINS_KEY,
+    SORTED,
+    CallbackState,
+    state_key,
+)
 from lightning_symnoise._state.checkpoints import read_checkpoint, refuse_damaged
 from lightning_symnoise._state.ensemble import (
     MAX_ENTROPY,

@@ -15,11 +15,17 @@ from lightning_symnoise._state.history import History
 from lightning_symnoise._state.keys import Keys
 from lightning_symnoise._state.row_index import RowIndex
 
-STATE_KEY = "CRTCallback"
+DEFAULT_NAME = "crt"
 STATE_VERSION = 3
 ORIGINS_KEY = "symnoise_origins"  # beside a state, where a checkpoint has it
 SORTED = "sorted_by_class"  # a note that the verdict heeds too
-_KEYS = Keys("offset fault notes class_names window trusted_classes alters_labels")
+_KEYS = Keys(
+    "offset fault notes class_names window trusted_classes alters_labels label_field margin"
+)
+
+
+def state_key(name: str) -> str:
+    return "CRTCallback" if name == DEFAULT_NAME else f"CRTCallback[{name}]"
 
 
 @dataclass
@@ -34,6 +40,8 @@ class CallbackState:
         notes: Warnings about the recording, by code.
         window, trusted_classes: The user's choices, which outlive a history.
         alters_labels: Whether the training step changes a batch's labels before its loss.
+        label_field: Where the batch has the labels, which tells validation which head is meant.
+        margin: Whether the loss lowers the label's logit, as ArcFace does.
         held_out: For each split and loader number, its record or why there is none.
     """
 
@@ -47,6 +55,8 @@ class CallbackState:
     window: Window = "auto"
     trusted_classes: list[int | str] = field(default_factory=list)
     alters_labels: bool = False
+    label_field: tuple[Any, ...] | None = None
+    margin: bool = False
     held_out: dict[tuple[str, int], SplitRecord | str] = field(default_factory=dict)
 
     def forget(self) -> None:

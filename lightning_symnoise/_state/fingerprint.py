@@ -6,7 +6,7 @@ from torch import Tensor
 
 from lightning_symnoise._state.keys import Keys
 
-FINGERPRINT_KEYS = Keys("digest rows sums size")
+FINGERPRINT_KEYS = Keys("digest rows sums size nodes")
 
 
 @dataclass(frozen=True)
@@ -18,9 +18,11 @@ class DatasetFingerprint:
         rows: The positions of a few rows.
         sums: ``[rows, fields]`` checksums of what those rows held.
         size: The length of the dataset under its Subsets, where the ids are indices in it.
+        nodes: Whether the ids are those of a graph's nodes, and not of the loader's rows.
     """
 
     digest: str
     rows: list[int]
     sums: Tensor
     size: int | None = None
+    nodes: bool = False

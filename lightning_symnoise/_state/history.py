@@ -1,6 +1,6 @@
 """The epochs of one run on one dataset."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -80,6 +80,13 @@ class History:
             zero_loss_fractions=self._fractions[:kept],
             **{name: column[:kept] for name, column in self._columns.items()},
         )
+
+    def allow(self, budget_mb: float) -> None:
+        """Go on with a larger budget than the history was recorded with."""
+        if budget_mb > self.settings.budget_mb:
+            kept, self.settings = self.trajectory(), replace(self.settings, budget_mb=budget_mb)
+            self._allocate()
+            self._fill(kept.zero_loss_fractions, vars(kept))
 
     def add(self, epoch: int, visits: EpochPredictions) -> None:
         """Record an epoch, or more of the latest one. A row's first visit in an epoch counts.

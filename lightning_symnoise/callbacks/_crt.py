@@ -1,6 +1,7 @@
 """The Concept Recovery Test as a callback."""
 
 import io
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -15,6 +16,7 @@ from lightning_symnoise._capture import (
     EvalRecorder,
     Mailbox,
     TrainRecorder,
+    Watcher,
     announce_fault,
     check_checkpoints,
     ranks_save_together,
@@ -27,11 +29,12 @@ from lightning_symnoise._maths import Trajectory
 from lightning_symnoise._report import BaseReport
 from lightning_symnoise._scoring import Window
 from lightning_symnoise._state import (
+    DEFAULT_NAME,
     MAX_FEATURES_MB,
     ORIGINS_KEY,
-    STATE_KEY,
     CallbackState,
     HistorySettings,
+    state_key,
 )
 from lightning_symnoise.callbacks._outputs import CallbackOutputs
 from lightning_symnoise.report import NoiseReport
@@ -64,6 +67,8 @@ class CRTCallback(Callback):
         ids: What the report calls each row: "path" for an image's file, the name of a field,
             column or attribute of the dataset, or one id for each training row.
         log_samples: Whether samples may leave this machine, for W&B or a remote log folder.
+        name: Starts the metrics' keys, and tells callbacks apart in folders and checkpoints. With
+            several heads, it picks the one whose attribute or key in the batch it matches.
     """
 
     def __init__(
@@ -83,7 +88,10 @@ class CRTCallback(Callback):
         ids: str | Sequence[int] | Sequence[str] | None = None,
         log_samples: bool = False,
         max_features_mb: float = MAX_FEATURES_MB,
+        name: str = DEFAULT_NAME,
     ) -> None:
+        if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*", name):
+            raise ValueError(f"name may hold letters, digits, '_', '.' and '-', not {name!r}.")
         if on_unsupported not in ("raise", "warn"):
             raise ValueError(f'on_unsupported must be "raise" or "warn", not {on_unsupported!r}.')
         if not isinstance(sweep, bool) and not callable(sweep):
@@ -94,12 +102,13 @@ class CRTCallback(Callback):
             raise ValueError(f"max_history_mb must be a positive number, not {max_history_mb}.")
         if not 0 <= max_features_mb < torch.inf:
             raise ValueError(f"max_features_mb must be 0 or more, not {max_features_mb}.")
+        self._name = name
         self.class_names = class_names
         self.true_labels = true_labels
         self._window = checked_window(window)
         self._sweep, self._strict = sweep, on_unsupported == "raise"
         self._provider = SampleProvider(samples, ids)
-        self._outputs = CallbackOutputs(save_report, log_samples)
+        self._outputs = CallbackOutputs(name, save_report, log_samples)
         self._settings = HistorySettings(
             float(max_history_mb), zero_loss_tolerance, max_features_mb
         )
@@ -154,7 +163,7 @@ class CRTCallback(Callback):
 
     @property
     def state_key(self) -> str:
-        return STATE_KEY
+        return state_key(self._name)
 
     def state_dict(self) -> dict[str, Any]:
         return self._current().state()
@@ -190,10 +199,14 @@ class CRTCallback(Callback):
             check(trainer)
         except RecordingError as error:
             return self._refuse(stage, str(error))
+        others = [one for one in vars(trainer)["callbacks"] if isinstance(one, CRTCallback)]
+        watcher = Watcher(self._name, len(others) > 1)
         if stage == "fit":
-            self._recorder = TrainRecorder(trainer, self._settings, self._sweep, self._strict)
+            self._recorder = TrainRecorder(
+                trainer, watcher, self._settings, self._sweep, self._strict
+            )
         if self._held_out and stage != "predict":
-            self._evaluations = EvalRecorder(trainer, "test" if stage == "test" else "val")
+            self._evaluations = EvalRecorder(trainer, watcher, "test" if stage == "test" else "val")
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._recorder is None:

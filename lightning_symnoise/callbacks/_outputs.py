@@ -10,15 +10,18 @@ from torch import Tensor
 from lightning_symnoise._errors import only_warn
 from lightning_symnoise._logging import Publisher, log_zero_loss, publish_curves
 from lightning_symnoise._report import BaseReport
-from lightning_symnoise._state import CallbackState, aligned
+from lightning_symnoise._state import DEFAULT_NAME, CallbackState, aligned
 from lightning_symnoise.callbacks._curves import Curves
 
 
 class CallbackOutputs(Publisher):
     """Nothing in here ends a run."""
 
-    def __init__(self, save_report: bool, log_samples: bool) -> None:
-        super().__init__("CRTCallback", "crt", save_report, log_samples)
+    def __init__(self, name: str, save_report: bool, log_samples: bool) -> None:
+        named = name != DEFAULT_NAME
+        author = f"CRTCallback {name!r}" if named else "CRTCallback"
+        super().__init__(author, name, save_report, log_samples)
+        self.folder_name += f"-{name}" * named
         self.curves = Curves()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -44,7 +47,12 @@ class CallbackOutputs(Publisher):
                 truth = aligned(true_labels, history.row_index.ids)
         with only_warn("CRTCallback could not log its curves"):
             values = self.curves.values(run, truth, exact)
-            publish_curves(trainer, values, epoch, self.step)
+            publish_curves(
+                trainer,
+                {f"{self.prefix}/{key}": value for key, value in values.items()},
+                epoch,
+                self.step,
+            )
 
     def finish(
         self,
@@ -64,4 +72,6 @@ class CallbackOutputs(Publisher):
                     reports[stem] = report_of(("val", number))
             loggers, step, kept = trainer.loggers, self.step, run.usable_history().trajectory()
             self.publish(reports, loggers, interrupted)
-            log_zero_loss(loggers, reports["report"], kept.epochs, kept.zero_loss_fractions, step)
+            log_zero_loss(
+                loggers, self.prefix, reports["report"], kept.epochs, kept.zero_loss_fractions, step
+            )

@@ -334,3 +334,14 @@ def test_bad_arguments(unbroken):
         unbroken.report(window=(10, 20))
     with pytest.raises(RecordingError, match="Nothing has been recorded"):
         CRTCallback().report()
+
+
+def test_a_larger_budget_counts_on_resume():
+    first = trainer(CRTCallback(max_history_mb=1e-6, save_report=False), max_epochs=20)
+    first.fit(Model(), loader(batch_size=N))
+    first.save_checkpoint("last.ckpt")
+    before, crt = first.callbacks[0], CRTCallback(save_report=False)
+    trainer(crt, max_epochs=30).fit(Model(), loader(batch_size=N), ckpt_path="last.ckpt")
+    assert len(before.epochs) == 16
+    assert crt.epochs.tolist() == [*before.epochs.tolist(), *range(20, 30)]
+    assert crt.predictions[:16].equal(before.predictions)

@@ -51,9 +51,12 @@ def record(crt, split="val", number=0):
     return crt._run.held_out[split, number]
 
 
-def assert_holds(found, logits, labels=Y):
-    """One pass leaves the network's own probabilities."""
+def assert_holds(found, logits, labels=Y, scaled=True):
+    """One pass leaves the network's own probabilities, at one temperature if no loss saw them."""
     logits = logits.detach().reshape(len(labels), -1)
+    if not scaled:
+        seen = found.top_k.probabilities.double().log().std(1).sum()
+        logits = logits * float(seen / logits.std(1).sum())
     expected = (F.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits).softmax(1)
     assert not isinstance(found, str), found
     assert found.labels.equal(labels)
@@ -89,7 +92,8 @@ STEPS = {
 @pytest.mark.parametrize("name", STEPS)
 def test_steps(name):
     module = validating(STEPS[name])
-    assert_holds(record(fitted(module)), module.eval()(X))
+    scaled = name not in ("accuracy", "forward called directly", "handed over")
+    assert_holds(record(fitted(module)), module.eval()(X), scaled=scaled)
 
 
 def test_the_loss_knows_better_than_the_batch_and_the_output():
@@ -99,7 +103,7 @@ def test_the_loss_knows_better_than_the_batch_and_the_output():
 
 def test_probabilities_as_output():
     module = validating(lambda self, x, y: self(x), forward=lambda self, x: self.net(x).softmax(1))
-    assert_holds(record(fitted(module)), module.eval().net(X))
+    assert_holds(record(fitted(module)), module.eval().net(X), scaled=False)
 
 
 @pytest.mark.parametrize("loss", [False, True])
@@ -110,7 +114,7 @@ def test_dict_batches_and_hugging_face_outputs(loss):
 
     module = validating(lambda self, x, y: self(x, y) and None, forward=forward)
     data = loader([{"x": x, "labels": y} for x, y in zip(X, Y, strict=True)], shuffle=False)
-    assert_holds(record(fitted(module, data)), module.eval().net(X))
+    assert_holds(record(fitted(module, data)), module.eval().net(X), scaled=loss)
 
 
 ONE_LOGIT = {
@@ -163,9 +167,9 @@ def test_shuffled_subsets(options):
 def test_several_loaders_and_one_that_cannot_be_read():
     module = validating(lambda self, x, y: self(x))
     crt = fitted(module, [held(), held(y=Y + 0.5), held(X[:9], Y[:9], shuffle=True)])
-    assert_holds(record(crt), module.eval()(X))
+    assert_holds(record(crt), module.eval()(X), scaled=False)
     assert "whole numbers" in record(crt, number=1)
-    assert_holds(record(crt, number=2), module(X[:9]), Y[:9])
+    assert_holds(record(crt, number=2), module(X[:9]), Y[:9], scaled=False)
 
 
 def test_the_sanity_check_and_unreached_rows_do_not_count():
@@ -216,7 +220,7 @@ def test_attention_keeps_its_fast_path(monkeypatch):
     module = validating(lambda self, x, y: F.cross_entropy(self.logits(x), y), Attending)
     found = record(fitted(module, num_sanity_val_steps=0))
     assert len(calls) == 5
-    assert_holds(found, module.eval().logits(X))
+    assert_holds(found, module.eval().logits(X), scaled=False)
 
 
 @pytest.mark.parametrize("part", ["module", "network", "method"])
@@ -238,7 +242,7 @@ def test_compiled_steps_are_compiled_no_more_often(part):
     crt = CRTCallback(save_report=False)
     (plain, _), (watched, module) = graphs(), graphs(crt)
     assert watched == plain
-    assert_holds(record(crt), module.eval().net(X[:32]), Y[:32])
+    assert_holds(record(crt), module.eval().net(X[:32]), Y[:32], scaled=part != "network")
 
 
 class Batches:
@@ -254,9 +258,9 @@ REFUSED = {
     "nothing": (lambda self, x, y: None, held, "0 outputs"),
     "two views": (lambda self, x, y: self(x) + self(-x), held, "2 outputs"),
     "two heads": (
-        lambda self, x, y: F.cross_entropy(self(x), y) + F.cross_entropy(self(-x), 2 - y),
+        lambda self, x, y: F.cross_entropy(self(x), y % 2) + F.cross_entropy(self(-x), 2 - y),
         held,
-        "2 losses",
+        "several heads",
     ),
     "stream": (with_loss, lambda: D.DataLoader(Stream(), batch_size=8), "IterableDataset"),
     "batches": (with_loss, Batches, "not a DataLoader"),

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import pytorch_lightning as legacy
 import torch
+from lightning.pytorch.callbacks import BatchSizeFinder
 from lightning.pytorch.tuner import Tuner
 from torch.nn import functional as F
 from torch.utils import data as D
@@ -377,3 +378,26 @@ def test_gpu_compiled_module(precision):
     fitter = trainer(crt, accelerator="cuda", devices=1, precision=precision)
     fitter.fit(torch.compile(module), loader(drop_last=True))
     assert crt.predictions.equal(module.expected())
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_batch_size_finder_with_a_validation_loader(order):
+    class Sized(Model):
+        batch_size = 2
+
+        def train_dataloader(self):
+            return loader(batch_size=self.batch_size)
+
+        def val_dataloader(self):
+            return loader(batch_size=self.batch_size, shuffle=False)
+
+        def validation_step(self, batch, batch_idx):
+            F.cross_entropy(self(batch[0]), batch[1])
+
+        def on_train_start(self):
+            self.said = {}
+
+    crt, module = CRTCallback(), Sized()
+    trainer(*[crt, BatchSizeFinder(max_trials=2)][::order]).fit(module)
+    assert crt.predictions.equal(module.expected())
+    assert crt.report(split="val").labels.equal(rows()[1])

@@ -12,7 +12,6 @@ from tests.runs import K, Model, N, dataset, index_of, loader, model_with, rows,
 
 LOGITS = 'return {"loss": loss, "symnoise": {"logits": logits}}'
 IDS = 'return {"loss": loss, "symnoise": {"ids": ids}}'
-SWEEP = "CRTCallback(sweep=True)"
 
 
 def refusal(model, data=None, **options):
@@ -47,11 +46,12 @@ def two_heads(logits, y):
     return F.cross_entropy(logits[:, :2] * 2, y % 2) + F.cross_entropy(logits, y)
 
 
+def made_up_heads(logits, y):
+    return F.cross_entropy(logits[:, :2] * 2, y % 2) + F.cross_entropy(logits[:, 1:], y // 2)
+
+
 HIDDEN_LOSSES = {
-    "focal": focal,
-    "one-hot": lambda z, y: F.cross_entropy(z, F.one_hot(y, K).float()),
-    "two heads": two_heads,
-    "auxiliary head": lambda z, y: F.cross_entropy(z, y) + F.cross_entropy(z.flip(1), y),
+    "squared error": lambda z, y: (z - F.one_hot(y, K)).square().mean(),
     "checkpointed": lambda z, y: checkpoint(F.cross_entropy, z, y, use_reentrant=False),
     "reentrant": lambda z, y: checkpoint(F.cross_entropy, z, y, use_reentrant=True),
 }
@@ -96,11 +96,10 @@ def test_blanks_that_are_masked_before_the_loss(row):
     x, y = rows()
     y[row] = -1
     data = loader(D.TensorDataset(x, y), shuffle=False)
-    if row < 8:
-        assert LOGITS in refusal(with_loss(masked), data)
-    crt, module = recorded(with_loss(masked, "logits"), data)
-    assert crt.predictions.equal(module.expected())
-    assert crt.report().labels.equal(y)
+    for keys in ([], ["logits"]):
+        crt, module = recorded(with_loss(masked, *keys), data)
+        assert crt.predictions.equal(module.expected())
+        assert crt.report().labels.equal(y)
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.uint16, torch.int32, torch.float64])
@@ -138,22 +137,25 @@ def test_a_first_epoch_without_training(model):
 
 def test_labels_are_not_guessed():
     x, y = rows()
-    message = refusal(with_loss(focal, "logits"), loader(D.TensorDataset(x, y, y % 2)))
+    model = with_loss(HIDDEN_LOSSES["squared error"], "logits")
+    message = refusal(model, loader(D.TensorDataset(x, y, y % 2)))
     assert '"logits": logits, "labels": labels' in message
-    crt, _ = recorded(with_loss(focal, "logits"), loader(D.TensorDataset(x, y, torch.arange(N))))
+    crt, _ = recorded(model, loader(D.TensorDataset(x, y, torch.arange(N))))
     assert crt.report().labels.equal(y)
 
 
-@pytest.mark.parametrize(
-    ("loss", "outputs"),
-    [
-        (lambda z, y: 0.7 * F.cross_entropy(z, y) + 0.3 * F.cross_entropy(z, y.flip(0)), K),
-        (lambda z, y: F.cross_entropy(z, 0.7 * F.one_hot(y, K) + 0.1), K),
-        (lambda z, y: F.binary_cross_entropy_with_logits(z[:, 0], 0.3 + 0.2 * y), 1),
-    ],
-)
-def test_mixup_is_sent_to_the_sweep(loss, outputs):
-    assert SWEEP in refusal(with_loss(loss, outputs=outputs))
+def test_soft_labels_in_the_dataset_need_their_classes():
+    x, y = rows()
+    soft = (3 * F.one_hot(y, K) + x[:, 1 : K + 1].sigmoid()).softmax(1)
+
+    def step(self, batch, give=False):
+        loss = F.cross_entropy(self.logits(batch[0]), batch[1])
+        return {"loss": loss, "symnoise": {"labels": batch[1].argmax(1)} if give else {}}
+
+    data = loader(D.TensorDataset(x, soft))
+    assert '{"labels": labels}' in refusal(model_with(step), data)
+    crt, module = recorded(model_with(lambda *given: step(*given, True)), data)
+    assert crt.predictions.equal(module.expected()) and crt.report().labels.equal(y)
 
 
 def test_backward_called_directly():
@@ -174,7 +176,8 @@ def test_heads_with_a_backward_pass_each():
         self.manual_backward(F.cross_entropy(self.net(batch[0])[:, :2], batch[1] % 2))
         self.manual_backward(F.cross_entropy(self.net(batch[0]), batch[1]))
 
-    assert "several heads" in refusal(model_with(step, automatic_optimization=False))
+    crt, _ = recorded(model_with(step, automatic_optimization=False))
+    assert crt.report().labels.equal(rows()[1])
 
 
 def spread(z, y, *shape):
@@ -298,7 +301,7 @@ def test_warn_lets_the_run_train_on():
     crt = CRTCallback(on_unsupported="warn")
     fitter = trainer(crt)
     with pytest.warns(UserWarning, match="hand-written") as warned:
-        fitter.fit(with_loss(focal)(), loader())
+        fitter.fit(with_loss(HIDDEN_LOSSES["checkpointed"])(), loader())
     assert sum("CRTCallback" in str(warning.message) for warning in warned) == 1
     assert fitter.global_step == 15
     with pytest.raises(RecordingError, match="hand-written"):
@@ -308,7 +311,7 @@ def test_warn_lets_the_run_train_on():
 @pytest.mark.parametrize(
     ("later", "cause"),
     [
-        (two_heads, "several heads"),
+        (made_up_heads, "several heads"),
         (lambda z, y: F.cross_entropy(z, (y + 1) % K), "more than one label"),
         (lambda z, y: F.cross_entropy(z[1:], y[1:]), "drops rows"),
         (lambda z, y: F.cross_entropy(nn.ZeroPad1d((0, 1))(z), y), "went from 3 to 4"),

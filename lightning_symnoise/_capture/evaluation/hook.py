@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 import torch
 from lightning.pytorch import Trainer
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
+from lightning_symnoise._capture.head import Head
 from lightning_symnoise._capture.losses import LossCall, call_of
-from lightning_symnoise._capture.networks import logits_in
+from lightning_symnoise._capture.networks import possible_logits
 from lightning_symnoise._compat import (
     forward_hook,
     has_compiled_step,
@@ -20,14 +22,20 @@ from lightning_symnoise._compat import (
 )
 
 _LARGEST_COPY = 1 << 22
+_PRODUCTS = F.linear, torch.mm, torch.matmul, Tensor.mm, Tensor.matmul, Tensor.__matmul__
 _MOST_CALLS = 8  # a decoding loop must not fill memory; so many are refused in any case
 
 
 class StepOutputs(NamedTuple):
-    """One step's classification losses, and those outputs of its networks that could be logits."""
+    """One step's classification losses, and those outputs of its networks that could be logits.
+
+    Attributes:
+        product: The last matrix product, if that was asked for: a head's output before a margin.
+    """
 
     calls: list[LossCall]
     outputs: list[Tensor]
+    product: Tensor | None
 
 
 def _kept(tensor: Tensor) -> Tensor:
@@ -39,6 +47,8 @@ class _Losses(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self.calls: list[LossCall] = []
+        self.product: Tensor | None = None
+        self.products = False
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -48,6 +58,10 @@ class _Losses(TorchFunctionMode):
         if (call := call_of(func, args, kwargs)) is not None and len(self.calls) < _MOST_CALLS:
             logits, target = _kept(call.logits), _kept(call.target)
             self.calls.append(LossCall(logits, target, call.binary, call.ignore_index))
+            if not torch.compiler.is_compiling() and self.product is not None:
+                self.calls[-1] = self.calls[-1]._replace(head=Head(self.product))
+        elif not torch.compiler.is_compiling() and self.products and func in _PRODUCTS:
+            self.product = _kept(result.detach()) if result.ndim == 2 else None
         return result
 
 
@@ -55,7 +69,7 @@ class _Outputs:
     """A forward hook. It holds no module, so a step that copies its model copies little more."""
 
     def __init__(self) -> None:
-        self.noted: list[tuple[int, Tensor | None]] = []
+        self.noted: list[tuple[int, list[Tensor]]] = []
 
     def __call__(self, module: nn.Module, args: Any, output: Any) -> None:
         if torch.compiler.is_compiling():
@@ -64,12 +78,11 @@ class _Outputs:
             self.noted.append((id(module), _possible_logits(output)))
 
 
-def _possible_logits(output: Any) -> Tensor | None:
+def _possible_logits(output: Any) -> list[Tensor]:
     with suppress(Exception):  # most outputs are something else
-        logits = logits_in(output)
-        if logits.ndim and sum(size > 1 for size in logits.shape[1:]) <= 1:
-            return _kept(logits.detach()).reshape(len(logits), -1)
-    return None
+        found = possible_logits(output)[:_MOST_CALLS]
+        return [_kept(logits.detach()).reshape(len(logits), -1) for logits in found]
+    return []
 
 
 def _minds_a_mode(module: nn.Module) -> bool:
@@ -87,7 +100,7 @@ class EvalStepHook:
     """Stands in for ``strategy.validation_step`` or ``test_step``, and changes no number in it.
 
     Attributes:
-        wanted: Whether to capture the next step.
+        wanted, heads: Whether to capture the next step, and its matrix products too.
     """
 
     def __init__(self, trainer: Trainer, step: str) -> None:
@@ -95,7 +108,7 @@ class EvalStepHook:
         self._step = getattr(self._strategy, step)
         self._losses, self._outputs = _Losses(), _Outputs()
         self._hooked: list[nn.Module] = []
-        self._with_mode = self.wanted = False
+        self._with_mode = self.wanted = self.heads = False
         self.detach = override(self._strategy, step, self)
 
     def prepare(self) -> None:
@@ -112,14 +125,16 @@ class EvalStepHook:
     def take(self) -> StepOutputs:
         """The module's own ``forward``, where it was called, speaks for the networks inside it."""
         calls, outputs, root = self._losses.calls, self._outputs.noted, id(self._module)
-        self._losses.calls, self._outputs.noted = [], []
+        product = self._losses.product
+        self._losses.calls, self._losses.product, self._outputs.noted = [], None, []
         if outputs and outputs[-1][0] == root and self._strategy.model is not self._module:
             outputs.pop()  # DDP runs the whole step as a forward call
         own = [pair for pair in outputs if pair[0] == root]
-        return StepOutputs(calls, [output for _, output in own or outputs if output is not None])
+        return StepOutputs(calls, [one for _, found in own or outputs for one in found], product)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        self._losses.calls, self._outputs.noted = [], []
+        self._losses.calls, self._losses.product, self._outputs.noted = [], None, []
+        self._losses.products = self.heads
         wanted, self.wanted = self.wanted, False
         with ExitStack() as hooks:
             if wanted:

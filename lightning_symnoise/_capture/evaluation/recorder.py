@@ -14,7 +14,7 @@ from lightning_symnoise._capture.evaluation.hook import EvalStepHook
 from lightning_symnoise._capture.evaluation.steps import LoaderRecorder, Part
 from lightning_symnoise._capture.indices import IndexTap
 from lightning_symnoise._capture.messages import return_hint
-from lightning_symnoise._capture.reader import handed_over
+from lightning_symnoise._capture.reader import Watcher, handed_over
 from lightning_symnoise._capture.strategies import unreadable
 from lightning_symnoise._errors import RecordingError
 from lightning_symnoise._maths import TopK
@@ -26,8 +26,8 @@ _STEPS = {"val": "validation_step", "test": "test_step"}
 class EvalRecorder:
     """Lives from ``setup`` to ``teardown``. It never raises or warns: a fault goes in the run."""
 
-    def __init__(self, trainer: Trainer, split: str) -> None:
-        self._trainer, self._split = trainer, split
+    def __init__(self, trainer: Trainer, watcher: Watcher, split: str) -> None:
+        self._trainer, self._watcher, self._split = trainer, watcher, split
         self._tap = IndexTap.attach(trainer)
         self._tap.evaluations = True
         self._hook = EvalStepHook(trainer, _STEPS[split])
@@ -49,20 +49,22 @@ class EvalRecorder:
             self._faults[number] = cause
         # Also in the sanity check, or a compiled step would be compiled once more after it.
         self._hook.wanted = number not in self._faults
+        steps = self._steps.get(number)
+        self._hook.heads = steps is None or steps.wants_heads or not steps.tap.is_current()
 
     def end_step(self, run: CallbackState, number: int, outputs: Any, batch: Any) -> None:
         captured = self._hook.take()
         if self._trainer.sanity_checking or number in self._faults or batch is None:
             return
         with self._guard(number):
-            given, steps = handed_over(outputs), self._steps.get(number)
+            given, steps = handed_over(outputs, self._watcher), self._steps.get(number)
             if steps is not None and not (captured.calls or captured.outputs or given):
                 return  # the step skipped this batch
             if steps is None or not steps.tap.is_current():
                 with warnings.catch_warnings():
                     warnings.simplefilter("ignore")  # from loading a few rows again
-                    key = self._split, number
-                    steps = LoaderRecorder(self._trainer, run, key, captured, given, batch)
+                    key, name = (self._split, number), self._watcher.name
+                    steps = LoaderRecorder(self._trainer, run, key, name, captured, given, batch)
                 self._steps[number] = steps
                 self._newly_loaded.add(number)
             steps.record(captured, given, batch)

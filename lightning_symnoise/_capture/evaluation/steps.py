@@ -10,13 +10,18 @@ from torch import Tensor
 
 from lightning_symnoise._capture.buffer import EpochBuffer
 from lightning_symnoise._capture.evaluation.hook import StepOutputs
+from lightning_symnoise._capture.head import Head
 from lightning_symnoise._capture.identity import describe, holds_other_inputs, is_reordered
 from lightning_symnoise._capture.indices import EvaluationRows, unnumbered
 from lightning_symnoise._capture.losses import LossCall
+from lightning_symnoise._capture.margins import by_class, needs_head
 from lightning_symnoise._capture.messages import miscounted, return_hint, untraceable
-from lightning_symnoise._capture.reader import StepReader, own_ids, same_logits
-from lightning_symnoise._capture.shapes import class_labels
-from lightning_symnoise._datasets import class_names, resolve, row_sums
+from lightning_symnoise._capture.nodes import split_nodes
+from lightning_symnoise._capture.planning import Planner
+from lightning_symnoise._capture.reader import StepReader
+from lightning_symnoise._capture.shapes import MixedError, class_labels
+from lightning_symnoise._capture.terms import same_logits, sort_terms
+from lightning_symnoise._datasets import class_names, is_graph, resolve, row_sums
 from lightning_symnoise._errors import RecordingError
 from lightning_symnoise._maths import TopK
 from lightning_symnoise._scoring import TOP_K
@@ -49,6 +54,7 @@ class LoaderRecorder:
         trainer: Trainer,
         run: CallbackState,
         key: tuple[str, int],
+        name: str,
         captured: StepOutputs,
         given: Mapping[str, Any],
         batch: Any,
@@ -56,14 +62,17 @@ class LoaderRecorder:
         self.tap = EvaluationRows(trainer, key[1])
         reason = self.tap.obstacle or unnumbered(self.tap.rows())
         rows = [] if reason else [int(row) for row in self.tap.rows()]
-        self._first_ids = own_ids(given["ids"]) if "ids" in given else None
         self._trained_classes = run.history and run.history.num_classes
         self._width: int | None = None
-        self._from_shares = self._unconfirmed = self._one_share = False
+        self._margin, self._split = run.margin and "logits" not in given, key[0]
+        self._from_shares = self._unconfirmed = self._one_share = self._from_product = False
+        whole = bool(rows) and len(self.tap.loader.dataset) == 1  # type: ignore[arg-type]
+        self._planner = Planner(trainer.lightning_module, name, whole, run.label_field)
         if "logits" not in given:
-            self._choose(captured, given, run.alters_labels)
-        self._reader = StepReader.plan(*self._completed(captured, given), batch)
-        logits, target = self._reader.read(*self._completed(captured, given), batch)
+            self._choose(captured, given, batch, run.alters_labels)
+        reader, logits, target, self._first_ids = self._read(captured, given, batch, len(rows))
+        self._nodes = self._first_ids is not None and "ids" not in given
+        self._reader, self.wants_heads = reader, reader.head is not None or self._from_product
         self._outputs, self.num_classes = logits.shape[1], max(2, logits.shape[1])
         self._buffer: EpochBuffer | None = None
 
@@ -84,15 +93,16 @@ class LoaderRecorder:
         )
 
     def record(self, captured: StepOutputs, given: Mapping[str, Any], batch: Any) -> None:
-        logits, target = self._reader.read(*self._completed(captured, given), batch)
         rows = self.tap.rows() if self._traced else []
-        ids = None if self._first_ids is None else own_ids(given["ids"])
+        reader, logits, target, ids = self._read(captured, given, batch, len(rows))
         samples = len(rows if ids is None else ids)
         if samples != len(logits):
             raise miscounted(samples, len(logits))
         if self._buffer is None:
-            self._buffer = EpochBuffer(self._outputs, self._reader.ignore_index, TOP_K)
-        self._buffer.append(logits, target, rows if len(rows) == samples else [-1] * samples, ids)
+            scaled = reader.scaled or self._one_share
+            self._buffer = EpochBuffer(self._outputs, reader.ignore_index, TOP_K, scaled)
+        traced = len(rows) == samples and reader.nodes is None
+        self._buffer.append(logits, target, rows if traced else [-1] * samples, ids)
 
     def finish_pass(self) -> Part | None:
         buffer, self._buffer = self._buffer, None
@@ -112,9 +122,39 @@ class LoaderRecorder:
         record = SplitRecord.empty(self._source, self._known_ids, self.num_classes, self._names)
         return replace(record, training_data=self._training_data)
 
-    def _choose(self, captured: StepOutputs, given: Mapping[str, Any], alters_labels: bool) -> None:
+    def _read(
+        self, captured: StepOutputs, given: Mapping[str, Any], batch: Any, samples: int
+    ) -> tuple[StepReader, Tensor, Tensor, Ids | None]:
+        calls, given = self._completed(captured, given)
+        if not calls and self._planner.whole and given.keys() == {"logits"}:
+            given = split_nodes(batch, given["logits"], self._split)
+        try:
+            reader = self._planner.reader(calls, given, batch, samples)
+        except MixedError:
+            raise RecordingError(
+                f"The step has {len(calls)} losses, with soft or several labels. {_NAME_BOTH}"
+            ) from None
+        if self._margin and reader.head is None and not self._from_product:
+            raise _margin_error()
+        logits, target = reader.read(calls, given, batch)
+        return reader, logits, target, reader.ids(given, batch, len(target))
+
+    def _choose(
+        self, captured: StepOutputs, given: Mapping[str, Any], batch: Any, alters_labels: bool
+    ) -> None:
         """Take the logits from a network's output, unless a loss shows that they are others."""
         calls = self._fitting(captured.calls)
+        terms = sort_terms(calls, batch)[0]
+        if any(needs_head(one.logits, one.labels, one.call.head) for one in terms):
+            return
+        if self._margin:  # which the network's own output may have too
+            product, classes = captured.product, self._trained_classes or 1
+            if product is None or product.shape[1] % classes or (alters_labels and not given):
+                raise _margin_error()
+            self._from_product, self._width = True, classes
+            return
+        if len(terms) > 1 or (calls and (self._planner.whole or is_graph(batch))):
+            return  # the labels of the terms pick a head, or the nodes
         outputs = [one for one in captured.outputs if self._fits(one.shape[1])]
         alike = [one for one in outputs if one.shape[1] == outputs[-1].shape[1]]
         output = alike[0] if len(alike) == 1 else None
@@ -123,11 +163,9 @@ class LoaderRecorder:
         if calls:
             agrees = output is not None and any(same_logits(c.logits, output) for c in calls)
             masked = output is not None and all(
-                _width(c) == output.shape[1] and c.logits.numel() < output.numel() for c in calls
+                c.width == output.shape[1] and c.logits.numel() < output.numel() for c in calls
             )
             if not agrees and not masked:
-                if len(calls) > 1 and "labels" not in given:
-                    raise RecordingError(f"The step has {len(calls)} losses. {_NAME_BOTH}")
                 return
         elif output is None:
             wanted = f" for {self._trained_classes} classes" if self._trained_classes else ""
@@ -149,7 +187,11 @@ class LoaderRecorder:
         return self._trained_classes in (None, max(2, width))
 
     def _fitting(self, calls: list[LossCall]) -> list[LossCall]:
-        return [call for call in calls if self._fits(_width(call))]
+        calls = [call for call in calls if self._fits(call.width)]
+        if self._margin:
+            heads = [call.head and Head(call.head.output, True, True) for call in calls]  # type: ignore[union-attr]
+            return [call._replace(head=head) for call, head in zip(calls, heads, strict=True)]
+        return calls
 
     def _completed(
         self, captured: StepOutputs, given: Mapping[str, Any]
@@ -158,6 +200,8 @@ class LoaderRecorder:
         calls = captured.calls if "logits" in given else self._fitting(captured.calls)
         if self._width is None:
             return calls, given
+        if self._from_product and captured.product is not None:
+            return [], {"logits": by_class(captured.product, self._width), **given}
         found = [one for one in captured.outputs if one.shape[1] == self._width]
         if len(found) != 1:
             raise RecordingError(f"A later step gave {len(found)} sets of logits. {_NAME_BOTH}")
@@ -177,15 +221,18 @@ class LoaderRecorder:
             )
             if own is None or (isinstance(own, Tensor) and torch.isin(own.cpu(), ids[rows]).all()):
                 self._known_ids = ids
-        self._source = describe(naming, ids, rows, sums)
+        self._source = replace(describe(naming, ids, rows, sums), nodes=self._nodes)
         trained = getattr(trainer.train_dataloader, "dataset", None)
         if isinstance(trained, torch.utils.data.Subset):
             trained = resolve(trained)[0]
         self._training_data = dataset is trained
 
 
-def _width(call: LossCall) -> int:
-    return call.logits.numel() // max(1, call.target.numel())
+def _margin_error() -> RecordingError:
+    return RecordingError(
+        "Training puts a margin on the label's logit, and the logits from before it were not seen "
+        "here. End the step with" + return_hint("logits").rstrip()
+    )
 
 
 def _are_shares(output: Tensor) -> bool:

@@ -8,18 +8,27 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Trainer
+from lightning.pytorch.utilities import rank_zero_info
 from torch import Tensor
 
 from lightning_symnoise._capture.distributed import from_all_ranks
-from lightning_symnoise._capture.head import head_input
 from lightning_symnoise._capture.identity import describe, holds_other_inputs
 from lightning_symnoise._capture.indices import IndexTap, current_rows, obstacle
-from lightning_symnoise._capture.losses import LossCall, LossHook, calls_behind
+from lightning_symnoise._capture.losses import LossCall, LossHook
 from lightning_symnoise._capture.messages import announce_fault, return_hint
-from lightning_symnoise._capture.reader import alters_labels, handed_over
+from lightning_symnoise._capture.planning import Planner, alters_labels
+from lightning_symnoise._capture.reader import Watcher, handed_over
+from lightning_symnoise._capture.shapes import MixedError
 from lightning_symnoise._capture.strategies import refuse_shards, unreadable
+from lightning_symnoise._capture.terms import sort_terms
+from lightning_symnoise._capture.training.backward import Backward
 from lightning_symnoise._capture.training.order import order_notes
-from lightning_symnoise._capture.training.steps import StepRecorder, SweepRecorder
+from lightning_symnoise._capture.training.steps import (
+    FirstStep,
+    SoftLabelsError,
+    StepRecorder,
+    SweepRecorder,
+)
 from lightning_symnoise._capture.training.streams import split_into_passes
 from lightning_symnoise._capture.training.sweep import Predict
 from lightning_symnoise._compat import has_compiled_step
@@ -51,20 +60,27 @@ class TrainRecorder:
     """
 
     def __init__(
-        self, trainer: Trainer, settings: HistorySettings, sweep: bool | Predict, strict: bool
+        self,
+        trainer: Trainer,
+        watcher: Watcher,
+        settings: HistorySettings,
+        sweep: bool | Predict,
+        strict: bool,
     ) -> None:
         self._trainer, self._settings, self._sweep, self._strict = trainer, settings, sweep, strict
+        self._watcher = watcher
         self._tap = IndexTap.attach(trainer)
         compiled = has_compiled_step(trainer.lightning_module) and not sweep
         self._loss_hook = LossHook(trainer) if compiled else None
         self._run = CallbackState()
         self._steps: StepRecorder | SweepRecorder | None = None
         self._load = 0
-        self._calls: list[LossCall] | None = None
-        self._head_input: Tensor | None = None
+        self._backward = Backward()
+        self._first: FirstStep | None = None
         self._batch_rows = 0
         self._sketch = Sketch(0)
         self._new_fit = self._stopped = self._unconfirmed = self._refused = False
+        self._every_pass = False
         self._known_ids: Ids = []
         self._first_global_step = 0
         self.epoch: int | None = None
@@ -79,6 +95,8 @@ class TrainRecorder:
         self._first_global_step = self._trainer.global_step
         if run.fault is not None:
             run.forget()
+        if run.history is not None:
+            run.history.allow(self._settings.budget_mb)
         if not resumed:
             run.unfinished = None
             if run.history is not None and run.history.epochs:
@@ -95,47 +113,46 @@ class TrainRecorder:
             self._fail(error, may_raise=True)
 
     def begin_step(self) -> None:
-        self.epoch, self._calls, self._head_input = self._trainer.current_epoch, None, None
+        self.epoch, steps, planning = self._trainer.current_epoch, self._steps, self._planning
+        history = self._run.history
+        self._backward = Backward(
+            planning,
+            heads=planning or (steps is not None and steps.wants_heads),
+            thorough=self._watcher.shared,
+            every_pass=self._every_pass and not planning,
+            # A step that plans may find other data, and start a new history.
+            features=not self._sweep and (planning or history is None or history.wants_features),
+            nodes=planning or (isinstance(steps, StepRecorder) and steps.reader.nodes is not None),
+        )
 
     def saw_backward(self, loss: Tensor) -> None:
-        planning = self._steps is None
-        if self._stopped or self._loss_hook is not None or (self._sweep and not planning):
+        if self._stopped or self._loss_hook is not None or (self._sweeps and not self._planning):
             return
-        # LBFGS and SAM go backward again on the same samples, and the first pass is the one that
-        # predicts. A pass with other targets is another head, which the first step must refuse.
-        if self._calls and not planning:
-            return
-        if self._head_input is None and not self._sweep and self._may_want_features:
-            with suppress(Exception):  # the trajectory alone will do
-                self._head_input = head_input(loss)
         try:
-            earlier = self._calls or []
-            self._calls = earlier + [
-                call
-                for call in calls_behind(loss)
-                if not any(call.target.equal(other.target) for other in earlier)
-            ]
+            self._backward.note(loss)
         except Exception as error:
-            self._fail(error, may_raise=planning)
+            self._fail(error, may_raise=self._steps is None)
 
     def end_step(self, outputs: Any, batch: Any) -> None:
         if self._stopped or batch is None:
             return
-        first = self._steps is None
+        first, backward, self._backward = self._steps is None, self._backward, Backward()
         try:
-            given = handed_over(outputs)
-            calls, self._calls = self._step_calls(first), None
-            if calls is None and "logits" not in given and not self._sweep:
+            given = handed_over(outputs, self._watcher)
+            calls = self._step_calls(backward, first)
+            if calls is None and "logits" not in given and not self._sweeps:
                 if first and self._trained_unseen(outputs):
                     raise RecordingError(_NO_LOSS_SEEN)
                 return  # the step skipped this batch
-            if self._steps is None or self._load != self._tap.loads:
-                self._steps = self._plan(calls or [], given, batch)
-            samples = self._steps.record(calls or [], given, batch)
+            if self._steps is None or self._planning:
+                self._steps = self._plan(calls or [], given, batch, backward)
+            try:
+                samples = self._steps.record(calls or [], given, batch)
+            except MixedError as error:
+                samples = self._turn_to_sweeps(error).record([], given, batch)
             self._batch_rows = max(self._batch_rows, samples)
-            found, self._head_input = self._head_input, None
-            if not self._sweep:
-                self._record_features(found, samples)
+            if isinstance(self._steps, StepRecorder):
+                self._record_features(self._steps.features(backward, batch, samples), samples)
         except Exception as error:
             self._fail(error, may_raise=first)
 
@@ -190,7 +207,10 @@ class TrainRecorder:
             if not self._stopped and self._steps is not None and run.history is not None:
                 wanted = run.history.wants_features and self._sketch.width > 0
                 keep = self._record_features if wanted else None
-                visits = self._steps.finish_epoch(run.history.seen, keep)
+                try:
+                    visits = self._steps.finish_epoch(run.history.seen, keep)
+                except MixedError as error:
+                    visits = self._turn_to_sweeps(error).finish_epoch(run.history.seen, keep)
             elif not self._trainer.lightning_module.automatic_optimization:
                 raise RecordingError(_NO_LOSS_SEEN)  # an optimiser that Lightning does not see
         except Exception as error:
@@ -215,10 +235,12 @@ class TrainRecorder:
         return self._streaming and self._trainer.num_training_batches == float("inf")
 
     @property
-    def _may_want_features(self) -> bool:
-        """A step that plans may find other data, and start a new history."""
-        history, planning = self._run.history, self._steps is None or self._load != self._tap.loads
-        return planning or history is None or history.wants_features
+    def _planning(self) -> bool:
+        return self._steps is None or self._load != self._tap.loads
+
+    @property
+    def _sweeps(self) -> bool:
+        return bool(self._sweep) or isinstance(self._steps, SweepRecorder)
 
     def _record_features(self, found: Tensor | None, samples: int) -> None:
         history = self._run.history
@@ -230,9 +252,9 @@ class TrainRecorder:
         fits = 0 < 2 * self._sketch.width * len(buffer) <= 2 * budget * 2**20
         buffer.append_features(self._sketch.compact(found) if fits else None)
 
-    def _step_calls(self, first: bool) -> list[LossCall] | None:
+    def _step_calls(self, backward: Backward, first: bool) -> list[LossCall] | None:
         if self._loss_hook is None:
-            return self._calls
+            return backward.calls
         # A compiled step with a hand-written loss makes no call either: let the plan refuse it.
         return self._loss_hook.calls or ([] if first and not self._skipped() else None)
 
@@ -246,21 +268,54 @@ class TrainRecorder:
         return bool(outputs) or stepped or not self._skipped()
 
     def _plan(
-        self, calls: list[LossCall], given: Mapping[str, Any], batch: Any
+        self, calls: list[LossCall], given: Mapping[str, Any], batch: Any, backward: Backward
     ) -> StepRecorder | SweepRecorder:
+        tap, run, terms = self._tap, self._run, sort_terms(calls, batch)[0]
+        reason, self._every_pass = obstacle(tap), backward.every_pass
+        self._first = FirstStep(terms, backward.inputs, None if reason else tap.indices(), reason)
         steps: StepRecorder | SweepRecorder
-        if self._sweep:
+        if self._sweeps:
             predict = self._sweep if callable(self._sweep) else None
-            steps = SweepRecorder(self._trainer, self._tap, calls, predict)
+            steps = SweepRecorder(self._trainer, tap, self._first, predict, [])
         else:
-            steps = StepRecorder(self._tap, calls, given, batch)
+            whole = tap.has_loader and len(tap.loader.dataset) == 1  # type: ignore[arg-type]
+            planner = Planner(self._trainer.lightning_module, self._watcher.name, whole)
+            try:
+                steps = StepRecorder(tap, planner, calls, given, batch)
+            except MixedError as error:
+                self._steps = None
+                steps = self._turn_to_sweeps(error)
         self._load, self._unconfirmed = self._tap.loads, True
         self._identify(steps.first_ids, steps.buffer.num_classes, batch)
-        run = self._run
-        run.alters_labels = alters_labels(calls, batch)
+        run.alters_labels = alters_labels(terms, batch)
+        if isinstance(steps, StepRecorder) and run.source is not None:
+            run.source = replace(run.source, nodes=steps.reader.nodes is not None)
+            run.label_field, run.margin = steps.reader.field, steps.reader.margin
         if run.unfinished is not None and run.unfinished[0] != (self.epoch or 0) + run.offset:
             self.close_restored_epoch()
         return steps
+
+    def _turn_to_sweeps(self, error: MixedError) -> SweepRecorder:
+        """Mixed samples have no label of their own. The rows of the open epoch are swept too."""
+        steps, trainer = self._steps, self._trainer
+        if self._first is None or self._sweeps or (steps and steps.first_ids is not None):
+            raise error
+        try:
+            refuse_shards(trainer, "A sweep", "no mixup")
+            drawn = steps.buffer.positions if steps else []
+            self._steps = SweepRecorder(trainer, self._tap, self._first, None, drawn)
+        except SoftLabelsError:
+            raise error from None
+        except RecordingError as cause:
+            raise RecordingError(
+                "The loss mixes labels, as mixup does, so unmixed samples must be predicted in a "
+                f"sweep. {cause}"
+            ) from cause
+        rank_zero_info(
+            "CRTCallback: the loss mixes labels, as mixup does, so unmixed samples are predicted "
+            "at the end of each epoch, in one more forward pass."
+        )
+        return self._steps
 
     def _identify(self, own_ids: Ids | None, num_classes: int, batch: Any) -> None:
         """Go on with the history if this is its data, and start a new one if not."""
@@ -321,7 +376,7 @@ class TrainRecorder:
     def _write(self, epoch: int, visits: EpochPredictions, endless: bool) -> None:
         run, parts = self._run, split_into_passes(visits) if endless else [visits]
         assert run.history is not None
-        if not run.history.epochs and not self._sweep:
+        if not run.history.epochs and not self._sweeps:
             lag = self._batch_rows * self._trainer.world_size
             run.notes.update(order_notes(visits.labels, lag))
         for number, part in enumerate(parts):

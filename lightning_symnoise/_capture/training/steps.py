@@ -1,16 +1,18 @@
 """Turn training steps into visits: from their own forward pass, or by a sweep after them."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from lightning.pytorch import Trainer
 from torch import Tensor
 
 from lightning_symnoise._capture.buffer import EpochBuffer
+from lightning_symnoise._capture.head import Head
 from lightning_symnoise._capture.identity import is_relabelling, is_reordered
 from lightning_symnoise._capture.indices import IndexTap, current_rows, obstacle
 from lightning_symnoise._capture.losses import LossCall
+from lightning_symnoise._capture.margins import needs_head
 from lightning_symnoise._capture.messages import (
     ONE_CLASS_A_SAMPLE,
     SWEEP_FUNCTION,
@@ -18,52 +20,99 @@ from lightning_symnoise._capture.messages import (
     return_hint,
     untraceable,
 )
-from lightning_symnoise._capture.reader import StepReader, own_ids
-from lightning_symnoise._capture.shapes import NOT_A_CLASS, check_labels, class_labels
+from lightning_symnoise._capture.planning import Planner
+from lightning_symnoise._capture.shapes import (
+    NOT_A_CLASS,
+    MixedError,
+    check_labels,
+    class_labels,
+    has_target_rows,
+)
+from lightning_symnoise._capture.terms import Term
+from lightning_symnoise._capture.training.backward import Backward
+from lightning_symnoise._capture.training.inputs import Inputs
 from lightning_symnoise._capture.training.sweep import DatasetPredictor, Predict
 from lightning_symnoise._datasets import row_sums
 from lightning_symnoise._errors import RecordingError
-from lightning_symnoise._state import EpochPredictions, Ids
+from lightning_symnoise._state import EpochPredictions
 
 KeepFeatures = Callable[[Tensor | None, int], None]  # a batch's, and its number of samples
+
+
+class SoftLabelsError(RecordingError):
+    """The dataset's own labels are not classes, so no sweep can find unmixed ones."""
+
+
+class FirstStep(NamedTuple):
+    """What a sweep must agree with, whenever it turns out that one is needed.
+
+    Attributes:
+        indices: What the sampler gave, or None if ``obstacle`` says why that is unknown.
+    """
+
+    terms: list[Term]
+    inputs: Inputs
+    indices: Any
+    obstacle: str | None
 
 
 class StepRecorder:
     """Records what the user's own forward pass predicted. Built from the first step.
 
     Attributes:
-        first_ids: The first step's own ids, if it returned them.
+        first_ids: The first step's own ids, if it has any.
+        wants_heads: Whether later steps may need the output of the head.
     """
 
     def __init__(
-        self, tap: IndexTap, calls: list[LossCall], given: Mapping[str, Any], batch: Any
+        self,
+        tap: IndexTap,
+        planner: Planner,
+        calls: list[LossCall],
+        given: Mapping[str, Any],
+        batch: Any,
     ) -> None:
-        self._tap = tap
-        self._reader = StepReader.plan(calls, given, batch)
-        logits, target = self._reader.read(calls, given, batch)
-        self.buffer = EpochBuffer(logits.shape[1], self._reader.ignore_index)
-        self.first_ids: Ids | None = own_ids(given["ids"]) if "ids" in given else None
-        labels = class_labels(target, self.buffer.num_classes, self._reader.ignore_index)
-        check_labels(labels, self.buffer.num_classes)
+        self._tap, self._planner = tap, planner
         reason = obstacle(tap)
-        if reason is None and len(rows := current_rows(tap)) == len(target):
-            sums = row_sums(batch, len(rows))
-            if is_reordered(tap.loader, rows, sums, labels):
-                reason = "Rows are reordered between the sampler and the loss"
+        rows = [] if reason else current_rows(tap)
+        reader = self.reader = planner.reader(calls, given, batch, len(rows))
+        logits, target = reader.read(calls, given, batch)
+        self.buffer = EpochBuffer(logits.shape[1], reader.ignore_index, scaled=reader.scaled)
+        self.first_ids = reader.ids(given, batch, len(target))
+        self.wants_heads = not reader.nodes and any(isinstance(c.head, Head) for c in calls)
+        labels = class_labels(target, self.buffer.num_classes, reader.ignore_index)
+        check_labels(labels, self.buffer.num_classes)
+        if len(rows) == len(target) and is_reordered(
+            tap.loader, rows, row_sums(batch, len(rows)), labels
+        ):
+            reason = "Rows are reordered between the sampler and the loss"
+            if not given and any(has_target_rows(call.logits, call.target) for call in calls):
+                raise MixedError(reason)  # the other samples got all the weight
         if reason is not None and self.first_ids is None:
             raise untraceable(reason, "training_step")
         self._traced = reason is None
 
     def record(self, calls: list[LossCall], given: Mapping[str, Any], batch: Any) -> int:
         """Returns the number of samples in the step."""
-        logits, target = self._reader.read(calls, given, batch)
         rows = current_rows(self._tap) if self._traced else []
-        ids = None if self.first_ids is None else own_ids(given["ids"])
+        reader = self.reader = self._planner.reader(calls, given, batch, len(rows))
+        logits, target = reader.read(calls, given, batch)
+        ids = None if self.first_ids is None else reader.ids(given, batch, len(target))
         samples = len(rows if ids is None else ids)
         if samples != len(logits):
             raise miscounted(samples, len(logits))
-        self.buffer.append(logits, target, rows if len(rows) == samples else [-1] * samples, ids)
+        traced = len(rows) == samples and reader.nodes is None
+        self.buffer.append(logits, target, rows if traced else [-1] * samples, ids)
         return samples
+
+    def features(self, backward: Backward, batch: Any, samples: int) -> Tensor | None:
+        """The head's input for the samples of the step that was just recorded."""
+        nodes, found = self.reader.nodes, backward.head_input
+        if nodes is not None:
+            found = backward.node_input
+            fits = found is not None and len(found) == nodes.size(batch)
+            return found[nodes.places(batch, samples)] if found is not None and fits else None
+        return found[:samples] if found is not None and self.reader.views > 1 else found
 
     def so_far(self) -> EpochPredictions | None:
         return self.buffer.visits() if len(self.buffer) else None
@@ -79,33 +128,39 @@ class StepRecorder:
 class SweepRecorder:
     """Notes which rows were trained on, and sweeps them when the epoch ends."""
 
-    first_ids = None
+    first_ids, wants_heads = None, False
 
     def __init__(
-        self, trainer: Trainer, tap: IndexTap, calls: list[LossCall], predict: Predict | None
+        self,
+        trainer: Trainer,
+        tap: IndexTap,
+        first: FirstStep,
+        predict: Predict | None,
+        drawn: list[int],
     ) -> None:
-        if (reason := obstacle(tap)) is not None:
+        if first.obstacle is not None:
             raise RecordingError(
-                f"{reason}, so the data cannot be swept. Use CRTCallback() without sweep, and end "
+                f"{first.obstacle}, so the data cannot be swept. Without sweep or mixup, end "
                 "training_step with" + return_hint("logits", "labels", "ids").rstrip()
             )
-        self._trainer, self._tap = trainer, tap
-        self._drawn: list[int] = []
+        self._trainer, self._tap, self._drawn, terms = trainer, tap, drawn, first.terms
+        margin = any(needs_head(one.logits, one.labels, one.call.head) for one in terms)
         self._sweep = DatasetPredictor(
-            trainer, tap.loader, tap.indices(), predict, any(c.binary for c in calls)
+            trainer, tap.loader, first.indices, predict, [] if margin else terms, first.inputs
         )
         logits, target = self._sweep.trial
-        rows = current_rows(tap)
+        rows = first.indices if isinstance(first.indices, list) else [first.indices]
         if len(logits) != len(rows):
             raise RecordingError(
                 f"A batch of {len(rows)} samples gave {len(logits)} predictions, and a sweep needs "
                 f"one for each. Per-token and per-pixel targets {ONE_CLASS_A_SAMPLE}"
             )
-        ignore_index = calls[0].ignore_index if calls else -100
-        self.buffer = EpochBuffer(logits.shape[1], ignore_index)
+        ignore_index = terms[0].call.ignore_index if terms else -100
+        scaled = predict is None and not margin and any(term.call.scaled for term in terms)
+        self.buffer = EpochBuffer(logits.shape[1], ignore_index, scaled=scaled)
         labels = class_labels(target, self.buffer.num_classes, ignore_index).cpu()
         if (labels == NOT_A_CLASS).any():
-            raise RecordingError(
+            raise SoftLabelsError(
                 f"The sweep found labels that are not whole numbers below {self.buffer.num_classes}"
                 ", the model's number of classes. Pass a function that gives class numbers, with "
                 f"-100 if unlabelled:{SWEEP_FUNCTION.rstrip()}"
@@ -116,7 +171,7 @@ class SweepRecorder:
                 "CRTCallback() without sweep, and end training_step with"
                 + return_hint("ids").rstrip()
             )
-        if predict is None and calls and not any(_fits(call, logits, labels) for call in calls):
+        if predict is None and terms and not any(_fits(term, logits, labels) for term in terms):
             raise RecordingError(
                 "The loss sees other logits or labels than forward and the batch give. Pass a "
                 f"function that gets them as training_step does:{SWEEP_FUNCTION.rstrip()}"
@@ -154,11 +209,10 @@ class SweepRecorder:
         return self.buffer.visits() if len(self.buffer) else None
 
 
-def _fits(call: LossCall, logits: Tensor, labels: Tensor) -> bool:
-    """Whether a loss of the step could be about what the sweep found."""
-    if call.logits.numel() * len(labels) != logits.numel() * call.target.numel():
+def _fits(term: Term, logits: Tensor, labels: Tensor) -> bool:
+    """Whether a term of the loss could be about what the sweep found."""
+    if term.logits.shape[1] != logits.shape[1]:
         return False
-    used = class_labels(call.target.flatten(), max(2, logits.shape[1]), call.ignore_index).cpu()
-    if len(used) != len(labels) or used.equal(labels) or (used < -1).any():
+    if len(term.labels) != len(labels) or term.labels.equal(labels) or term.soft:
         return True
-    return not is_relabelling(labels, used)
+    return not is_relabelling(labels, term.labels)

@@ -3,6 +3,8 @@
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from copy import deepcopy
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,11 +15,19 @@ from torch.utils.data import DataLoader
 from lightning_symnoise._capture.head import head_input
 from lightning_symnoise._capture.isolation import evaluating, preserve_rng, side_loader
 from lightning_symnoise._capture.messages import SWEEP_FUNCTION
-from lightning_symnoise._capture.networks import ends_in_sigmoid, logits_in, own_network
-from lightning_symnoise._capture.shapes import per_sample
+from lightning_symnoise._capture.networks import ends_in_sigmoid, logits_in, overrides, own_network
+from lightning_symnoise._capture.shapes import (
+    has_target_rows,
+    is_multi_hot,
+    one_hot_classes,
+    per_sample,
+)
+from lightning_symnoise._capture.terms import Term, same_logits
+from lightning_symnoise._capture.training.inputs import Inputs, differ, first_inputs
 from lightning_symnoise._capture.training.mixing import without_mixing
+from lightning_symnoise._capture.training.replay import replayed
 from lightning_symnoise._compat import has_compiled_step, is_compiled, to_device, uncompiled
-from lightning_symnoise._datasets import follow, label_paths, tensors
+from lightning_symnoise._datasets import Path, follow, is_graph, label_paths, tensors
 from lightning_symnoise._errors import RecordingError
 
 Predict = Callable[[LightningModule, Any], tuple[Tensor, Tensor]]
@@ -25,19 +35,33 @@ Predict = Callable[[LightningModule, Any], tuple[Tensor, Tensor]]
 
 def predict_by_convention(module: LightningModule, batch: Any) -> tuple[Tensor, Tensor]:
     """Call ``forward``, or else the module's only network, on everything but the labels."""
+    path = _label_path(batch)
+    return logits_in(_call(own_network(module), batch, path[0])), follow(batch, path)
+
+
+def _predict_as_validation(
+    term: Term, module: LightningModule, batch: Any
+) -> tuple[Tensor, Tensor]:
+    labels = follow(batch, _label_path(batch)).clone()
+    return replayed(module, batch, term.logits.shape[1], term.call.parameter), labels
+
+
+def _label_path(batch: Any) -> Path:
     rows = len(next(tensor for _, tensor in tensors(batch) if tensor.ndim))
     paths = label_paths(batch, rows)
     if isinstance(batch, list | tuple) and (1,) in paths:
         paths = [(1,)]
     if len(paths) != 1:
         raise ValueError(f"the batch has {len(paths)} fields that could be the labels")
-    network = own_network(module)
-    return logits_in(_call(network, batch, paths[0][0])), follow(batch, paths[0])
+    return paths[0]
 
 
 def _call(network: nn.Module, batch: Any, label_key: Any) -> Any:
     parameters = inspect.signature(uncompiled(network).forward).parameters
     kinds = {parameter.kind for parameter in parameters.values()}
+    if is_graph(batch) and len(parameters) == 1:
+        return network(batch)
+    batch = batch.to_dict() if is_graph(batch) else batch
     if not isinstance(batch, Mapping):
         inputs = list(batch[:label_key])
         if isinstance(inputs[0], Mapping) and inputs[0].keys() & parameters.keys():
@@ -55,20 +79,11 @@ def _call(network: nn.Module, batch: Any, label_key: Any) -> Any:
     return network(batch)
 
 
-def _is_one_hot(logits: Tensor, target: Tensor) -> bool:
-    """Whether each row names one class, with or without smoothing."""
-    if target.ndim != 2 or target.shape != logits.shape or target.shape[1] < 2:
-        return False
-    rows = target.float().sort(1, descending=True).values
-    even = rows[:, 1:].allclose(rows[0, -1], atol=0.01)
-    return even and bool(((rows.sum(1) - 1).abs() < 0.01).all() and rows[0, 0] > rows[0, 1])
-
-
 class DatasetPredictor:
     """Built and tried on the first batch, so that a model that it cannot call is refused early.
 
     Args:
-        binary: Whether the step's loss is binary, so that a row of targets is not one-hot.
+        terms, inputs: Of the first training step.
 
     Attributes:
         trial: The ``[B, outputs]`` logits and ``[B]`` targets of that batch.
@@ -81,18 +96,21 @@ class DatasetPredictor:
         loader: DataLoader[Any],
         first: Any,
         predict: Predict | None,
-        binary: bool,
+        terms: list[Term],
+        inputs: Inputs,
     ) -> None:
         self._trainer, self._loader = trainer, loader
         self._predict = predict or predict_by_convention
         self._batched = isinstance(first, list)
         self._batch_size = len(first) if self._batched else 1
-        self._one_hot = self.has_features = False
+        self.has_features = False
         self._to_logits: Callable[[Tensor], Tensor] | None = None
         try:
             with self._isolated():
                 self._collate = without_mixing(loader, first)
-                self.trial = self._try(first, binary, conventional=predict is None)
+                if predict is None and terms:
+                    self._follow_validation(first, terms[0])
+                self.trial = self._try(first, inputs if predict is None else None)
         except RecordingError:
             raise
         except Exception as error:
@@ -124,21 +142,41 @@ class DatasetPredictor:
                 outputs, features = outputs.detach(), found is not None
                 record(*self._per_sample(outputs, target), indices, found)
 
-    def _try(self, first: Any, binary: bool, conventional: bool) -> tuple[Tensor, Tensor]:
-        """Learn in which form outputs and targets come."""
+    def _follow_validation(self, first: Any, term: Term) -> None:
+        """Predict as ``validation_step`` does, where that is not what ``forward`` alone gives."""
+        module = self._trainer.lightning_module
+        if self._compiled() or not overrides(module, "validation_step"):
+            return
         (batch,) = side_loader(self._loader, [first], self._collate)
-        found = self._outputs(batch)
+        ways: list[Predict] = [partial(_predict_as_validation, term), predict_by_convention]
+        found = []
+        for self._predict in ways:
+            try:
+                found.append(self._outputs(deepcopy(batch))[0])
+            except Exception:
+                break
+        agree = len(found) == 2 and same_logits(*found)
+        self._predict = ways[agree or not found]
+
+    def _try(self, first: Any, trained: Inputs | None) -> tuple[Tensor, Tensor]:
+        """Learn in which form outputs and targets come. A user's function has no ``trained``."""
+        (batch,) = side_loader(self._loader, [first], self._collate)
+        found, unprepared = self._outputs(batch), False
         with suppress(Exception), torch.enable_grad():  # a model may call numpy() in eval mode
-            (batch,) = side_loader(self._loader, [first], self._collate)
-            self.has_features = (
-                not self._compiled() and head_input(self._outputs(batch)[0]) is not None
-            )
-        self._one_hot = not binary and _is_one_hot(*found)
+            if not self._compiled():
+                (batch,) = side_loader(self._loader, [first], self._collate)
+                logits = self._outputs(batch)[0]
+                self.has_features = head_input(logits) is not None
+                unprepared = differ(trained or {}, first_inputs(logits), batch)
+        if unprepared:
+            raise ValueError("training_step normalises the inputs before the network gets them")
+        if has_target_rows(*found) and is_multi_hot(found[1]):
+            per_sample(*found, SWEEP_FUNCTION)  # which names the task
         outputs = self._per_sample(*found)[0].float()
         if ((outputs >= 0) & (outputs <= 1)).all():
             if outputs.shape[1] > 1 and ((outputs.sum(1) - 1).abs() < 0.01).all():
                 self._to_logits = lambda shares: shares.float().clamp(min=1e-30).log()
-            elif outputs.shape[1] == 1 and conventional:
+            elif outputs.shape[1] == 1 and trained is not None:
                 (batch,) = side_loader(self._loader, [first], self._collate)
                 with torch.enable_grad():
                     if ends_in_sigmoid(self._outputs(batch)[0]):
@@ -156,8 +194,8 @@ class DatasetPredictor:
             return self._predict(self._trainer.lightning_module, batch)
 
     def _per_sample(self, outputs: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-        if self._one_hot and target.ndim == 2:
-            target = target.float().argmax(1)
+        if has_target_rows(outputs, target):
+            target = one_hot_classes(target)
         outputs, target = per_sample(outputs, target, SWEEP_FUNCTION)
         return (outputs if self._to_logits is None else self._to_logits(outputs)), target
 

@@ -10,8 +10,10 @@ from torch import Tensor
 from lightning_symnoise._builders import (
     Stability,
     from_checkpoint,
+    from_predictions,
     from_probabilities,
     pool_reports,
+    task_of,
 )
 from lightning_symnoise._export import rate_range, summarise, summary_html, to_pandas, write_csv
 from lightning_symnoise._files import PathLike
@@ -22,6 +24,7 @@ from lightning_symnoise._report import (
     ReportWarning,
     class_noise_rates,
     cut,
+    findings,
     read_fields,
     split_of,
     transition,
@@ -42,6 +45,7 @@ from lightning_symnoise._review import (
 )
 from lightning_symnoise._samples import lookup_by
 from lightning_symnoise._scoring import Window
+from lightning_symnoise._tasks import MULTICLASS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -56,6 +60,11 @@ class NoiseReport(BaseReport):
 
     Rows are CPU tensors in the order of the dataset that was trained on. Unseen and unlabelled
     rows are kept, unflagged, with score 0. Two reports are equal when all their fields are.
+
+    Where ``task`` is not ``"multiclass"``, a row is still a sample, and `findings` has its parts.
+    In ``labels``, ``suggested``, ``answers`` and ``decisions``, 0 stands for the target as given,
+    and 1 for an edited one. `calibrate` and `decide` take whole targets, a dict from parts to their
+    values, True to keep a row, or None to drop it.
 
     Attributes:
         ids: ``[N]`` indices in the underlying dataset, or the user's own ids.
@@ -96,12 +105,22 @@ class NoiseReport(BaseReport):
     @property
     def transition(self) -> Tensor:
         """``[K, K]`` the chance that a row of true class ``i`` has label ``j``, built on demand."""
+        self._require_classes("transition")
         return transition(self)
 
     @property
     def class_noise_rates(self) -> Tensor:
         """``[K]`` the expected share of wrong labels among the rows with each given label."""
+        self._require_classes("class_noise_rates")
         return class_noise_rates(self)
+
+    def findings(self) -> "pd.DataFrame":
+        """What is wrong within the flagged rows, most suspect first, with a line for each part.
+
+        The columns are ``index``, ``id``, ``part``, ``label``, ``suggested``, ``score`` and
+        any names. A part is a tag, a token's position, a mask's class or a regression output.
+        """
+        return findings(self)
 
     def cut(
         self,
@@ -225,6 +244,7 @@ class NoiseReport(BaseReport):
         ids: Any = None,
         class_names: Iterable[Any] | None = None,
         trusted_classes: Iterable[int | str] = (),
+        task: str = "auto",
     ) -> "NoiseReport":
         """The report on ``labels`` ``[N]``, from any model's ``probabilities`` ``[N, K]``.
 
@@ -232,7 +252,16 @@ class NoiseReport(BaseReport):
         ``class_names``, such as a scikit-learn model's ``classes_``, says which class each column
         is for; by default, a DataFrame's columns do. A single column is the chance of class 1,
         and a row of NaN has no prediction.
+
+        For the other tasks, each row's prediction and target have parts: ``[K]`` and ``[K]`` or a
+        list of tags, ``[T, K]`` and ``[T]`` for tokens, ``[K, H, W]`` and ``[H, W]`` for pixels.
+        Regression takes predicted values, and needs ``task`` if its targets are whole numbers.
         """
+        if (task := task_of(probabilities, labels, task)) != MULTICLASS:
+            if list(trusted_classes):
+                raise ValueError(f'trusted_classes does not suit the task "{task}".')
+            found = from_predictions(task, probabilities, labels, ids=ids, class_names=class_names)
+            return cls(**vars(found))
         found = from_probabilities(
             probabilities, labels, ids=ids, class_names=class_names, trusted_classes=trusted_classes
         )

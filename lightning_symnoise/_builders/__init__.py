@@ -7,10 +7,12 @@ from lightning_symnoise._builders.from_ensemble import (
     ensemble_verdict,
     from_ensemble,
 )
+from lightning_symnoise._builders.from_predictions import from_predictions, task_of
 from lightning_symnoise._builders.from_probabilities import from_held_out, from_probabilities
 from lightning_symnoise._builders.from_run import (
     checked_window,
     covers,
+    from_run_units,
     run_verdict,
     trusted_numbers,
 )

@@ -4,14 +4,19 @@ from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from lightning_symnoise._builders.assemble import assemble
+from lightning_symnoise._builders.from_units import from_units
 from lightning_symnoise._builders.origins import with_source
 from lightning_symnoise._builders.prediction_history import with_epochs
 from lightning_symnoise._datasets import class_numbers
-from lightning_symnoise._diagnostics import diagnose_recording, diagnose_run
+from lightning_symnoise._diagnostics import diagnose_recording, diagnose_run, not_finite
 from lightning_symnoise._report import BaseReport
 from lightning_symnoise._scoring import Predictions, Verdict, Window, judge_run
 from lightning_symnoise._state import SORTED, CallbackState, History, probed
+from lightning_symnoise._tasks import Evidence
 
 KnownVerdict = Callable[[CallbackState, Window], Verdict | None]
 
@@ -52,6 +57,29 @@ def run_verdict(
     )
 
 
+def from_run_units(run: CallbackState, rows: Tensor | None = None) -> BaseReport:
+    """Where targets have parts. ``rows`` are rising positions, to judge only a sample."""
+    history = run.usable_history()
+    assert history.units is not None
+    units, ids, seen, features = history.units.units, history.row_index.ids, history.seen, None
+    if history.features is not None:
+        values, counts = history.features.values, history.features.counts
+        features = values.masked_fill(counts[:, None] == 0, torch.nan)
+    if rows is not None:
+        places = torch.full((len(seen),), -1).index_put_((rows,), torch.arange(len(rows)))
+        units, ids, seen = units.moved(places), rows, seen[rows]
+        features = None if features is None else features[rows]
+    return from_units(
+        history.units.task,
+        Evidence(units, len(seen), False, features),
+        ids=ids,
+        seen=seen,
+        class_names=run.class_names,
+        source="crt",
+        notes=[*run.notes.items(), *not_finite(history).items()],
+    )
+
+
 def from_run(
     run: CallbackState,
     window: Window | None = None,
@@ -61,6 +89,10 @@ def from_run(
     """``probes`` and ``known`` spare work that the caller has done already."""
     window = run.window if window is None else checked_window(window)
     history = run.usable_history()
+    if history.units is not None:
+        if window != "auto":
+            raise ValueError(f'Only window="auto" suits the task "{history.units.task.name}".')
+        return with_source(from_run_units(run), run.source)
     if not covers(window, history):
         raise ValueError(
             f"The window {window} holds none of the {len(history.epochs)} kept epochs, which run "

@@ -1,7 +1,9 @@
 """The report of a run's training, validation or test set."""
 
+from lightning_symnoise import _tasks
 from lightning_symnoise._builders.from_probabilities import from_held_out
 from lightning_symnoise._builders.from_run import KnownVerdict, from_run
+from lightning_symnoise._builders.from_units import from_units
 from lightning_symnoise._builders.origins import with_source
 from lightning_symnoise._datasets import class_numbers
 from lightning_symnoise._diagnostics import diagnose_split
@@ -32,6 +34,17 @@ def from_split(
     record = _usable(run, split, number)
     same_task = run.history is None or run.history.num_classes == record.num_classes
     names = (run.class_names if same_task else None) or record.class_names
+    if record.units is not None:
+        report = from_units(
+            record.units.task,
+            _tasks.Evidence(record.units.units, len(record.seen), held_out=True),
+            ids=record.row_index.ids,
+            seen=record.seen,
+            class_names=names,
+            source=_NAMES[split],
+            notes=diagnose_split(run, record).items(),
+        )
+        return with_source(report, record.source)
     if names is not None:
         names = names + [str(missing) for missing in range(len(names), record.num_classes)]
     predictions = Predictions(record.top_k, record.own)

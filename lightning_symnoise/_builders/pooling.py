@@ -28,6 +28,8 @@ def pool_reports(runs: Iterable[BaseReport | PathLike]) -> BaseReport:
     reports = [_opened(run) for run in runs]
     if not reports:
         raise ValueError("There are no reports to pool.")
+    for one in reports:
+        one._require_classes("NoiseReport.pool")
     if len(reports) == 1:
         return reports[0]
     joined = join(reports)

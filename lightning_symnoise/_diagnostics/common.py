@@ -28,10 +28,15 @@ def diagnose(
     verdict: Verdict, labels: Tensor, names: Sequence[str] | None, advice: Advice
 ) -> list[Note]:
     """The gravest first."""
-    if not verdict.scores.learnt:
+    classes = of_classes(verdict, labels, names) if verdict.scores.learnt else ()
+    return [*diagnose_range(verdict.scores, advice), *classes]
+
+
+def diagnose_range(scores: Scores, advice: Advice) -> list[Note]:
+    if not scores.learnt:
         message = "The predictions fit the labels no better than chance, so no label can be judged."
         return [("nothing_learnt", f"{message} {advice.to_learn}")]
-    return [*_of_range(verdict.scores, advice), *of_classes(verdict, labels, names)]
+    return list(_of_range(scores, advice))
 
 
 def is_wide(scores: Scores) -> bool:

@@ -88,13 +88,18 @@ def _of_window(trajectory: Trajectory, verdict: Verdict) -> Iterator[Note]:
         )
 
 
-def diagnose_recording(history: History, window: Window, verdict: Verdict) -> dict[str, str]:
+def not_finite(history: History) -> dict[str, str]:
     notes = {}
     if history.not_finite:
         notes["not_finite"] = (
             f"{history.not_finite:,} predictions were NaN or infinite and did not vote. If there "
             "are many, training diverged: lower the learning rate or check the inputs."
         )
+    return notes
+
+
+def diagnose_recording(history: History, window: Window, verdict: Verdict) -> dict[str, str]:
+    notes = not_finite(history)
     if history.num_classes == 2 and (given := history.labels[history.seen]).unique().equal(_SIGNS):
         notes["signed_labels"] = (
             f"No row has label 0, and {int((given < 0).sum()):,} rows count as unlabelled, as "

@@ -14,7 +14,12 @@ _FORMULA = re.compile(r"[\t\r\n]|\s*(?![+-]\d+(\.\d+)?\Z)[=+\-@]")
 
 def write_csv(report: BaseReport, path: PathLike, *, by_name: bool = False) -> None:
     """``by_name`` is for readers who never saw our class numbers: names take their columns."""
-    texts = {"label_name", "suggested_name", *(["id"] if isinstance(report.ids, list) else [])}
+    texts = {
+        "findings",
+        "label_name",
+        "suggested_name",
+        *(["id"] if isinstance(report.ids, list) else []),
+    }
     with atomic_write(path) as file:
         for number, rows in enumerate(ranking(report).split(_ROWS_AT_ONCE)):
             table = columns(report, rows)
@@ -23,7 +28,7 @@ def write_csv(report: BaseReport, path: PathLike, *, by_name: bool = False) -> N
             for name in table.keys() & texts:
                 inert = {cell: _inert(cell) for cell in set(table[name])}
                 table[name] = [inert[cell] for cell in table[name]]
-            if by_name:
+            if by_name and report._parts is None:
                 for name in ("label", "suggested"):
                     table[name] = table.pop(f"{name}_name")
             lines = io.StringIO(newline="")

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lightning_symnoise._maths import class_sizes
-from lightning_symnoise._report import Action, BaseReport, class_name
+from lightning_symnoise._report import Action, BaseReport, class_name, described
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,7 +30,10 @@ def to_pandas(report: BaseReport) -> "pd.DataFrame":
         "flagged": report.flagged.numpy(),
         "action": pd.Categorical.from_codes(report.action.numpy(), actions),
     }
-    if report.class_names is not None:
+    if report._parts is not None:
+        del table["label"], table["suggested"]
+        table["findings"] = described(report, torch.arange(len(report)))
+    elif report.class_names is not None:
         for key, numbers in classes.items():
             used = enumerate(class_sizes(numbers, report.num_classes).tolist())
             names = [class_name(report, k) if size else None for k, size in used]

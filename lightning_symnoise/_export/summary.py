@@ -14,6 +14,7 @@ from lightning_symnoise._report import (
     confused_pairs,
     cut,
     cut_size,
+    described,
     disputed_line,
     ids_at,
     judged,
@@ -44,7 +45,10 @@ def summarise(report: BaseReport, *, python: bool = True) -> str:
     blocks += [_wrap(f"Warning ({one.code}): {one.message}", "  ") for one in report.warnings]
     if len(flags):
         open_rows = flags.rows[~torch.isin(flags.rows, settled(report)[0])]
-        blocks += [_classes(report), _top(report, open_rows[:_SUSPECTS])]
+        blocks += [
+            _classes(report) if report._parts is None else "",
+            _top(report, open_rows[:_SUSPECTS]),
+        ]
     if report.noise_rate_interval is None and len(report):
         blocks.append(_wrap(f"{_ADVICE}{_IN_PYTHON if python else ''}."))
     return "\n\n".join(filter(None, blocks))
@@ -62,7 +66,8 @@ def looks_clean(report: BaseReport) -> bool:
 
 def headline(report: BaseReport) -> str:
     rows, flags = int(judged(report).sum()), int(report.flagged.sum())
-    return f"{rate_range(report)} of {rows:,} labels are wrong; {flags:,} worth reviewing"
+    wrong = "labels are wrong" if report._parts is None else "samples have a wrong label"
+    return f"{rate_range(report)} of {rows:,} {wrong}; {flags:,} worth reviewing"
 
 
 def _estimates(report: BaseReport, flags: Cut) -> list[str]:
@@ -134,6 +139,8 @@ def _top(report: BaseReport, rows: Tensor) -> str:
     lines = []
     for row, name in zip(rows.tolist(), ids_at(report, rows), strict=True):
         change = " -> ".join(_name(report, int(k[row])) for k in (report.labels, report.suggested))
+        if report._parts is not None:
+            change = clip(described(report, torch.tensor([row]))[0], 60)
         lines.append(f"  id {clip(name, 40)}: {change} (score {report.score[row]:.3f})")
     return "\n".join(["Top suspects:", *lines]) if lines else ""
 

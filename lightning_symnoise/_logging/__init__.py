@@ -1,6 +1,6 @@
 """What goes to loggers, to W&B and to the folder beside the logs."""
 
-from lightning_symnoise._logging.curves import crt_curves, hst_curves
+from lightning_symnoise._logging.curves import crt_curves, hst_curves, report_curves
 from lightning_symnoise._logging.diagrams import log_diagrams
 from lightning_symnoise._logging.loggers import publish_curves
 from lightning_symnoise._logging.publishing import Publisher

@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from lightning_symnoise._builders import ensemble_verdict, stability
+from lightning_symnoise._report import BaseReport
 from lightning_symnoise._scoring import Predictions, Verdict
 from lightning_symnoise._state import EnsembleState, aligned
 from lightning_symnoise.metrics import (
@@ -16,6 +17,7 @@ from lightning_symnoise.metrics import (
 )
 
 _SAMPLE_ROWS = 4096
+_ESTIMATES = "noise_rate_low", "noise_rate_high", "noise_rate", "flagged_fraction"
 
 # More lines than this can't be told apart in one chart.
 MOST_CLASSES_SHOWN = 20
@@ -54,14 +56,17 @@ def crt_curves(
     return {name: float(value) for name, value in values.items()}
 
 
+def report_curves(report: BaseReport) -> dict[str, float]:
+    """`estimates`, for a report on parts."""
+    low, high = report.noise_rate_range
+    flagged = int(report.flagged.sum()) / max(int((report.labels >= 0).sum()), 1)
+    return dict(zip(_ESTIMATES, (low, high, report.noise_rate, flagged), strict=True))
+
+
 def estimates(verdict: Verdict, judged: Tensor) -> dict[str, float]:
     low, high = verdict.scores.rate_range
-    return {
-        "noise_rate_low": low,
-        "noise_rate_high": high,
-        "noise_rate": verdict.scores.rate,
-        "flagged_fraction": int(verdict.actions.flagged.sum()) / max(int(judged.sum()), 1),
-    }
+    flagged = int(verdict.actions.flagged.sum()) / max(int(judged.sum()), 1)
+    return dict(zip(_ESTIMATES, (low, high, verdict.scores.rate, flagged), strict=True))
 
 
 def scores(verdict: Verdict, labels: Tensor, true_labels: Tensor) -> dict[str, float]:

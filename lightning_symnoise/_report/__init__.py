@@ -8,6 +8,7 @@ from lightning_symnoise._report.confusion import (
     noisiest_classes,
     transition,
 )
+from lightning_symnoise._report.findings import findings
 from lightning_symnoise._report.origin import (
     disputed_line,
     kind_of_ids,
@@ -16,12 +17,15 @@ from lightning_symnoise._report.origin import (
     split_of,
     unapplied_line,
 )
+from lightning_symnoise._report.parts import Parts, is_same, renumbered
 from lightning_symnoise._report.record import ACTIONS, VIEWS, Decision, Identity, Record, merged
 from lightning_symnoise._report.rows import (
     by_score,
     class_name,
     clip,
     columns,
+    described,
+    edits_of,
     ids_at,
     in_doubt,
     judged,

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from lightning_symnoise._datasets import Content
+from lightning_symnoise._report.parts import Parts
 from lightning_symnoise._report.record import Record
 from lightning_symnoise._report.types import (
     COLUMNS,
@@ -20,6 +21,7 @@ from lightning_symnoise._report.types import (
     Uncalibrated,
     Unreviewed,
 )
+from lightning_symnoise._tasks import MULTICLASS, Edits
 
 # These describe the data and the people, not the verdict: a resumed run notes other rows, say.
 _NOT_COMPARED = {"_samples", "_data", "_content", "_record", "_unapplied", "_index", "_file"}
@@ -59,6 +61,9 @@ class BaseReport:
     _uncalibrated: Uncalibrated | None = None
     _scored: Scored | None = None
     _prediction_history: PredictionHistory | None = None
+    # Where targets have parts: our verdict on those, and by row the edits that a person asked for.
+    _parts: Parts | None = None
+    _edits: dict[int, Edits] = field(default_factory=dict)
     # What else is known of the data, in JSON's types. It is saved, and travels in fixes files.
     _data: dict[str, Any] = field(default_factory=dict)
     _content: Content | None = None
@@ -106,14 +111,25 @@ class BaseReport:
         self._check_values()
 
     @property
+    def task(self) -> str:
+        """``"multiclass"``, ``"multilabel"``, ``"tokens"``, ``"pixels"`` or ``"regression"``."""
+        return MULTICLASS if self._parts is None else self._parts.task.name
+
+    @property
     def corrected(self) -> Tensor:
         """``[N]`` labels after our fixes: ``suggested`` where the action is relabel."""
+        self._require_classes("corrected")
         return torch.where(self.action == Action.RELABEL, self.suggested, self.labels)
 
     @property
     def fingerprint(self) -> str:
         """A SHA-256 digest of ids and labels in their order, the same on every machine."""
-        return fingerprint(self.ids, self.labels)
+        rows = fingerprint(self.ids, self.labels)
+        return (
+            rows
+            if self._parts is None
+            else hashlib.sha256(f"{rows} {self._parts.digest}".encode()).hexdigest()
+        )
 
     @property
     def expected_wrong(self) -> float:
@@ -131,6 +147,13 @@ class BaseReport:
             return NotImplemented
         names = vars(self).keys() - _NOT_COMPARED
         return all(_same(getattr(self, name), getattr(other, name)) for name in names)
+
+    def _require_classes(self, what: str) -> None:
+        if self._parts is not None:
+            raise ValueError(
+                f'{what} needs one class for each sample, and this task is "{self.task}". '
+                "findings() lists what is wrong, and Relabelled applies it."
+            )
 
     def _check_shapes(self) -> None:
         places = self.top_classes.shape[-1:]

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
+from lightning_symnoise._tasks import Edits
+
 VIEWS = ("keep", "relabel", "drop")
 ACTIONS = (*VIEWS, "reopen", "skip", "undo")
 
@@ -19,6 +21,7 @@ class Decision(NamedTuple):
         key: The digest of the row's input, in hexadecimal.
         copy: For duplicates: the row's place among those with its key and label, and their number.
         dataset: Which of the record's datasets the other fields refer to.
+        edits: Where targets have parts, what "relabel" changes. ``to`` is then 1.
     """
 
     index: int  # type: ignore[assignment]
@@ -34,6 +37,7 @@ class Decision(NamedTuple):
     key: str | None = None
     copy: tuple[int, ...] = ()
     dataset: str = ""
+    edits: Edits = ()
 
     @property
     def target(self) -> int:
@@ -47,7 +51,8 @@ class Decision(NamedTuple):
     @staticmethod
     def of(entry: Mapping[str, Any]) -> "Decision":
         one = Decision(**{name: entry[name] for name in Decision._fields if name in entry})
-        return one._replace(replaces=tuple(one.replaces), copy=tuple(one.copy))
+        edits = tuple((part, before, after) for part, before, after in one.edits)
+        return one._replace(replaces=tuple(one.replaces), copy=tuple(one.copy), edits=edits)
 
 
 @dataclass(frozen=True)
@@ -101,7 +106,7 @@ def merged(records: Iterable[Record]) -> Record:
     )
     distinct: dict[Any, Decision] = {}
     for one in ordered:
-        name = one.uid, one.action, one.to
+        name = one.uid, one.action, one.to, one.edits
         if name in distinct and distinct[name].replaces != one.replaces:
             one = one._replace(replaces=tuple(sorted({*one.replaces, *distinct[name].replaces})))
         distinct[name] = one

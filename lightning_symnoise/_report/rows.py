@@ -8,6 +8,7 @@ from torch import Tensor
 from lightning_symnoise._maths import stable_argsort
 from lightning_symnoise._report.base import BaseReport
 from lightning_symnoise._report.types import Action
+from lightning_symnoise._tasks import Edits
 
 
 def ranking(report: BaseReport) -> Tensor:
@@ -60,6 +61,22 @@ def class_name(report: BaseReport, number: int) -> str:
     return names[number] if number < len(names) else str(number)
 
 
+def edits_of(report: BaseReport, row: int) -> Edits:
+    """A person's, or else ours."""
+    assert report._parts is not None
+    return report._edits.get(row) or report._parts.proposed(row)
+
+
+def described(report: BaseReport, rows: Tensor) -> list[str]:
+    """What is wrong with each row of a report on parts; nothing for one that is not flagged."""
+    assert report._parts is not None
+    describe, names = report._parts.task.describe, report.class_names or ()
+    return [
+        "; ".join(describe(*edit, names) for edit in edits_of(report, row)) if flagged else ""
+        for row, flagged in zip(rows.tolist(), report.flagged[rows].tolist(), strict=True)
+    ]
+
+
 def columns(report: BaseReport, rows: Tensor) -> dict[str, list[Any]]:
     """Some rows as plain values by column name, with ``None`` for a missing class."""
     classes = {"label": report.labels[rows].tolist(), "suggested": report.suggested[rows].tolist()}
@@ -72,7 +89,10 @@ def columns(report: BaseReport, rows: Tensor) -> dict[str, list[Any]]:
         "flagged": report.flagged[rows].tolist(),
         "action": [actions[code] for code in report.action[rows].tolist()],
     }
-    if report.class_names is not None:
+    if report._parts is not None:
+        del table["label"], table["suggested"]
+        table["findings"] = described(report, rows)
+    elif report.class_names is not None:
         for key, numbers in classes.items():
             names = {k: class_name(report, k) for k in set(numbers)}
             table[f"{key}_name"] = [names[k] for k in numbers]

@@ -25,6 +25,8 @@ def scores_of(report: BaseReport, before: Uncalibrated | None = None) -> Scores:
         TopK(other[:, None], share[:, None]),
         report.noise_rate_range if before is None else first,
         all(warning.code != "nothing_learnt" for warning in report.warnings),
+        by_class=report._parts is None,
+        droppable=report._parts is None or report._parts.task.droppable,
     )
 
 

@@ -17,6 +17,7 @@ from torch import Tensor
 from lightning_symnoise._datasets import Content
 from lightning_symnoise._files import PathLike, atomic_write
 from lightning_symnoise._report.base import BaseReport
+from lightning_symnoise._report.parts import Parts
 from lightning_symnoise._report.record import Record
 from lightning_symnoise._report.types import (
     COLUMNS,
@@ -28,7 +29,7 @@ from lightning_symnoise._report.types import (
 )
 
 FORMAT = "lightning-symnoise/report"
-VERSION = 1
+VERSION = 2  # of reports on parts. Those with one class for each sample are still version 1.
 _PLAIN_FIELDS = ("noise_rate", "num_classes", "source", "class_names", "window")
 _OPTIONAL = ("checked", "answers", "decided", "decisions", "disputed", "conflicts")
 # By a report's attribute: its type, and the stored keys of that type's fields, in their order.
@@ -80,7 +81,11 @@ def write_report(report: BaseReport, path: PathLike) -> None:
     fields["noise_rate_interval"] = report.noise_rate_interval
     fields["noise_rate_range"] = report.noise_rate_range
     fields["warnings"] = [asdict(warning) for warning in report.warnings]
-    metadata = {"format": FORMAT, "version": str(VERSION), "fields": json.dumps(fields)}
+    if report._parts is not None:
+        fields["parts"], columns = report._parts.state()
+        tensors.update(columns, edits_json=_tensor(json.dumps(list(report._edits.items()))))
+    version = 1 if report._parts is None else VERSION
+    metadata = {"format": FORMAT, "version": str(version), "fields": json.dumps(fields)}
     metadata["sha256"] = checksum(metadata["fields"], tensors)
     with atomic_write(path) as file:
         file.write(safetensors.torch.save(tensors, metadata))
@@ -116,6 +121,12 @@ def read_fields(path: PathLike) -> dict[str, Any]:
     }
     if "record_json" in tensors:
         parts["_record"] = Record.from_json(_bytes(tensors["record_json"]))
+    if "parts" in fields:
+        parts["_parts"], edits = (
+            Parts.from_state(fields["parts"], tensors),
+            json.loads(_bytes(tensors["edits_json"])),
+        )
+        parts["_edits"] = {row: tuple(map(tuple, listed)) for row, listed in edits}
     if "content" in fields:
         columns = {key: tensors.get(f"content_{key}") for key in ("keys", "known")}
         parts["_content"] = Content.from_state(fields["content"] | columns)

@@ -56,7 +56,7 @@ def fitted(report: AnyReport, checked: Tensor, answers: Tensor) -> AnyReport:
     low, high = (min(end / in_doubt_share, 1.0) for end in own.rate_range)
     fit = calibrate_scores(raw, labels[doubted], places, wrong, (low, high))
     # "No class fits" counts against the suggestion, unless the person never names a class at all.
-    told = wrong & (own.best_other[asked] >= 0) & (truth[wrong] >= 0).any()
+    told = wrong & (own.best_other[asked] >= 0) & (truth[wrong] >= 0).any() & own.by_class
     right = own.best_other[asked[told]] == truth[told]
     share = calibrate_shares(own.share, asked[told], right)
     scores = replace(

@@ -23,6 +23,7 @@ from lightning_symnoise._report import (
 )
 from lightning_symnoise._review.alignment import OtherDataError
 from lightning_symnoise._review.answers import read_answers, read_rows
+from lightning_symnoise._review.edits import read_edits
 from lightning_symnoise._review.fixes_file import Fixes, is_report, read_fixes, released_uid
 from lightning_symnoise._review.following import following
 from lightning_symnoise._review.identity import identity_of, keys_of
@@ -36,13 +37,12 @@ IN_CODE = "c"  # how the uid of a decision made in Python starts
 
 
 def calibrate(report: AnyReport, rows: Any, true_labels: Any, by: str | None = None) -> AnyReport:
-    return _said(report, entries_for(report, *read_answers(report, rows, true_labels), True), by)
+    return _said(report, _entries(report, rows, true_labels, True), by)
 
 
 def decide(report: AnyReport, rows: Any, labels: Any, by: str | None = None) -> AnyReport:
     # Trust in a class is a guess, which a decision on a row outranks.
-    read = read_answers(replace(report, trusted_classes=()), rows, labels)
-    return _said(report, entries_for(report, *read, False), by)
+    return _said(report, _entries(replace(report, trusted_classes=()), rows, labels, False), by)
 
 
 def reopen(report: AnyReport, rows: Any, by: str | None = None) -> AnyReport:
@@ -128,6 +128,9 @@ def decision_log(report: BaseReport) -> "pd.DataFrame":
     def line(one: Decision) -> tuple[Any, ...]:
         names = dict(enumerate(record.datasets[one.dataset].class_names or ()))
         label, to = (names.get(k, str(k)) if k >= 0 else None for k in (one.label, one.target))
+        if report._parts is not None:
+            listed = list(names.values())
+            label, to = None, "; ".join(report._parts.task.describe(*e, listed) for e in one.edits)
         said = one.action, to, one.spot_check, one.by, one.time
         return rows.get(one), one.id, label, *said, one in stands
 
@@ -147,6 +150,14 @@ def entries_for(
         action = "drop" if target < 0 else "keep" if target == label else "relabel"
         to = target if action == "relabel" else None
         yield Decision(row, str(name), label, action, to, asked, key=key, copy=copy)
+
+
+def _entries(report: BaseReport, rows: Any, labels: Any, asked: bool) -> Iterable[Decision]:
+    if report._parts is None:
+        return entries_for(report, *read_answers(report, rows, labels), asked)
+    positions, classes, edits = read_edits(report, rows, labels)
+    entries = entries_for(report, positions, classes, asked)
+    return [one._replace(edits=edits[one.index]) if one.to else one for one in entries]
 
 
 def _said(report: AnyReport, entries: Iterable[Decision], by: str | None) -> AnyReport:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from lightning_symnoise._files import PathLike, atomic_write
 from lightning_symnoise._report import ACTIONS, Decision, Identity, Record
 from lightning_symnoise._review.identity import released_identity
+from lightning_symnoise._tasks import Edits
 
 FORMAT = "lightning-symnoise/fixes"
 VERSION = 2
@@ -148,7 +149,20 @@ def _decision(entry: Any, datasets: dict[str, Identity], main: Identity) -> Deci
         key,
         copy,
         dataset,
+        _edits(entry, datasets[dataset]) if action == "relabel" else (),
     )
+
+
+def _edits(entry: dict[str, Any], identity: Identity) -> Edits:
+    if "task" not in identity.data:
+        return ()
+    edits = _field(entry, "edits", list)
+    for edit in edits or [edits]:
+        numbers = isinstance(edit, list) and all(type(one) in (int, float) for one in edit)
+        sound = numbers and len(edit) == 3 and type(edit[0]) is int and edit[0] >= 0
+        if not sound or not all(abs(one) < 1e38 for one in edit):
+            raise ValueError(f'"edits" holds {edit!r:.60}.')
+    return tuple(sorted(map(tuple, edits)))
 
 
 def _object(value: Any) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -30,6 +31,9 @@ def following(report: AnyReport, record: Record, placed: Iterable[Placed]) -> An
     report = replace(first, _record=record, _unapplied=now.unapplied)
     if not now.views:
         return report
+    agreed = now.views.keys() - set(now.disputed)
+    edits = {row: now.views[row][0].edits for row in sorted(agreed) if now.views[row][0].edits}
+    report = replace(report, _edits=edits)
     before = Uncalibrated(first.score, first.suggested, first.mass)
     rates = torch.tensor([first.noise_rate, *first.noise_rate_range], dtype=torch.float64)
     report = replace(
@@ -60,14 +64,15 @@ def following(report: AnyReport, record: Record, placed: Iterable[Placed]) -> An
 def unreviewed(report: AnyReport) -> AnyReport:
     """The report as it was before anyone answered or decided."""
     none, before = torch.empty(0, dtype=torch.long), report._uncalibrated
-    cleared = dict.fromkeys(("checked", "answers", "decided", "decisions", "disputed"), none)
+    cleared: dict[str, Any] = dict.fromkeys(("checked", "answers", "decided", "decisions"), none)
+    cleared.update(disputed=none, _edits={})
     if before is None:
-        return replace(report, **cleared)  # type: ignore[arg-type]
+        return replace(report, **cleared)
     flagged, action, rates = report._unreviewed or _worked_out(report, before)
     rate, low, high = rates.tolist()
     return replace(
         report,
-        **cleared,  # type: ignore[arg-type]
+        **cleared,
         **before._asdict(),
         flagged=flagged,
         action=action,

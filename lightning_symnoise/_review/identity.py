@@ -29,6 +29,7 @@ def identity_of(report: BaseReport) -> Identity:
     )
     data = {
         **report._data,
+        **({} if report._parts is None else {"task": report.task}),
         "split": split_of(report),
         "ids": kind,
         "size": report._data.get("size") or _released_size(report, kind),

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from lightning_symnoise._report import BaseReport, Decision, Identity, Record
+from lightning_symnoise._report import BaseReport, Decision, Identity, Parts, Record, renumbered
 from lightning_symnoise._review.alignment import (
     Alignment,
     OtherDataError,
@@ -19,6 +19,7 @@ from lightning_symnoise._review.alignment import (
     witnesses,
 )
 from lightning_symnoise._review.identity import identity_of, rounded
+from lightning_symnoise._tasks import MULTICLASS, Edits
 
 GONE = -2  # a class that the data no longer has
 # Between two versions of a dataset, other fixes may have changed some labels.
@@ -37,12 +38,18 @@ class Placed(NamedTuple):
     Attributes:
         target: The class that it gives the row, -1 for none, or `GONE`.
         calibrates: Whether it answers a spot check that has not been acted on since.
+        edits: Where targets have parts, those of the decision's that are still to be made.
     """
 
     decision: Decision
     row: int
     target: int
     calibrates: bool = False
+    edits: Edits = ()
+
+    @property
+    def outcome(self) -> tuple[int, Edits]:
+        return self.target, self.edits
 
 
 @dataclass
@@ -54,12 +61,15 @@ class Labelled(Rows):
     num_classes: int
     identity: Identity | None = None
     scores: np.ndarray | None = None
+    parts: Parts | None = None
 
     @staticmethod
     def of(report: BaseReport) -> "Labelled":
         identity, scores = identity_of(report), (report._uncalibrated or report).score.numpy()
         columns = report.labels.numpy(), report.class_names, report.num_classes
-        return Labelled(report.ids, report._content, identity.data, *columns, identity, scores)
+        return Labelled(
+            report.ids, report._content, identity.data, *columns, identity, scores, report._parts
+        )
 
 
 def place(record: Record, ours: Labelled) -> tuple[list[Placed], dict[str, OtherDataError]]:
@@ -82,6 +92,10 @@ def by_dataset(record: Record) -> dict[str, list[Decision]]:
 
 def _place(theirs: Identity, decisions: list[Decision], ours: Labelled) -> list[Placed]:
     identity, wanted = ours.identity, References.of(decisions)
+    tasks = [data.get("task", MULTICLASS) for data in (theirs.data, ours.data)]
+    if tasks[0] != tasks[1]:
+        raise OtherDataError(f'Their task is "{tasks[0]}", and this one is "{tasks[1]}".')
+    names = theirs.class_names if tasks[0] == MULTICLASS else None
     if identity is not None and theirs.dataset == identity.dataset:
         alignment, classes = Alignment(ours, "position"), Classes(None, None, ours.num_classes)
         _check_in_place(decisions, ours)
@@ -91,7 +105,7 @@ def _place(theirs: Identity, decisions: list[Decision], ours: Labelled) -> list[
         if not alignment.proven and identity and theirs.fingerprint == identity.fingerprint:
             _check_in_place(decisions, ours)
         compared = _compared(theirs, alignment, decisions, ours)
-        classes = Classes(theirs.class_names, ours.class_names, ours.num_classes)
+        classes = Classes(names, ours.class_names, ours.num_classes)
         classes.learn(*compared, lenient=alignment.proven)
         if not alignment.proven and not vouched:
             _check_unproven(theirs, alignment, classes.of(compared[0]), compared[1], ours)
@@ -107,12 +121,28 @@ def _place(theirs: Identity, decisions: list[Decision], ours: Labelled) -> list[
         for one, was in zip(decisions, acted, strict=True)
     )
     repeats = _repeats(ours, rows) if identity and theirs.dataset != identity.dataset else {}
-    return [
+    placed = [
         Placed(one, each, target, fair and one.spot_check)
         for one, row, target in zip(decisions, rows.tolist(), targets.tolist(), strict=True)
         if row >= 0
         for each in repeats.get(row, [row])
     ]
+    return placed if ours.parts is None else _with_edits(placed, theirs, ours, ours.parts)
+
+
+def _with_edits(
+    placed: list[Placed], theirs: Identity, ours: Labelled, parts: Parts
+) -> list[Placed]:
+    """A row whose edits have been made is kept, and one that has changed otherwise is left."""
+    found, fair = [], True
+    for one in placed:
+        if one.decision.edits:
+            edits = renumbered(one.decision.edits, parts.task, theirs.class_names, ours.class_names)
+            left = None if edits is None else parts.outstanding(one.row, edits)
+            one = one._replace(target=GONE if left is None else int(bool(left)), edits=left or ())
+            fair &= left == edits or not one.decision.spot_check
+        found.append(one)
+    return [one._replace(calibrates=one.calibrates and fair) for one in found]
 
 
 class Classes:

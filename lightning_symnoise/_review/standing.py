@@ -48,7 +48,7 @@ def standing(record: Record, placed: Iterable[Placed]) -> Standing:
             (answers[row],) = told
         if heads and targets != {GONE}:
             views[row] = heads
-            if len(targets) > 1:
+            if len({one.outcome for one in heads}) > 1:
                 disputed.append(row)
             elif {answers.get(row)} != targets or not all(one.calibrates for one in heads):
                 (decided[row],) = targets

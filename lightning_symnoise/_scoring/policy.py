@@ -39,7 +39,7 @@ def choose_actions(
     rows = flagged.nonzero()[:, 0]
     given, other, share = labels[rows], scores.best_other[rows].long(), scores.share[rows]
     kept = class_sizes(labels[scores.judged & ~flagged], num_classes)
-    unidentified = _unidentified(kept, given, other)
+    unidentified = _unidentified(kept, given, other if scores.by_class else given)
 
     safe = ~unidentified[given] & ~(unidentified[other] & (other >= 0))
     # The suspects that are not safe to change may all be right, and so are no evidence of noise.
@@ -47,7 +47,7 @@ def choose_actions(
     caution = max(_FIRM_BOTTOM / max(low, 1e-6), 1)
     chance = _with_odds(scores.chance[rows], min(_odds_ratio(low, rate), 1) ** caution)
     relabel = safe & (other >= 0) & (share >= _LEAST_SHARE) & (chance * share > 1 - chance)
-    drop = safe & ~relabel & (chance >= _SURELY_WRONG)
+    drop = safe & ~relabel & (chance >= _SURELY_WRONG) & scores.droppable
     return Actions(
         suggested=labels.index_put((rows,), other),
         flagged=flagged,
@@ -63,6 +63,11 @@ def best_threshold(chance: Tensor, least: float = LEAST_FLAGGED) -> float:
     sizes = np.arange(1, len(top) + 1) + float(chance.sum(dtype=torch.float64))
     half = np.cumsum(top, dtype=np.float64) / sizes
     return float(half.max(initial=least))
+
+
+def at_rate(chance: Tensor, rate: float, other: float) -> Tensor:
+    """The chances, had the noise rate been known to be ``other``."""
+    return _with_odds(chance, _odds_ratio(other, rate))
 
 
 def _odds_ratio(end: float, rate: float) -> float:

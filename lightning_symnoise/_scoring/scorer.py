@@ -43,6 +43,8 @@ class Scores:
         never_predicted: The classes that some rows have, and no model predicts.
         misspecified: Whether the model errs where it is most confident, so that the range starts at
             0.
+        by_class: False where rows have targets with parts, and class 1 only stands for an edit.
+        droppable: Whether a row that is surely wrong may be dropped.
     """
 
     chance: Tensor
@@ -52,6 +54,8 @@ class Scores:
     learnt: bool
     never_predicted: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.long))
     misspecified: bool = False
+    by_class: bool = True
+    droppable: bool = True
 
     @property
     def rate(self) -> float:

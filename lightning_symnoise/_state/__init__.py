@@ -26,7 +26,8 @@ from lightning_symnoise._state.features import (
 )
 from lightning_symnoise._state.fingerprint import DatasetFingerprint
 from lightning_symnoise._state.held_out import OtherLabelsError, SplitRecord
-from lightning_symnoise._state.history import History, HistorySettings, LabelsChangedError
+from lightning_symnoise._state.history import History, HistorySettings
 from lightning_symnoise._state.row_index import RowIndex
 from lightning_symnoise._state.thinned import lost_votes
 from lightning_symnoise._state.true_labels import aligned
+from lightning_symnoise._state.units import LabelsChangedError, UnitMeans

@@ -8,7 +8,7 @@ from torch import Tensor
 from lightning_symnoise._errors import RecordingError
 from lightning_symnoise._scoring import Window
 from lightning_symnoise._state.checkpoints import opened
-from lightning_symnoise._state.epoch import EPOCH_KEYS, EpochPredictions
+from lightning_symnoise._state.epoch import EpochPredictions
 from lightning_symnoise._state.fingerprint import FINGERPRINT_KEYS, DatasetFingerprint
 from lightning_symnoise._state.held_out import SplitRecord
 from lightning_symnoise._state.history import History
@@ -98,7 +98,7 @@ class CallbackState:
             "version": STATE_VERSION,
             "history": self.history and self.history.state(),
             "source": self.source and FINGERPRINT_KEYS.dump(self.source),
-            "unfinished": unfinished and (unfinished[0], EPOCH_KEYS.dump(unfinished[1])),
+            "unfinished": unfinished and (unfinished[0], unfinished[1].state()),
             "notes": dict(self.notes),
             "held_out": [
                 (*key, record if isinstance(record, str) else record.state())
@@ -120,7 +120,6 @@ class CallbackState:
             held_out=held_out,
             history=history and History.from_state(history),
             source=source and DatasetFingerprint(**FINGERPRINT_KEYS.load(source)),
-            unfinished=unfinished
-            and (unfinished[0], EpochPredictions(**EPOCH_KEYS.load(unfinished[1]))),
+            unfinished=unfinished and (unfinished[0], EpochPredictions.from_state(unfinished[1])),
             **_KEYS.load(state),
         )

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from lightning_symnoise._state.keys import Keys
+from lightning_symnoise._state.units import UNIT_KEYS
+from lightning_symnoise._tasks import Units
 
 Ids = Tensor | list[str]
 EPOCH_KEYS = Keys("positions ids labels margins losses features", best_other="rivals")
@@ -34,6 +36,7 @@ class EpochPredictions:
         labels: The given classes, -1 if unlabelled.
         best_other, margins, losses: See `observe`.
         features: ``[V, d]`` the classifier head's input, in the epochs that record it.
+        units: Where targets have parts, those of each visit. Its label is then 0.
     """
 
     positions: Tensor
@@ -43,6 +46,7 @@ class EpochPredictions:
     margins: Tensor
     losses: Tensor
     features: Tensor | None = None
+    units: Units | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -63,9 +67,28 @@ class EpochPredictions:
         joined: dict[str, Any] = {"ids": None}
         for field in fields(EpochPredictions):
             columns = [getattr(part, field.name) for part in parts]
+            if field.name == "units":
+                continue
             if field.name == "features" and len({c is None or c.shape[1] for c in columns}) > 1:
                 continue
             if columns[0] is not None:
                 column = np.concatenate([ids_to_array(column) for column in columns])
                 joined[field.name] = ids_from_array(column[order])
+        if parts[0].units is not None:
+            places = (
+                torch.arange(len(joined["labels"]))[order].argsort().split(list(map(len, parts)))
+            )
+            moved = [
+                part.units.moved(own) for part, own in zip(parts, places, strict=True) if part.units
+            ]
+            joined["units"] = Units.join(moved)
         return EpochPredictions(**joined)
+
+    def state(self) -> dict[str, Any]:
+        units = {} if self.units is None else {"units": UNIT_KEYS.dump(self.units)}
+        return EPOCH_KEYS.dump(self) | units
+
+    @staticmethod
+    def from_state(state: dict[str, Any]) -> "EpochPredictions":
+        units = Units(**UNIT_KEYS.load(state["units"])) if "units" in state else None
+        return EpochPredictions(**EPOCH_KEYS.load(state), units=units)

@@ -13,6 +13,7 @@ from lightning_symnoise._state.epoch import EpochPredictions, Ids
 from lightning_symnoise._state.fingerprint import FINGERPRINT_KEYS, DatasetFingerprint
 from lightning_symnoise._state.keys import Keys
 from lightning_symnoise._state.row_index import RowIndex
+from lightning_symnoise._state.units import LabelsChangedError, UnitMeans
 
 _WEIGHTS = 0.0, 0.125, 0.25, 0.5, 1.0
 _UNSEEN = -2
@@ -34,6 +35,7 @@ class SplitRecord:
         own: ``[N]`` the probability of the label, which ``top_k`` may not list.
         training_data: Whether the rows come from the dataset that was trained on.
         restarted: Whether a record of other data, from the same fit, was dropped for this one.
+        units: As in `History`.
     """
 
     source: DatasetFingerprint
@@ -45,6 +47,7 @@ class SplitRecord:
     own: Tensor
     training_data: bool = False
     restarted: bool = False
+    units: UnitMeans | None = None
 
     @staticmethod
     def empty(
@@ -87,6 +90,12 @@ class SplitRecord:
         finite = predicted.probabilities.isfinite().all(1).nonzero()[:, 0]
         # DistributedSampler pads with repeats, which must not count twice.
         first = finite[np.unique(rows[finite].numpy(), return_index=True)[1]]
+        units = self.units and self.units.moved(moved, len(row_index))
+        if units is not None and visits.units is not None:
+            try:
+                units = units.with_pass(visits.units, rows.masked_fill(visits.best_other < 0, -1))
+            except LabelsChangedError:
+                raise OtherLabelsError("Some rows came with two targets") from None
         rows, predicted = rows[first], predicted.rows(first)
         chance = (-visits.losses[first]).exp().float().masked_fill(given[rows] < 0, 0)
         known = top_k.classes[rows, 0] >= 0
@@ -98,13 +107,14 @@ class SplitRecord:
                 top_k.rows(rows[chunk]), predicted.rows(chunk), weights[chunk], self.num_classes
             )
             top_k.classes[rows[chunk]], top_k.probabilities[rows[chunk]] = part
-        return replace(self, row_index=row_index, given=given, top_k=top_k, own=own)
+        return replace(self, row_index=row_index, given=given, top_k=top_k, own=own, units=units)
 
     def state(self) -> dict[str, Any]:
         return {
             **_KEYS.dump(self),
             "source": FINGERPRINT_KEYS.dump(self.source),
             "roster": _INDEX_KEYS.dump(self.row_index),
+            "units": self.units and self.units.state(),
             "belief": _TOP_KEYS.dump(self.top_k),
         }
 
@@ -114,6 +124,7 @@ class SplitRecord:
             source=DatasetFingerprint(**FINGERPRINT_KEYS.load(state["source"])),
             row_index=RowIndex(**_INDEX_KEYS.load(state["roster"])),
             top_k=TopK(**_TOP_KEYS.load(state["belief"])),
+            units=UnitMeans.from_state(state["units"]) if state.get("units") else None,
             **_KEYS.load(state),
         )
 

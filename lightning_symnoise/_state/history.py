@@ -7,13 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_symnoise._errors import RecordingError
 from lightning_symnoise._maths import Tally, Trajectory, predicted, zero_loss_fractions
 from lightning_symnoise._state.epoch import EpochPredictions
 from lightning_symnoise._state.features import MAX_FEATURES_MB, Features
 from lightning_symnoise._state.keys import Keys
 from lightning_symnoise._state.row_index import RowIndex
 from lightning_symnoise._state.thinned import add_votes, empty_tally, is_crowded, widened
+from lightning_symnoise._state.units import LabelsChangedError, UnitMeans
+from lightning_symnoise._tasks import Task
 
 FEWEST_EPOCHS, MOST_EPOCHS = 16, 2000
 _FEWEST_PLACES = 4
@@ -25,10 +26,6 @@ _COLUMN_KEYS, _THINNED_KEYS = (
     Keys("margins losses", best_other="rivals"),
     Keys("classes weights total"),
 )
-
-
-class LabelsChangedError(RecordingError):
-    """A row came with another label than before."""
 
 
 @dataclass(frozen=True)
@@ -49,11 +46,19 @@ class History:
     Attributes:
         features: The classifier head's input, where there is one and it fits its own budget.
         wants_features: True in the first epochs, and for as long as each meets new rows.
+        units: Where targets have parts, the evidence on those. The rest then only follows the rows.
         revision: Rises whenever the history changes.
     """
 
-    def __init__(self, row_index: RowIndex, num_classes: int, settings: HistorySettings) -> None:
+    def __init__(
+        self,
+        row_index: RowIndex,
+        num_classes: int,
+        settings: HistorySettings,
+        task: Task | None = None,
+    ) -> None:
         self.row_index = row_index
+        self.units = task and UnitMeans.empty(task, len(row_index))
         self.num_classes = num_classes
         self.settings = settings
         self.labels = torch.full((len(row_index),), -1)
@@ -70,6 +75,10 @@ class History:
             if num_classes <= torch.iinfo(dtype).max
         )
         self._allocate()
+
+    @property
+    def task(self) -> Task | None:
+        return self.units.task if self.units else None
 
     def trajectory(self) -> Trajectory:
         """A view of the kept epochs, good until the next one is added."""
@@ -104,7 +113,11 @@ class History:
             return
         if self.epochs[-1:] == [epoch]:
             counted &= self._columns["best_other"][len(self.epochs) - 1].numpy()[rows.numpy()] < 0
-        else:
+        if self.units is not None and visits.units is not None:
+            self.units = self.units.with_pass(
+                visits.units, rows.masked_fill(~torch.from_numpy(counted), -1)
+            )
+        if self.epochs[-1:] != [epoch]:
             self._open(epoch)
         slot = len(self.epochs) - 1
         best_other, margins, losses = (column[slot] for column in self._columns.values())
@@ -141,6 +154,7 @@ class History:
             "zero_loss_fractions": kept.zero_loss_fractions.clone(),
             **{key: column.clone() for key, column in _COLUMN_KEYS.dump(kept).items()},
             "thinned": None if thinned is None else _THINNED_KEYS.dump(_copied(thinned)),
+            "units": self.units and self.units.state(),
             "not_finite": self.not_finite,
             "features": self.features and self.features.state(),
             "wants_features": self.wants_features,
@@ -160,6 +174,8 @@ class History:
         history.epochs, history.not_finite = state["epochs"].tolist(), state["not_finite"]
         if thinned := state["thinned"]:
             history.thinned = _copied(Tally(**_THINNED_KEYS.load(thinned)))
+        if units := state.get("units"):
+            history.units = UnitMeans.from_state(units)
         if features := state.get("features"):
             history.features = Features(**features)
         # A run from before features were kept has missed its first epochs.
@@ -267,6 +283,7 @@ class History:
 
         kept = self.trajectory()
         self.labels, self.seen = spread(self.labels, -1), spread(self.seen, False)
+        self.units = self.units and self.units.moved(moved, len(self.row_index))
         if self.features is not None:
             self.features = Features(*(spread(one, 0) for one in self.features.state().values()))
         if self.thinned is not None:

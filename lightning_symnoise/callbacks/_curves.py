@@ -5,8 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
-from lightning_symnoise._builders import covers, run_verdict, trusted_numbers
-from lightning_symnoise._logging import crt_curves
+from lightning_symnoise._builders import covers, from_run_units, run_verdict, trusted_numbers
+from lightning_symnoise._logging import crt_curves, report_curves
 from lightning_symnoise._maths import Tally, class_sizes, sample_of
 from lightning_symnoise._scoring import Verdict, Window, judge_run
 from lightning_symnoise._state import SORTED, CallbackState, History, ProbeCache
@@ -14,6 +14,7 @@ from lightning_symnoise._state import SORTED, CallbackState, History, ProbeCache
 _SAMPLE_ROWS = 4096
 _MOST_ROWS_IN_AN_EPOCH = 500_000  # to judge more would hold up an epoch's end for seconds
 _EPOCHS_BETWEEN_VERDICTS = 0.1  # as a share of the epochs so far
+_EPOCHS_BETWEEN_UNIT_VERDICTS = 0.5
 
 
 class Curves:
@@ -33,7 +34,7 @@ class Curves:
         self._verdict: Verdict | None = None
         self._whole: tuple[Any, Verdict] | None = None
         self._probes = ProbeCache()
-        self._due = 0.0
+        self._due, self._estimates = 0.0, dict[str, float]()
         self._epoch: int | None = None
         self.exact = True
 
@@ -51,6 +52,8 @@ class Curves:
         if history is not self._history or size != self._size:
             self._history, self._size, self._verdict = history, size, None
             self._rows, self._probes = sample_of(size, _SAMPLE_ROWS), ProbeCache()
+        if history.units is not None:
+            return self._of_units(run, epoch, exact)
         rows, trajectory = slice(None) if exact else self._rows, history.trajectory()
         window = run.window if covers(run.window, history) else "all"
         verdict, self._epoch, self.exact = self._verdict, epoch, exact
@@ -85,6 +88,19 @@ class Curves:
             churn if len(latest) == 2 and both.any() else None,
             None if true_labels is None else true_labels[rows],
         )
+
+    def _of_units(self, run: CallbackState, epoch: int, exact: bool) -> dict[str, float]:
+        """Where targets have parts, each verdict takes too long to have it at every epoch."""
+        history, whole = run.usable_history(), exact or isinstance(self._rows, slice)
+        if exact or epoch >= self._due or not self._estimates:
+            rows = None if exact or isinstance(self._rows, slice) else self._rows.sort().values
+            report = from_run_units(run, rows)
+            self._estimates, self.exact = report_curves(report), whole
+            self._due = epoch + (epoch - history.epochs[0]) * _EPOCHS_BETWEEN_UNIT_VERDICTS
+        else:
+            self.exact = False
+        self._epoch = epoch
+        return self._estimates
 
 
 def _key(run: CallbackState, window: Window) -> tuple[Any, ...]:

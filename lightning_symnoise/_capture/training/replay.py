@@ -10,10 +10,12 @@ from typing import Any
 
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
-from torchmetrics import Metric, MetricCollection
+from torchmetrics import Metric
 
 from lightning_symnoise._capture.networks import possible_logits
 from lightning_symnoise._compat import forward_hook, stand_in
+
+_LARGEST_COPY = 1 << 22
 
 
 class _Found(BaseException):
@@ -42,9 +44,12 @@ def replayed(module: LightningModule, batch: Any, width: int, head: Tensor | Non
             stop_at(output)
 
     vars(other).update(forward=forward, log=_nothing, log_dict=_nothing)
+    for name, value in [*vars(module).items(), *module.named_buffers(recurse=False)]:
+        if isinstance(value, Tensor) and value.numel() <= _LARGEST_COPY:
+            setattr(other, name, value.detach().clone())  # the step may count in place
     with ExitStack() as hooks:
         for name, child in module.named_children():
-            if isinstance(child, Metric | MetricCollection):
+            if _is_metrics(child):
                 setattr(other, name, deepcopy(child))
             elif any(head is None or weight is head for weight in child.parameters()):
                 hooks.enter_context(forward_hook(child, after_network))
@@ -53,6 +58,12 @@ def replayed(module: LightningModule, batch: Any, width: int, head: Tensor | Non
         except _Found as found:
             return found.args[0]
     raise ValueError(f"validation_step gave no output of {width} numbers")
+
+
+def _is_metrics(child: nn.Module) -> bool:
+    """Whether it is a metric, or a container of some."""
+    holds_one = any(isinstance(part, Metric) for part in child.modules())
+    return isinstance(child, Metric) or (holds_one and next(child.parameters(), None) is None)
 
 
 def _nothing(*args: Any, **kwargs: Any) -> None:

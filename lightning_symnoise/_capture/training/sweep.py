@@ -33,20 +33,25 @@ from lightning_symnoise._errors import RecordingError
 Predict = Callable[[LightningModule, Any], tuple[Tensor, Tensor]]
 
 
-def predict_by_convention(module: LightningModule, batch: Any) -> tuple[Tensor, Tensor]:
+def predict_by_convention(
+    module: LightningModule, batch: Any, field: Path | None = None
+) -> tuple[Tensor, Tensor]:
     """Call ``forward``, or else the module's only network, on everything but the labels."""
-    path = _label_path(batch)
+    path = _label_path(batch, field)
     return logits_in(_call(own_network(module), batch, path[0])), follow(batch, path)
 
 
 def _predict_as_validation(
-    term: Term, module: LightningModule, batch: Any
+    term: Term, field: Path | None, module: LightningModule, batch: Any
 ) -> tuple[Tensor, Tensor]:
-    labels = follow(batch, _label_path(batch)).clone()
+    labels = follow(batch, _label_path(batch, field)).clone()
     return replayed(module, batch, term.logits.shape[1], term.call.parameter), labels
 
 
-def _label_path(batch: Any) -> Path:
+def _label_path(batch: Any, field: Path | None) -> Path:
+    """``field`` is where the loss had its labels from, in a batch that may have been mixed."""
+    if field is not None and field in dict(tensors(batch)):
+        return field
     rows = len(next(tensor for _, tensor in tensors(batch) if tensor.ndim))
     paths = label_paths(batch, rows)
     if isinstance(batch, list | tuple) and (1,) in paths:
@@ -100,7 +105,9 @@ class DatasetPredictor:
         inputs: Inputs,
     ) -> None:
         self._trainer, self._loader = trainer, loader
-        self._predict = predict or predict_by_convention
+        fields = {term.field for term in terms} - {None}
+        self._field = fields.pop() if len(fields) == 1 else None
+        self._predict: Predict = predict or partial(predict_by_convention, field=self._field)
         self._batched = isinstance(first, list)
         self._batch_size = len(first) if self._batched else 1
         self.has_features = False
@@ -148,7 +155,7 @@ class DatasetPredictor:
         if self._compiled() or not overrides(module, "validation_step"):
             return
         (batch,) = side_loader(self._loader, [first], self._collate)
-        ways: list[Predict] = [partial(_predict_as_validation, term), predict_by_convention]
+        ways: list[Predict] = [partial(_predict_as_validation, term, self._field), self._predict]
         found = []
         for self._predict in ways:
             try:

@@ -34,6 +34,7 @@ class Head(NamedTuple):
     output: Tensor
     shifted: bool = False
     cosine: bool = False
+    weight: Tensor | None = None
 
 
 def name_of(node: Any) -> str:
@@ -74,7 +75,7 @@ def head_below(start: Any, outputs: dict[Any, Tensor | None]) -> Head | bool:
         return False
     weight = linear.next_functions[LINEAR_NODES[name_of(linear)][2] + 1][0]
     cosine = any(name_of(node).startswith("Div") for node in nodes_from(weight, is_linear, 6))
-    return Head(output, any(map(_may_shift, between)), cosine)
+    return Head(output, any(map(_may_shift, between)), cosine, nearest_parameter(weight))
 
 
 def _may_shift(node: Any) -> bool:

@@ -75,6 +75,16 @@ def split_nodes(batch: Any, logits: Tensor, split: str) -> dict[str, Tensor]:
     return {"logits": logits}
 
 
+def seed_nodes(batch: Any, logits: Tensor) -> dict[str, Tensor]:
+    """The same for a sample of a graph, which starts with the nodes that it was drawn for."""
+    fields, labels = dict(tensors(batch)), label_paths(batch, len(logits))
+    ids, seeds = fields.get(("n_id",)), fields.get(("input_id",))
+    if ids is None or seeds is None or len(labels) != 1 or len(fields[labels[0]]) != len(ids):
+        return {"logits": logits}
+    count = len(seeds)
+    return {"logits": logits[:count], "labels": fields[labels[0]][:count], "ids": ids[:count]}
+
+
 def _items(batch: Any) -> Any:
     return iter(batch if isinstance(batch, list | tuple) else ())
 

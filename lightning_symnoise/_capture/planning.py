@@ -16,6 +16,8 @@ from lightning_symnoise._capture.reader import StepReader
 from lightning_symnoise._capture.shapes import MixedError, has_target_rows, is_multi_hot, per_sample
 from lightning_symnoise._capture.terms import (
     Term,
+    holds_views,
+    is_reversed,
     label_columns,
     same_logits,
     smoothing_of,
@@ -42,6 +44,7 @@ class Planner:
     name: str
     whole: bool = False
     label_field: Path | None = None
+    _width: int = 0
     _keys: frozenset[str] | None = None
     _readers: dict[Any, StepReader] = field(default_factory=dict)
 
@@ -58,15 +61,38 @@ class Planner:
             )
         if "logits" in given:
             samples = len(given["logits"]) if getattr(given["logits"], "ndim", 0) else None
-        form = tuple(_form(call, samples) for call in calls)
-        if {"logits", "labels"} <= given.keys():
-            form = ()
-        if (reader := self._readers.get(form)) is None:
+        shaping = [] if {"logits", "labels"} <= given.keys() else calls
+        if (reader := self._readers.get(self._form(shaping, samples))) is None:
             if len(self._readers) == _MOST_FORMS:
                 self._readers.pop(next(iter(self._readers)))
-            reader = self._readers[form] = self._plan(calls, given, batch, samples)
+            reader = self._plan(calls, given, batch, samples)
+            self._width = self._width or reader.read(calls, given, batch)[0].shape[1]
+            self._readers[self._form(shaping, samples)] = reader
             self.label_field = self.label_field or reader.field
         return reader
+
+    def of_one_head(self, terms: list[Term], batch: Any) -> list[Term]:
+        """The terms of the head that is watched, whether or not their labels are mixed."""
+        heads: dict[int, Term] = {}
+        for term in sorted(terms, key=lambda term: term.field is None):
+            heads.setdefault(id(term.call.parameter), term)
+        if len(heads) < 2:
+            return terms
+        chosen = self._chosen(list(heads.values()), batch)
+        return [term for term in terms if term.call.parameter is chosen.call.parameter]
+
+    def _form(self, calls: list[LossCall], samples: int | None) -> tuple[Any, ...]:
+        """Other terms may be as wide as they like: a contrastive one follows the batch's size."""
+        return tuple(
+            (
+                call.width == self._width,
+                call.binary,
+                call.guessed,
+                call.target.ndim,
+                call.logits.shape[:1] == (samples,),
+            )
+            for call in calls
+        )
 
     def _plan(
         self, calls: list[LossCall], given: Mapping[str, Any], batch: Any, samples: int | None
@@ -84,6 +110,11 @@ class Planner:
             if not terms:
                 raise refusal or _no_loss()
             term = self._chosen(terms, batch)
+            if "labels" not in given and is_reversed(term, batch):
+                raise RecordingError(
+                    "The loss is hand-written, and does not show which of the two classes is the "
+                    "label. End training_step with" + return_hint("logits", "labels").rstrip()
+                )
             reader, logits = _without_margin(_reader_of(term), term), term.logits
             if "labels" not in given and "ids" not in given:
                 reader = _for_each_sample(reader, term, batch, samples)
@@ -157,9 +188,12 @@ class Planner:
         return names
 
 
-def _form(call: LossCall, samples: int | None) -> tuple[Any, ...]:
-    whole_batch = call.logits.shape[:1] == (samples,)
-    return call.width, call.binary, call.guessed, call.target.ndim, whole_batch
+def head_name(module: nn.Module, call: LossCall, margin: bool) -> str | None:
+    """A parameter of the linear layer that gives the term's logits, before a margin if any."""
+    wanted = call.parameter if call.head is True else None
+    if margin and isinstance(call.head, Head):
+        wanted = call.head.weight
+    return next((name for name, one in module.named_parameters() if one is wanted), None)
 
 
 def _sigmoids(terms: list[Term]) -> bool:
@@ -227,7 +261,7 @@ def _for_each_sample(reader: StepReader, term: Term, batch: Any, samples: int | 
     for path, column in label_columns(batch, term.logits.shape[1], term.call.ignore_index):
         if len(column) != samples:
             continue
-        if column.repeat(rows // samples).equal(term.labels):
+        if holds_views(term.labels, column):
             return replace(reader, views=rows // samples, field=path)
         known = column >= 0
         if not isinstance(head, Head) or len(head.output) != samples:

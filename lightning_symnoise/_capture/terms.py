@@ -80,9 +80,26 @@ def _term(place: int, call: LossCall, batch: Any) -> Term:
     logits, target = as_classes(call.logits, call.target, smoothing)
     labels = class_labels(target, max(2, logits.shape[1]), call.ignore_index).cpu()
     columns = label_columns(batch, logits.shape[1], call.ignore_index)
-    same = [path for path, column in columns if column.equal(labels)]
+    same = [path for path, column in columns if holds_views(labels, column)]
     field = min(same, key=lambda path: not is_label_name(path[-1]), default=None)
     return Term([place], call, logits.float().cpu(), labels, smoothing, field)
+
+
+def holds_views(labels: Tensor, column: Tensor) -> bool:
+    """Whether ``labels`` are the column, or the column once for each view of its samples."""
+    views = len(labels) // len(column) if len(column) > 1 else 1
+    return column.repeat(max(1, views)).equal(labels)
+
+
+def is_reversed(term: Term, batch: Any) -> bool:
+    """Whether a hand-written loss on two classes marks the lower one, as ``y == 0`` does."""
+    if not term.call.guessed or term.field is not None or term.logits.shape[1] > 2:
+        return False
+    columns = [one.flatten().cpu().float() for _, one in tensors(batch) if not one.is_complex()]
+    return any(
+        len(column) == len(term.labels) > 1 and (column == column.min()).long().equal(term.labels)
+        for column in columns
+    )
 
 
 def smoothing_of(logits: Tensor, target: Tensor) -> float:

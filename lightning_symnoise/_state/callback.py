@@ -20,7 +20,7 @@ STATE_VERSION = 3
 ORIGINS_KEY = "symnoise_origins"  # beside a state, where a checkpoint has it
 SORTED = "sorted_by_class"  # a note that the verdict heeds too
 _KEYS = Keys(
-    "offset fault notes class_names window trusted_classes alters_labels label_field margin"
+    "offset fault notes class_names window trusted_classes alters_labels label_field margin head"
 )
 
 
@@ -42,6 +42,7 @@ class CallbackState:
         alters_labels: Whether the training step changes a batch's labels before its loss.
         label_field: Where the batch has the labels, which tells validation which head is meant.
         margin: Whether the loss lowers the label's logit, as ArcFace does.
+        head: The name of a parameter of the layer that gives the logits, for validation to find.
         held_out: For each split and loader number, its record or why there is none.
     """
 
@@ -57,6 +58,7 @@ class CallbackState:
     alters_labels: bool = False
     label_field: tuple[Any, ...] | None = None
     margin: bool = False
+    head: str | None = None
     held_out: dict[tuple[str, int], SplitRecord | str] = field(default_factory=dict)
 
     def forget(self) -> None:

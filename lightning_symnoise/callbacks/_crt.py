@@ -271,7 +271,7 @@ class CRTCallback(Callback):
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._evaluations is not None:
-            self._evaluations.begin_pass()
+            self._evaluations.begin_pass(self._run)
 
     def on_validation_batch_start(
         self,

@@ -30,7 +30,8 @@ class StepOutputs(NamedTuple):
     """One step's classification losses, and those outputs of its networks that could be logits.
 
     Attributes:
-        product: The last matrix product, if that was asked for: a head's output before a margin.
+        product: If that was asked for, the last matrix product with the weights of the head that
+            was trained, or with any if those are unknown. It comes before any margin.
     """
 
     calls: list[LossCall]
@@ -49,6 +50,7 @@ class _Losses(TorchFunctionMode):
         self.calls: list[LossCall] = []
         self.product: Tensor | None = None
         self.products = False
+        self.weights: list[Tensor] = []  # the head's, and what the step has made of them
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -60,8 +62,12 @@ class _Losses(TorchFunctionMode):
             self.calls.append(LossCall(logits, target, call.binary, call.ignore_index))
             if not torch.compiler.is_compiling() and self.product is not None:
                 self.calls[-1] = self.calls[-1]._replace(head=Head(self.product))
-        elif not torch.compiler.is_compiling() and self.products and func in _PRODUCTS:
-            self.product = _kept(result.detach()) if result.ndim == 2 else None
+        elif not torch.compiler.is_compiling() and self.products and isinstance(result, Tensor):
+            own = any(one is weight for one in (*args, *kwargs.values()) for weight in self.weights)
+            if func in _PRODUCTS and (own or not self.weights):
+                self.product = _kept(result.detach()) if result.ndim == 2 else None
+            elif own:
+                self.weights = [self.weights[0], *self.weights[1:][-_MOST_CALLS:], result]
         return result
 
 
@@ -108,12 +114,14 @@ class EvalStepHook:
         self._step = getattr(self._strategy, step)
         self._losses, self._outputs = _Losses(), _Outputs()
         self._hooked: list[nn.Module] = []
+        self._head: list[Tensor] = []
         self._with_mode = self.wanted = self.heads = False
         self.detach = override(self._strategy, step, self)
 
-    def prepare(self) -> None:
+    def prepare(self, head: str | None) -> None:
         """Choose the means that leave the model's arithmetic alone, as the model now is."""
         module = self._module
+        self._head = [weight for name, weight in module.named_parameters() if name == head]
         # Hooks are lost in there, and the fast path is not taken anyway.
         if has_compiled_step(module):
             self._with_mode, self._hooked = True, []
@@ -125,7 +133,7 @@ class EvalStepHook:
     def take(self) -> StepOutputs:
         """The module's own ``forward``, where it was called, speaks for the networks inside it."""
         calls, outputs, root = self._losses.calls, self._outputs.noted, id(self._module)
-        product = self._losses.product
+        product, self._losses.weights = self._losses.product, []
         self._losses.calls, self._losses.product, self._outputs.noted = [], None, []
         if outputs and outputs[-1][0] == root and self._strategy.model is not self._module:
             outputs.pop()  # DDP runs the whole step as a forward call
@@ -134,7 +142,7 @@ class EvalStepHook:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         self._losses.calls, self._losses.product, self._outputs.noted = [], None, []
-        self._losses.products = self.heads
+        self._losses.products, self._losses.weights = self.heads, self._head
         wanted, self.wanted = self.wanted, False
         with ExitStack() as hooks:
             if wanted:

@@ -40,9 +40,9 @@ class EvalRecorder:
         self._tap.detach()
         self._hook.detach()
 
-    def begin_pass(self) -> None:
+    def begin_pass(self, run: CallbackState) -> None:
         with self._guard(0):
-            self._hook.prepare()
+            self._hook.prepare(run.head)
 
     def begin_step(self, number: int) -> None:
         if number not in self._steps and (cause := unreadable(self._trainer)):
@@ -58,7 +58,8 @@ class EvalRecorder:
             return
         with self._guard(number):
             given, steps = handed_over(outputs, self._watcher), self._steps.get(number)
-            if steps is not None and not (captured.calls or captured.outputs or given):
+            seen = captured.calls or captured.outputs or captured.product is not None
+            if steps is not None and not (seen or given):
                 return  # the step skipped this batch
             if steps is None or not steps.tap.is_current():
                 with warnings.catch_warnings():

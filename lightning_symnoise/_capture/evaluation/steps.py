@@ -16,7 +16,7 @@ from lightning_symnoise._capture.indices import EvaluationRows, unnumbered
 from lightning_symnoise._capture.losses import LossCall
 from lightning_symnoise._capture.margins import by_class, needs_head
 from lightning_symnoise._capture.messages import miscounted, return_hint, untraceable
-from lightning_symnoise._capture.nodes import split_nodes
+from lightning_symnoise._capture.nodes import seed_nodes, split_nodes
 from lightning_symnoise._capture.planning import Planner
 from lightning_symnoise._capture.reader import StepReader
 from lightning_symnoise._capture.shapes import MixedError, class_labels
@@ -64,6 +64,7 @@ class LoaderRecorder:
         rows = [] if reason else [int(row) for row in self.tap.rows()]
         self._trained_classes = run.history and run.history.num_classes
         self._width: int | None = None
+        self._knows_head = run.head is not None
         self._margin, self._split = run.margin and "logits" not in given, key[0]
         self._from_shares = self._unconfirmed = self._one_share = self._from_product = False
         whole = bool(rows) and len(self.tap.loader.dataset) == 1  # type: ignore[arg-type]
@@ -126,8 +127,11 @@ class LoaderRecorder:
         self, captured: StepOutputs, given: Mapping[str, Any], batch: Any, samples: int
     ) -> tuple[StepReader, Tensor, Tensor, Ids | None]:
         calls, given = self._completed(captured, given)
-        if not calls and self._planner.whole and given.keys() == {"logits"}:
-            given = split_nodes(batch, given["logits"], self._split)
+        if not calls and given.keys() == {"logits"}:
+            if self._planner.whole:
+                given = split_nodes(batch, given["logits"], self._split)
+            elif is_graph(batch):
+                given = seed_nodes(batch, given["logits"])
         try:
             reader = self._planner.reader(calls, given, batch, samples)
         except MixedError:
@@ -160,6 +164,9 @@ class LoaderRecorder:
         output = alike[0] if len(alike) == 1 else None
         if output is not None and _are_shares(output):
             self._from_shares, output = True, _log(output)
+        product = captured.product if self._knows_head else None
+        if not calls and not outputs and product is not None and self._fits(product.shape[1]):
+            self._from_product, output = True, product  # no hook sees a direct call of forward
         if calls:
             agrees = output is not None and any(same_logits(c.logits, output) for c in calls)
             masked = output is not None and all(
@@ -181,7 +188,7 @@ class LoaderRecorder:
         assert output is not None
         self._width = output.shape[1]
         self._unconfirmed = not calls and not self._trained_classes
-        self._one_share = self._width == 1 and not (calls and agrees)
+        self._one_share = self._width == 1 and not (calls and agrees) and not self._from_product
 
     def _fits(self, width: int) -> bool:
         return self._trained_classes in (None, max(2, width))

@@ -16,7 +16,7 @@ from lightning_symnoise._capture.identity import describe, holds_other_inputs
 from lightning_symnoise._capture.indices import IndexTap, current_rows, obstacle
 from lightning_symnoise._capture.losses import LossCall, LossHook
 from lightning_symnoise._capture.messages import announce_fault, return_hint
-from lightning_symnoise._capture.planning import Planner, alters_labels
+from lightning_symnoise._capture.planning import Planner, alters_labels, head_name
 from lightning_symnoise._capture.reader import Watcher, handed_over
 from lightning_symnoise._capture.shapes import MixedError
 from lightning_symnoise._capture.strategies import refuse_shards, unreadable
@@ -272,14 +272,19 @@ class TrainRecorder:
     ) -> StepRecorder | SweepRecorder:
         tap, run, terms = self._tap, self._run, sort_terms(calls, batch)[0]
         reason, self._every_pass = obstacle(tap), backward.every_pass
-        self._first = FirstStep(terms, backward.inputs, None if reason else tap.indices(), reason)
+        module, indices = self._trainer.lightning_module, None if reason else tap.indices()
+        whole = tap.has_loader and len(tap.loader.dataset) == 1  # type: ignore[arg-type]
+        planner, unclear = Planner(module, self._watcher.name, whole), None
+        try:
+            watched = planner.of_one_head(terms, batch)
+        except RecordingError as error:
+            watched, unclear = terms, error
+        self._first = FirstStep(watched, backward.inputs, indices, reason, unclear)
         steps: StepRecorder | SweepRecorder
         if self._sweeps:
             predict = self._sweep if callable(self._sweep) else None
             steps = SweepRecorder(self._trainer, tap, self._first, predict, [])
         else:
-            whole = tap.has_loader and len(tap.loader.dataset) == 1  # type: ignore[arg-type]
-            planner = Planner(self._trainer.lightning_module, self._watcher.name, whole)
             try:
                 steps = StepRecorder(tap, planner, calls, given, batch)
             except MixedError as error:
@@ -288,9 +293,14 @@ class TrainRecorder:
         self._load, self._unconfirmed = self._tap.loads, True
         self._identify(steps.first_ids, steps.buffer.num_classes, batch)
         run.alters_labels = alters_labels(terms, batch)
+        own = [] if unclear or "logits" in given else [term.call for term in watched]
         if isinstance(steps, StepRecorder) and run.source is not None:
+            run.alters_labels &= steps.reader.nodes is None
+            if "logits" not in given or steps.reader.margin:
+                own = [calls[place] for place in steps.reader.terms]
             run.source = replace(run.source, nodes=steps.reader.nodes is not None)
             run.label_field, run.margin = steps.reader.field, steps.reader.margin
+        run.head = head_name(module, own[0], run.margin) if own else None
         if run.unfinished is not None and run.unfinished[0] != (self.epoch or 0) + run.offset:
             self.close_restored_epoch()
         return steps
@@ -300,6 +310,8 @@ class TrainRecorder:
         steps, trainer = self._steps, self._trainer
         if self._first is None or self._sweeps or (steps and steps.first_ids is not None):
             raise error
+        if self._first.unclear is not None:
+            raise self._first.unclear
         try:
             refuse_shards(trainer, "A sweep", "no mixup")
             drawn = steps.buffer.positions if steps else []

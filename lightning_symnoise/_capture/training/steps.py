@@ -48,12 +48,14 @@ class FirstStep(NamedTuple):
 
     Attributes:
         indices: What the sampler gave, or None if ``obstacle`` says why that is unknown.
+        unclear: Why ``terms`` are those of several heads, if they are.
     """
 
     terms: list[Term]
     inputs: Inputs
     indices: Any
     obstacle: str | None
+    unclear: RecordingError | None
 
 
 class StepRecorder:
@@ -75,7 +77,14 @@ class StepRecorder:
         self._tap, self._planner = tap, planner
         reason = obstacle(tap)
         rows = [] if reason else current_rows(tap)
-        reader = self.reader = planner.reader(calls, given, batch, len(rows))
+        try:
+            reader = self.reader = planner.reader(calls, given, batch, len(rows))
+        except RecordingError as error:
+            if reason is None or "ids" in given or isinstance(error, MixedError):
+                raise
+            raise RecordingError(
+                f"{error}\n\nThere is a second cause. {untraceable(reason, 'training_step')}"
+            ) from None
         logits, target = reader.read(calls, given, batch)
         self.buffer = EpochBuffer(logits.shape[1], reader.ignore_index, scaled=reader.scaled)
         self.first_ids = reader.ids(given, batch, len(target))
@@ -213,6 +222,14 @@ def _fits(term: Term, logits: Tensor, labels: Tensor) -> bool:
     """Whether a term of the loss could be about what the sweep found."""
     if term.logits.shape[1] != logits.shape[1]:
         return False
-    if len(term.labels) != len(labels) or term.labels.equal(labels) or term.soft:
+    if len(term.labels) != len(labels) or term.labels.equal(labels):
         return True
-    return not is_relabelling(labels, term.labels)
+    if not term.soft:
+        return not is_relabelling(labels, term.labels)
+    if not has_target_rows(term.logits, term.call.target):
+        return True
+    # A target that mixes two classes has the sample's own among them.
+    target = term.call.target.float().cpu()
+    present = target > target.amin(1, keepdim=True)
+    pairs = (present.sum(1) == 2) & ((~present).sum(1) > 1) & (labels >= 0)
+    return bool(present[pairs].gather(1, labels[pairs, None]).all())

@@ -26,6 +26,7 @@ LOSS_NODES = {
     "BinaryCrossEntropyWithLogitsBackward0": "logit",
     "BinaryCrossEntropyBackward0": "probability",
 }
+REGRESSION_NODES = ("MseLossBackward0", "SmoothL1LossBackward0", "HuberLossBackward0")
 # The names under which a linear node saves its input and its weight, and that input's place.
 LINEAR_NODES = {
     "AddmmBackward0": ("mat1", "mat2", 1),
@@ -218,8 +219,14 @@ def saved_tensor(node: Any, name: str) -> Tensor | None:
 
 def saved_target(node: Any) -> tuple[Tensor, int]:
     """A loss node's target, and the index that it ignores."""
-    ignored = node._saved_ignore_index if LOSS_NODES[type(node).__name__] == "classes" else -100
+    ignored = node._saved_ignore_index if type(node).__name__.startswith("Nll") else -100
     return node._saved_target.detach(), (ignored + 2**63) % 2**64 - 2**63  # it comes unsigned
+
+
+def saved_axis(node: Any) -> int | None:
+    """The one that a softmax is along; None for a sigmoid."""
+    axis = getattr(node, "_saved_dim", None)
+    return None if axis is None else (axis + 2**63) % 2**64 - 2**63
 
 
 def has_compiled_step(module: LightningModule) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -48,10 +49,10 @@ def task_of(predictions: Any, labels: Any, task: str) -> str:
         values = _array(labels)
     except (TypeError, ValueError):  # names, or lists of unequal length
         return MultiLabel.name if isinstance(target, list | tuple | np.ndarray) else MULTICLASS
-    if values.size == np.size(output) * len(values) and (np.nan_to_num(values) % 1).any():
+    if values.size == _size(output) * len(values) and (np.nan_to_num(values) % 1).any():
         return Regression.name
     several = values.ndim == 2 and values.shape[1] > 1
-    one_hot = several and values.shape[1] == np.size(output) and (values.sum(1) == 1).all()
+    one_hot = several and values.shape[1] == _size(output) and (values.sum(1) == 1).all()
     return MultiLabel.name if several and not one_hot else MULTICLASS
 
 
@@ -72,7 +73,7 @@ def from_predictions(
     header = getattr(predictions, "columns", getattr(labels, "columns", None))
     given = header if class_names is None else class_names
     names = None if given is None else list(map(str, given))
-    task, parts, seen = None, [], []
+    task, parts, seen = None, [], list[Tensor]()
     try:
         for output, target in _batches(name, predictions, labels, names or []):
             task = task or TASKS[name](_width(name, output))
@@ -99,7 +100,7 @@ def _batches(
         output, target = (_tensor(one).reshape(len(one), -1) for one in (predictions, labels))
         yield _checked(output, target, output.shape)
     elif name == MultiLabel.name:
-        for rows in row_chunks(_length(predictions), np.size(_row(predictions, 0))):
+        for rows in row_chunks(_length(predictions), _size(_row(predictions, 0))):
             output = _shares(_tensor(_row(predictions, rows))).logit(1e-7)
             target = _tags(_row(labels, rows), output.shape[1], names)
             yield _checked(output, target, output.shape)
@@ -186,3 +187,7 @@ def _array(values: Any) -> np.ndarray:
 
 def _tensor(values: Any) -> Tensor:
     return torch.from_numpy(_array(values).copy())
+
+
+def _size(values: Any) -> int:
+    return prod(np.shape(values))

@@ -15,7 +15,24 @@ from lightning_symnoise._state import EpochPredictions, Ids
 _CELLS_AT_ONCE, _STEPS_AT_ONCE = 1 << 18, 256
 
 
-class EpochBuffer:
+class FeatureBuffer:
+    """The head's input in each step of an epoch."""
+
+    _features: list[Tensor] | None
+
+    def append_features(self, features: Tensor | None) -> None:
+        """Those of the latest step. One step without them leaves the whole epoch without."""
+        kept = self._features
+        if kept is None or features is None or (kept and kept[0].shape[1] != features.shape[1]):
+            self._features = None
+        else:
+            kept.append(features)
+
+    def features(self) -> Tensor | None:
+        return torch.cat(self._features).cpu() if self._features else None
+
+
+class EpochBuffer(FeatureBuffer):
     """Collects steps without reading a value, and reduces many small ones together.
 
     Args:
@@ -37,7 +54,7 @@ class EpochBuffer:
         self._positions = array("q")
         self._columns: list[Tensor] = []
         self._reduced = 0
-        self._features: list[Tensor] | None = []
+        self._features = []
 
     def __len__(self) -> int:
         return len(self._positions)
@@ -67,14 +84,6 @@ class EpochBuffer:
             self._logits.append(logits.clone())
             self._targets.append(target.clone())
 
-    def append_features(self, features: Tensor | None) -> None:
-        """Those of the latest step. One step without them leaves the whole epoch without."""
-        kept = self._features
-        if kept is None or features is None or (kept and kept[0].shape[1] != features.shape[1]):
-            self._features = None
-        else:
-            kept.append(features)
-
     def visits(self) -> EpochPredictions:
         """A copy of everything so far on the CPU. This is the only call that waits."""
         self._reduce()
@@ -84,9 +93,8 @@ class EpochBuffer:
         check_labels(labels, self.num_classes)
         ids = numbers[0] if numbers else self._strings.copy() or None
         positions = torch.from_numpy(np.array(self._positions, dtype=np.int64))
-        features = torch.cat(self._features).cpu() if self._features else None
         return EpochPredictions(
-            positions, ids, labels.long(), best_other, margins, losses, features
+            positions, ids, labels.long(), best_other, margins, losses, self.features()
         )
 
     def top_k(self) -> TopK:

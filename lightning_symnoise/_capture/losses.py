@@ -20,6 +20,7 @@ from lightning_symnoise._capture.head import (
     nearest_parameter,
     nodes_from,
 )
+from lightning_symnoise._capture.outputs import NETWORK_NODES, Output, output_of_call
 from lightning_symnoise._compat import (
     LOSS_NODES,
     SOFTMAX_NODES,
@@ -28,8 +29,6 @@ from lightning_symnoise._compat import (
     saved_target,
     saved_tensor,
 )
-
-_NETWORK = ("Convolution", "Embedding", "Compiled", "Checkpoint")
 
 
 class LossCall(NamedTuple):
@@ -97,7 +96,10 @@ def calls_behind(loss: Tensor, heads: bool = False, thorough: bool = False) -> l
 def _ends_the_loss(node: Any) -> bool:
     name = name_of(node)
     return (
-        name in SOFTMAX_NODES or name in LOSS_NODES or is_linear(node) or name.startswith(_NETWORK)
+        name in SOFTMAX_NODES
+        or name in LOSS_NODES
+        or is_linear(node)
+        or name.startswith(NETWORK_NODES)
     )
 
 
@@ -160,10 +162,11 @@ class LossHook(TorchFunctionMode):
     def __init__(self, trainer: Trainer) -> None:
         super().__init__()
         self.calls: list[LossCall] = []
+        self.outputs: list[Output] = []
         step = trainer.strategy.training_step
 
         def hooked_step(*args: Any, **kwargs: Any) -> Any:
-            self.calls = []
+            self.calls, self.outputs = [], []
             with self:
                 return step(*args, **kwargs)
 
@@ -173,7 +176,9 @@ class LossHook(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        call = call_of(func, args, kwargs)
-        if call is not None and (args[0] if args else kwargs["input"]).requires_grad:
-            self.calls.append(call)
+        output = output_of_call(func, args, kwargs)
+        if output is not None and (args[0] if args else kwargs["input"]).requires_grad:
+            self.outputs.append(output)
+            if (call := call_of(func, args, kwargs)) is not None:
+                self.calls.append(call)
         return func(*args, **kwargs)

@@ -13,7 +13,10 @@ def return_hint(*keys: str) -> str:
 
 
 SWEEP_FUNCTION = "\n\n    CRTCallback(sweep=lambda module, batch: (logits, labels))\n\n"
-ONE_CLASS_A_SAMPLE = "are not supported: each sample must have exactly one class."
+OTHER_TASKS = (
+    'For several targets in a sample, use CRTCallback(task=...) without sweep: "multilabel", '
+    '"tokens", "pixels" or "regression".'
+)
 
 
 def untraceable(reason: str, step: str) -> RecordingError:
@@ -45,8 +48,8 @@ def miscounted(samples: int, predictions: int) -> RecordingError:
     found = f"A batch of {samples} samples gave {predictions} predictions."
     if predictions > samples:
         return RecordingError(
-            f"{found} Per-token and per-pixel targets {ONE_CLASS_A_SAMPLE} If each prediction is "
-            "a sample or a view of one, give each an id:" + return_hint("ids").rstrip()
+            f"{found} {OTHER_TASKS} If each prediction is a "
+            "sample or a view of one, give each an id:" + return_hint("ids").rstrip()
         )
     return RecordingError(
         f"{found} If the step leaves missing labels out of the loss, return the logits of the "

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from lightning_symnoise._capture.head import Head
 from lightning_symnoise._capture.losses import LossCall
 from lightning_symnoise._capture.margins import has_margin, needs_head, ranks_labels_last
-from lightning_symnoise._capture.messages import ONE_CLASS_A_SAMPLE, return_hint, several_heads
+from lightning_symnoise._capture.messages import OTHER_TASKS, return_hint, several_heads
 from lightning_symnoise._capture.nodes import Nodes
 from lightning_symnoise._capture.reader import StepReader
 from lightning_symnoise._capture.shapes import MixedError, has_target_rows, is_multi_hot, per_sample
@@ -293,8 +293,8 @@ def _no_loss() -> RecordingError:
     return RecordingError(
         "No term of the loss compares class logits with labels. If it is hand-written and also "
         "compiled or checkpointed, or of an unusual kind, end training_step with"
-        f"{return_hint('logits')}Regression, multi-label, per-token and per-pixel targets "
-        f"{ONE_CLASS_A_SAMPLE} For embeddings without a classifier, use audit(embeddings, labels)."
+        f"{return_hint('logits')}{OTHER_TASKS} "
+        "For embeddings without a classifier, use audit(embeddings, labels)."
     )
 
 

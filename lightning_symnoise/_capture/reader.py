@@ -21,15 +21,16 @@ KEYS = ("logits", "labels", "ids")
 
 
 class Watcher(NamedTuple):
-    """A callback's name, and whether others watch the same steps, maybe for other heads."""
+    """A callback's name and task, and whether others watch the same steps, maybe other heads."""
 
     name: str
     shared: bool
+    task: str = "auto"
 
 
 def handed_over(outputs: Any, watcher: Watcher) -> Mapping[str, Any]:
     """What the step returned under "symnoise", or there under the callback's name."""
-    name, shared = watcher
+    name, shared, _ = watcher
     given = outputs.get("symnoise", {}) if isinstance(outputs, Mapping) else {}
     if isinstance(given, Mapping):
         own = given.get(name) if isinstance(given.get(name), Mapping) else {}
@@ -43,7 +44,7 @@ def handed_over(outputs: Any, watcher: Watcher) -> Mapping[str, Any]:
     return given
 
 
-def _own_ids(ids: Any) -> Ids:
+def own_ids(ids: Any) -> Ids:
     """A copy of a batch's ids, as integers on their own device or as strings."""
     if not isinstance(ids, Tensor) and all(isinstance(name, str) for name in ids):
         return [str(name) for name in ids]
@@ -113,8 +114,8 @@ class StepReader:
 
     def ids(self, given: Mapping[str, Any], batch: Any, count: int) -> Ids | None:
         if "ids" in given:
-            return _own_ids(given["ids"])
-        return None if self.nodes is None else _own_ids(self.nodes.numbers(batch, count))
+            return own_ids(given["ids"])
+        return None if self.nodes is None else own_ids(self.nodes.numbers(batch, count))
 
     def _logits(self, calls: list[LossCall], terms: list[LossCall]) -> Tensor:
         if self.head is not None:

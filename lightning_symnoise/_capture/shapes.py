@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from lightning_symnoise._capture.messages import ONE_CLASS_A_SAMPLE, return_hint
+from lightning_symnoise._capture.messages import OTHER_TASKS, return_hint
 from lightning_symnoise._errors import RecordingError
 
 NOT_A_CLASS = -2
@@ -31,11 +31,11 @@ def per_sample(logits: Tensor, target: Tensor, hint: str = _LABELS) -> tuple[Ten
             return logits.reshape(rows, -1), target.reshape(rows)
         raise RecordingError(f"{shapes} Expected [batch, classes] or [batch], and [batch].")
     if sum(n > 1 for n in target.shape[1:]) > 1:
-        raise RecordingError(f"{shapes} Per-pixel targets {ONE_CLASS_A_SAMPLE}")
+        raise RecordingError(f"{shapes} Those are per-pixel targets. {OTHER_TASKS}")
     if logits.numel() != target.numel():
-        raise RecordingError(f"{shapes} Per-token targets {ONE_CLASS_A_SAMPLE}")
+        raise RecordingError(f"{shapes} Those are per-token targets. {OTHER_TASKS}")
     raise RecordingError(
-        f"{shapes} Multi-label (multi-hot) and per-token targets {ONE_CLASS_A_SAMPLE} If each "
+        f"{shapes} Those are multi-label (multi-hot) or per-token targets. {OTHER_TASKS} If each "
         "row stands for one class, return the class numbers as labels:" + hint.rstrip()
     )
 

@@ -91,7 +91,7 @@ def _proposed(
     before, now = (np.array([*(one.class_names or ()), ""], object) for one in (report, rows))
     proposed = {
         row: target
-        for one, row, target, _ in found
+        for one, row, target, *_ in found
         if target != GONE and before[one.label] == now[rows.labels[row]]
     }
     note = f"as the report proposes under --policy {policy}"

@@ -20,7 +20,8 @@ STATE_VERSION = 3
 ORIGINS_KEY = "symnoise_origins"  # beside a state, where a checkpoint has it
 SORTED = "sorted_by_class"  # a note that the verdict heeds too
 _KEYS = Keys(
-    "offset fault notes class_names window trusted_classes alters_labels label_field margin head"
+    "offset fault notes class_names window trusted_classes alters_labels label_field margin head "
+    "ignore_index"
 )
 
 
@@ -43,6 +44,7 @@ class CallbackState:
         label_field: Where the batch has the labels, which tells validation which head is meant.
         margin: Whether the loss lowers the label's logit, as ArcFace does.
         head: The name of a parameter of the layer that gives the logits, for validation to find.
+        ignore_index: The loss's, where targets have parts, for a validation step that has no loss.
         held_out: For each split and loader number, its record or why there is none.
     """
 
@@ -59,6 +61,7 @@ class CallbackState:
     label_field: tuple[Any, ...] | None = None
     margin: bool = False
     head: str | None = None
+    ignore_index: int = -100
     held_out: dict[tuple[str, int], SplitRecord | str] = field(default_factory=dict)
 
     def forget(self) -> None:

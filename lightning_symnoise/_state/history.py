@@ -58,7 +58,7 @@ class History:
         task: Task | None = None,
     ) -> None:
         self.row_index = row_index
-        self.units = task and UnitMeans.empty(task, len(row_index))
+        self.units = UnitMeans.empty(task, len(row_index)) if task else None
         self.num_classes = num_classes
         self.settings = settings
         self.labels = torch.full((len(row_index),), -1)

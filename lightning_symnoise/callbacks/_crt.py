@@ -36,6 +36,7 @@ from lightning_symnoise._state import (
     HistorySettings,
     state_key,
 )
+from lightning_symnoise._tasks import MULTICLASS, checked_task
 from lightning_symnoise.callbacks._outputs import CallbackOutputs
 from lightning_symnoise.report import NoiseReport
 
@@ -69,6 +70,8 @@ class CRTCallback(Callback):
         log_samples: Whether samples may leave this machine, for W&B or a remote log folder.
         name: Starts the metrics' keys, and tells callbacks apart in folders and checkpoints. With
             several heads, it picks the one whose attribute or key in the batch it matches.
+        task: "multiclass", "multilabel", "tokens", "pixels" or "regression". By default, the loss
+            and the shapes tell. ``window``, ``sweep`` and ``trusted_classes`` are for the first.
     """
 
     def __init__(
@@ -89,6 +92,7 @@ class CRTCallback(Callback):
         log_samples: bool = False,
         max_features_mb: float = MAX_FEATURES_MB,
         name: str = DEFAULT_NAME,
+        task: str = "auto",
     ) -> None:
         if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*", name):
             raise ValueError(f"name may hold letters, digits, '_', '.' and '-', not {name!r}.")
@@ -102,7 +106,7 @@ class CRTCallback(Callback):
             raise ValueError(f"max_history_mb must be a positive number, not {max_history_mb}.")
         if not 0 <= max_features_mb < torch.inf:
             raise ValueError(f"max_features_mb must be 0 or more, not {max_features_mb}.")
-        self._name = name
+        self._name, self._task = name, checked_task(task)
         self.class_names = class_names
         self.true_labels = true_labels
         self._window = checked_window(window)
@@ -113,6 +117,8 @@ class CRTCallback(Callback):
             float(max_history_mb), zero_loss_tolerance, max_features_mb
         )
         self._trusted = checked_trusted(trusted_classes)
+        if self._task not in ("auto", MULTICLASS):
+            self._check_options(self._task)
         self._run = CallbackState(window=self._window, trusted_classes=self._trusted)
         self._mailbox = Mailbox()
         self._recorder: TrainRecorder | None = None
@@ -200,7 +206,7 @@ class CRTCallback(Callback):
         except RecordingError as error:
             return self._refuse(stage, str(error))
         others = [one for one in vars(trainer)["callbacks"] if isinstance(one, CRTCallback)]
-        watcher = Watcher(self._name, len(others) > 1)
+        watcher = Watcher(self._name, len(others) > 1, self._task)
         if stage == "fit":
             self._recorder = TrainRecorder(
                 trainer, watcher, self._settings, self._sweep, self._strict
@@ -215,7 +221,7 @@ class CRTCallback(Callback):
         self._recorder.start(self._run, self._resumed)
         self._outputs.start(trainer)
         self._resumed, self._training = False, True
-        self._trusted_checked = not self._trusted
+        self._trusted_checked = not self._trusted and self._window == "auto"
 
     def on_train_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
@@ -243,6 +249,8 @@ class CRTCallback(Callback):
             return
         self._recorder.end_step(outputs, batch)
         if not self._trusted_checked and (history := self._run.history) is not None:
+            if history.task is not None:
+                self._check_options(history.task.name)
             class_numbers(self._trusted, history.num_classes, self._class_names())
             self._trusted_checked = True
         if self._recorder.epoch_is_over():
@@ -331,6 +339,14 @@ class CRTCallback(Callback):
     def __setstate__(self, state: dict[str, Any]) -> None:
         run = torch.load(io.BytesIO(state["_run"]), weights_only=True)
         vars(self).update(state, _run=CallbackState.from_state(run))
+
+    def _check_options(self, task: str) -> None:
+        given = self._window != "auto", self._sweep, self._trusted
+        for option, value in zip(("window", "sweep", "trusted_classes"), given, strict=True):
+            if value:
+                raise ValueError(
+                    f'{option} needs one class for each sample, not the task "{task}".'
+                )
 
     def _refuse(self, stage: str, cause: str) -> None:
         """Record nothing in this stage. As elsewhere, only ``fit`` may raise or warn."""

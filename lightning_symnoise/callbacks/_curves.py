@@ -93,7 +93,7 @@ class Curves:
         """Where targets have parts, each verdict takes too long to have it at every epoch."""
         history, whole = run.usable_history(), exact or isinstance(self._rows, slice)
         if exact or epoch >= self._due or not self._estimates:
-            rows = None if exact or isinstance(self._rows, slice) else self._rows.sort().values
+            rows = None if exact or isinstance(self._rows, slice) else self._rows
             report = from_run_units(run, rows)
             self._estimates, self.exact = report_curves(report), whole
             self._due = epoch + (epoch - history.epochs[0]) * _EPOCHS_BETWEEN_UNIT_VERDICTS

@@ -72,6 +72,6 @@ class CallbackOutputs(Publisher):
                     reports[stem] = report_of(("val", number))
             loggers, step, kept = trainer.loggers, self.step, run.usable_history().trajectory()
             self.publish(reports, loggers, interrupted)
-            log_zero_loss(
-                loggers, self.prefix, reports["report"], kept.epochs, kept.zero_loss_fractions, step
-            )
+            if run.usable_history().task is None:
+                fractions = kept.zero_loss_fractions
+                log_zero_loss(loggers, self.prefix, reports["report"], kept.epochs, fractions, step)

@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from lightning_symnoise._capture.head import Head
 from lightning_symnoise._capture.losses import LossCall, call_of
 from lightning_symnoise._capture.networks import possible_logits
+from lightning_symnoise._capture.outputs import Output, output_of_call
 from lightning_symnoise._compat import (
     forward_hook,
     has_compiled_step,
@@ -20,6 +21,7 @@ from lightning_symnoise._compat import (
     is_compiled_in_place,
     override,
 )
+from lightning_symnoise._datasets import tensors
 
 _LARGEST_COPY = 1 << 22
 _PRODUCTS = F.linear, torch.mm, torch.matmul, Tensor.mm, Tensor.matmul, Tensor.__matmul__
@@ -32,11 +34,13 @@ class StepOutputs(NamedTuple):
     Attributes:
         product: If that was asked for, the last matrix product with the weights of the head that
             was trained, or with any if those are unknown. It comes before any margin.
+        parts: Those of any shape from torch's losses and, if that was asked for, from the networks.
     """
 
     calls: list[LossCall]
     outputs: list[Tensor]
     product: Tensor | None
+    parts: list[Output]
 
 
 def _kept(tensor: Tensor) -> Tensor:
@@ -48,6 +52,7 @@ class _Losses(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self.calls: list[LossCall] = []
+        self.outputs: list[Output] = []
         self.product: Tensor | None = None
         self.products = False
         self.weights: list[Tensor] = []  # the head's, and what the step has made of them
@@ -57,6 +62,9 @@ class _Losses(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         result = func(*args, **kwargs)
+        output = output_of_call(func, args, kwargs)
+        if output is not None and len(self.outputs) < _MOST_CALLS:
+            self.outputs.append(output._replace(values=_kept(output.values)))
         if (call := call_of(func, args, kwargs)) is not None and len(self.calls) < _MOST_CALLS:
             logits, target = _kept(call.logits), _kept(call.target)
             self.calls.append(LossCall(logits, target, call.binary, call.ignore_index))
@@ -75,13 +83,20 @@ class _Outputs:
     """A forward hook. It holds no module, so a step that copies its model copies little more."""
 
     def __init__(self) -> None:
-        self.noted: list[tuple[int, list[Tensor]]] = []
+        self.noted: list[tuple[int, list[Tensor], list[Tensor]]] = []
+        self.any_shape = False
 
     def __call__(self, module: nn.Module, args: Any, output: Any) -> None:
         if torch.compiler.is_compiling():
             return
-        if sum(caller == id(module) for caller, _ in self.noted) < _MOST_CALLS:
-            self.noted.append((id(module), _possible_logits(output)))
+        if sum(caller == id(module) for caller, *_ in self.noted) < _MOST_CALLS:
+            whole = _floats(output) if self.any_shape else []
+            self.noted.append((id(module), _possible_logits(output), whole))
+
+
+def _floats(output: Any) -> list[Tensor]:
+    found = [one for _, one in tensors(output) if one.is_floating_point() and one.ndim]
+    return [_kept(one.detach()) for one in found[:_MOST_CALLS]]
 
 
 def _possible_logits(output: Any) -> list[Tensor]:
@@ -106,7 +121,8 @@ class EvalStepHook:
     """Stands in for ``strategy.validation_step`` or ``test_step``, and changes no number in it.
 
     Attributes:
-        wanted, heads: Whether to capture the next step, and its matrix products too.
+        wanted: Whether to capture the next step.
+        heads, parts: Whether its matrix products too, and its networks' outputs of any shape.
     """
 
     def __init__(self, trainer: Trainer, step: str) -> None:
@@ -115,7 +131,7 @@ class EvalStepHook:
         self._losses, self._outputs = _Losses(), _Outputs()
         self._hooked: list[nn.Module] = []
         self._head: list[Tensor] = []
-        self._with_mode = self.wanted = self.heads = False
+        self._with_mode = self.wanted = self.heads = self.parts = False
         self.detach = override(self._strategy, step, self)
 
     def prepare(self, head: str | None) -> None:
@@ -133,15 +149,22 @@ class EvalStepHook:
     def take(self) -> StepOutputs:
         """The module's own ``forward``, where it was called, speaks for the networks inside it."""
         calls, outputs, root = self._losses.calls, self._outputs.noted, id(self._module)
-        product, self._losses.weights = self._losses.product, []
-        self._losses.calls, self._losses.product, self._outputs.noted = [], None, []
+        product, parts, self._losses.weights = self._losses.product, self._losses.outputs, []
+        self._forget()
         if outputs and outputs[-1][0] == root and self._strategy.model is not self._module:
             outputs.pop()  # DDP runs the whole step as a forward call
         own = [pair for pair in outputs if pair[0] == root]
-        return StepOutputs(calls, [one for _, found in own or outputs for one in found], product)
+        parts += [Output(one, "", "network") for *_, whole in own or outputs[::-1] for one in whole]
+        logits = [one for _, found, _ in own or outputs for one in found]
+        return StepOutputs(calls, logits, product, parts)
+
+    def _forget(self) -> None:
+        self._losses.calls, self._losses.outputs, self._losses.product = [], [], None
+        self._outputs.noted = []
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        self._losses.calls, self._losses.product, self._outputs.noted = [], None, []
+        self._forget()
+        self._outputs.any_shape = self.parts
         self._losses.products, self._losses.weights = self.heads, self._head
         wanted, self.wanted = self.wanted, False
         with ExitStack() as hooks:

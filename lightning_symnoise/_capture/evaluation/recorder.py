@@ -1,8 +1,8 @@
 """Follow a Trainer's validation or test passes, and blend them into a run's held-out records."""
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -10,8 +10,10 @@ import torch
 from lightning.pytorch import Trainer
 
 from lightning_symnoise._capture.distributed import from_all_ranks
-from lightning_symnoise._capture.evaluation.hook import EvalStepHook
-from lightning_symnoise._capture.evaluation.steps import LoaderRecorder, Part
+from lightning_symnoise._capture.evaluation.hook import EvalStepHook, StepOutputs
+from lightning_symnoise._capture.evaluation.loaders import Part
+from lightning_symnoise._capture.evaluation.parts import PartsLoaderRecorder
+from lightning_symnoise._capture.evaluation.steps import LoaderRecorder
 from lightning_symnoise._capture.indices import IndexTap
 from lightning_symnoise._capture.messages import return_hint
 from lightning_symnoise._capture.reader import Watcher, handed_over
@@ -19,6 +21,7 @@ from lightning_symnoise._capture.strategies import unreadable
 from lightning_symnoise._errors import RecordingError
 from lightning_symnoise._maths import TopK
 from lightning_symnoise._state import CallbackState, EpochPredictions, OtherLabelsError, SplitRecord
+from lightning_symnoise._tasks import MULTICLASS
 
 _STEPS = {"val": "validation_step", "test": "test_step"}
 
@@ -31,7 +34,7 @@ class EvalRecorder:
         self._tap = IndexTap.attach(trainer)
         self._tap.evaluations = True
         self._hook = EvalStepHook(trainer, _STEPS[split])
-        self._steps: dict[int, LoaderRecorder] = {}
+        self._steps: dict[int, LoaderRecorder | PartsLoaderRecorder] = {}
         self._faults: dict[int, str] = {}
         self._recorded: set[int] = set()
         self._newly_loaded: set[int] = set()
@@ -50,7 +53,9 @@ class EvalRecorder:
         # Also in the sanity check, or a compiled step would be compiled once more after it.
         self._hook.wanted = number not in self._faults
         steps = self._steps.get(number)
-        self._hook.heads = steps is None or steps.wants_heads or not steps.tap.is_current()
+        planning = steps is None or not steps.tap.is_current()
+        self._hook.heads = planning or (steps is not None and steps.wants_heads)
+        self._hook.parts = planning or (steps is not None and steps.wants_parts)
 
     def end_step(self, run: CallbackState, number: int, outputs: Any, batch: Any) -> None:
         captured = self._hook.take()
@@ -59,13 +64,13 @@ class EvalRecorder:
         with self._guard(number):
             given, steps = handed_over(outputs, self._watcher), self._steps.get(number)
             seen = captured.calls or captured.outputs or captured.product is not None
+            seen = bool(captured.parts) if isinstance(steps, PartsLoaderRecorder) else seen
             if steps is not None and not (seen or given):
                 return  # the step skipped this batch
             if steps is None or not steps.tap.is_current():
                 with warnings.catch_warnings():
                     warnings.simplefilter("ignore")  # from loading a few rows again
-                    key, name = (self._split, number), self._watcher.name
-                    steps = LoaderRecorder(self._trainer, run, key, name, captured, given, batch)
+                    steps = self._plan(run, number, captured, given, batch)
                 self._steps[number] = steps
                 self._newly_loaded.add(number)
             steps.record(captured, given, batch)
@@ -97,6 +102,29 @@ class EvalRecorder:
         for number, fault in self._faults.items():
             run.held_out[self._split, number] = fault
             self._steps.pop(number, None)
+
+    def _plan(
+        self,
+        run: CallbackState,
+        number: int,
+        captured: StepOutputs,
+        given: Mapping[str, Any],
+        batch: Any,
+    ) -> LoaderRecorder | PartsLoaderRecorder:
+        """The task is that of training, where there was any."""
+        task, step = self._watcher.task, (captured, given, batch)
+        loader = self._trainer, run, (self._split, number), self._watcher.name
+        if run.history is not None:
+            task = run.history.task.name if run.history.task else MULTICLASS
+        if task not in ("auto", MULTICLASS):
+            return PartsLoaderRecorder(*loader, task, *step)
+        try:
+            return LoaderRecorder(*loader, *step)
+        except RecordingError:
+            if task == "auto":
+                with suppress(RecordingError):
+                    return PartsLoaderRecorder(*loader, task, *step)
+            raise
 
     def _merged(
         self, run: CallbackState, number: int, record: SplitRecord, parts: list[Part]

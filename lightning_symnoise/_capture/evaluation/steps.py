@@ -1,53 +1,33 @@
 """Turn the steps of one validation or test loader into predictions of known rows."""
 
 from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
-import torch
 from lightning.pytorch import Trainer
 from torch import Tensor
 
 from lightning_symnoise._capture.buffer import EpochBuffer
 from lightning_symnoise._capture.evaluation.hook import StepOutputs
+from lightning_symnoise._capture.evaluation.loaders import LoaderRows, Part
 from lightning_symnoise._capture.head import Head
-from lightning_symnoise._capture.identity import describe, holds_other_inputs, is_reordered
-from lightning_symnoise._capture.indices import EvaluationRows, unnumbered
 from lightning_symnoise._capture.losses import LossCall
 from lightning_symnoise._capture.margins import by_class, needs_head
-from lightning_symnoise._capture.messages import miscounted, return_hint, untraceable
+from lightning_symnoise._capture.messages import miscounted, return_hint
 from lightning_symnoise._capture.nodes import seed_nodes, split_nodes
 from lightning_symnoise._capture.planning import Planner
 from lightning_symnoise._capture.reader import StepReader
 from lightning_symnoise._capture.shapes import MixedError, class_labels
 from lightning_symnoise._capture.terms import same_logits, sort_terms
-from lightning_symnoise._datasets import class_names, is_graph, resolve, row_sums
+from lightning_symnoise._datasets import is_graph
 from lightning_symnoise._errors import RecordingError
-from lightning_symnoise._maths import TopK
 from lightning_symnoise._scoring import TOP_K
-from lightning_symnoise._state import CallbackState, EpochPredictions, Ids, SplitRecord
+from lightning_symnoise._state import CallbackState, Ids
 
 _NAME_BOTH = "End the step with" + return_hint("logits", "labels").rstrip()
 
 
-class Part(NamedTuple):
-    """One process's share of a pass.
-
-    Attributes:
-        outputs_unconfirmed: Whether nothing but their place says that the outputs are logits.
-        maybe_probabilities: Whether a single output may have been through a sigmoid.
-        other_inputs: Whether the rows hold something else than those of the earlier record.
-    """
-
-    visits: EpochPredictions
-    top_k: TopK
-    outputs_unconfirmed: bool
-    maybe_probabilities: bool
-    other_inputs: bool
-
-
-class LoaderRecorder:
-    """Built from a loader's first step, which is the only one whose values are read."""
+class LoaderRecorder(LoaderRows):
+    """Where each sample has one class."""
 
     def __init__(
         self,
@@ -59,9 +39,8 @@ class LoaderRecorder:
         given: Mapping[str, Any],
         batch: Any,
     ) -> None:
-        self.tap = EvaluationRows(trainer, key[1])
-        reason = self.tap.obstacle or unnumbered(self.tap.rows())
-        rows = [] if reason else [int(row) for row in self.tap.rows()]
+        super().__init__(trainer, key)
+        rows = self._first_rows
         self._trained_classes = run.history and run.history.num_classes
         self._width: int | None = None
         self._knows_head = run.head is not None
@@ -71,30 +50,18 @@ class LoaderRecorder:
         self._planner = Planner(trainer.lightning_module, name, whole, run.label_field)
         if "logits" not in given:
             self._choose(captured, given, batch, run.alters_labels)
-        reader, logits, target, self._first_ids = self._read(captured, given, batch, len(rows))
-        self._nodes = self._first_ids is not None and "ids" not in given
+        reader, logits, target, ids = self._read(captured, given, batch, len(rows))
         self._reader, self.wants_heads = reader, reader.head is not None or self._from_product
         self._outputs, self.num_classes = logits.shape[1], max(2, logits.shape[1])
         self._buffer: EpochBuffer | None = None
 
-        sums = row_sums(batch, len(rows)) if rows else torch.empty(0, 0)
+        if (samples := len(rows if ids is None else ids)) and samples != len(logits):
+            raise miscounted(samples, len(logits))
         labels = class_labels(target, self.num_classes, self._reader.ignore_index)
-        if len(rows) == len(labels) and is_reordered(self.tap.loader, rows, sums, labels):
-            reason = "Rows are reordered between the sampler and the predictions"
-        if reason is not None and self._first_ids is None:
-            raise untraceable(reason, "the step")
-        self._traced = reason is None
-        self._identify(trainer, rows, sums)
-        earlier = run.held_out.get(key)
-        self._other_inputs = (
-            isinstance(earlier, SplitRecord)
-            and bool(rows)
-            and earlier.source.digest == self._source.digest
-            and holds_other_inputs(self.tap.loader, earlier.source, self._source)
-        )
+        self._identify(run, given, batch, labels, ids)
 
     def record(self, captured: StepOutputs, given: Mapping[str, Any], batch: Any) -> None:
-        rows = self.tap.rows() if self._traced else []
+        rows = self._rows()
         reader, logits, target, ids = self._read(captured, given, batch, len(rows))
         samples = len(rows if ids is None else ids)
         if samples != len(logits):
@@ -118,10 +85,6 @@ class LoaderRecorder:
             ) from None
         other, self._other_inputs = self._other_inputs, False
         return Part(visits, buffer.top_k(), self._unconfirmed, self._one_share, other)
-
-    def empty_record(self) -> SplitRecord:
-        record = SplitRecord.empty(self._source, self._known_ids, self.num_classes, self._names)
-        return replace(record, training_data=self._training_data)
 
     def _read(
         self, captured: StepOutputs, given: Mapping[str, Any], batch: Any, samples: int
@@ -213,26 +176,6 @@ class LoaderRecorder:
         if len(found) != 1:
             raise RecordingError(f"A later step gave {len(found)} sets of logits. {_NAME_BOTH}")
         return calls, {"logits": _log(found[0]) if self._from_shares else found[0], **given}
-
-    def _identify(self, trainer: Trainer, rows: list[int], sums: Tensor) -> None:
-        own = self._first_ids
-        naming = f"{self.num_classes} classes by {type(own).__name__}"
-        self._known_ids: Ids = [] if isinstance(own, list) else torch.empty(0).long()
-        self._names, ids = None, None
-        dataset = getattr(self.tap.loader, "dataset", self.tap.loader)
-        if rows:
-            dataset, ids = resolve(dataset)
-            naming, self._names = (
-                f"{naming} of {len(dataset)}",
-                class_names(dataset, self.num_classes),
-            )
-            if own is None or (isinstance(own, Tensor) and torch.isin(own.cpu(), ids[rows]).all()):
-                self._known_ids = ids
-        self._source = replace(describe(naming, ids, rows, sums), nodes=self._nodes)
-        trained = getattr(trainer.train_dataloader, "dataset", None)
-        if isinstance(trained, torch.utils.data.Subset):
-            trained = resolve(trained)[0]
-        self._training_data = dataset is trained
 
 
 def _margin_error() -> RecordingError:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from lightning_symnoise._capture.head import head_input
 from lightning_symnoise._capture.losses import LossCall, calls_behind
+from lightning_symnoise._capture.outputs import Output, outputs_behind
 from lightning_symnoise._capture.training.inputs import Inputs, first_inputs
 
 
@@ -18,6 +19,7 @@ class Backward:
         heads, thorough: As for `calls_behind`.
         features, nodes: Whether to look for the head's input, and whether below a graph's layers.
         every_pass: Whether later backward passes may be other heads'. Planning finds that out.
+        classes, parts: Whether to look for ``calls``, and whether for ``outputs``.
         calls: None until there is a backward pass.
     """
 
@@ -27,7 +29,10 @@ class Backward:
     features: bool = False
     nodes: bool = False
     every_pass: bool = False
+    classes: bool = True
+    parts: bool = False
     calls: list[LossCall] | None = None
+    outputs: list[Output] = field(default_factory=list)
     head_input: Tensor | None = None
     node_input: Tensor | None = None
     inputs: Inputs = field(default_factory=dict)
@@ -44,7 +49,9 @@ class Backward:
                 self.node_input = head_input(loss, any_order=True) if self.nodes else None
             if self.planning and not earlier:
                 self.inputs = first_inputs(loss)
-        found = calls_behind(loss, self.heads, self.thorough)
+        if self.parts and not self.outputs:
+            self.outputs = outputs_behind(loss, self.heads)
+        found = calls_behind(loss, self.heads, self.thorough) if self.classes else []
         if earlier and self.planning:
             found = [one for one in found if not any(_same(one, other) for other in earlier)]
             self.every_pass |= bool(found)

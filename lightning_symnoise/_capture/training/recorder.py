@@ -23,6 +23,7 @@ from lightning_symnoise._capture.strategies import refuse_shards, unreadable
 from lightning_symnoise._capture.terms import sort_terms
 from lightning_symnoise._capture.training.backward import Backward
 from lightning_symnoise._capture.training.order import order_notes
+from lightning_symnoise._capture.training.parts import PartsRecorder
 from lightning_symnoise._capture.training.steps import (
     FirstStep,
     SoftLabelsError,
@@ -45,7 +46,9 @@ from lightning_symnoise._state import (
     Sketch,
     affordable_width,
 )
+from lightning_symnoise._tasks import MULTICLASS, Task
 
+Steps = StepRecorder | SweepRecorder | PartsRecorder
 _NO_LOSS_SEEN = (
     "Batches were trained on, but Lightning saw no backward pass. Call self.manual_backward(loss) "
     "instead of loss.backward(), or end training_step with" + return_hint("logits").rstrip()
@@ -73,7 +76,7 @@ class TrainRecorder:
         compiled = has_compiled_step(trainer.lightning_module) and not sweep
         self._loss_hook = LossHook(trainer) if compiled else None
         self._run = CallbackState()
-        self._steps: StepRecorder | SweepRecorder | None = None
+        self._steps: Steps | None = None
         self._load = 0
         self._backward = Backward()
         self._first: FirstStep | None = None
@@ -123,6 +126,8 @@ class TrainRecorder:
             # A step that plans may find other data, and start a new history.
             features=not self._sweep and (planning or history is None or history.wants_features),
             nodes=planning or (isinstance(steps, StepRecorder) and steps.reader.nodes is not None),
+            classes=planning or not isinstance(steps, PartsRecorder),
+            parts=planning or isinstance(steps, PartsRecorder),
         )
 
     def saw_backward(self, loss: Tensor) -> None:
@@ -146,6 +151,13 @@ class TrainRecorder:
                 return  # the step skipped this batch
             if self._steps is None or self._planning:
                 self._steps = self._plan(calls or [], given, batch, backward)
+                run = self._run
+                if run.unfinished and run.unfinished[0] != (self.epoch or 0) + run.offset:
+                    self.close_restored_epoch()
+            if isinstance(self._steps, PartsRecorder):
+                samples = self._steps.record(backward.outputs, given, batch)
+                self._batch_rows = max(self._batch_rows, samples)
+                return self._record_features(backward.head_input, samples)
             try:
                 samples = self._steps.record(calls or [], given, batch)
             except MixedError as error:
@@ -255,6 +267,9 @@ class TrainRecorder:
     def _step_calls(self, backward: Backward, first: bool) -> list[LossCall] | None:
         if self._loss_hook is None:
             return backward.calls
+        backward.outputs = self._loss_hook.outputs
+        if backward.outputs and not self._loss_hook.calls and backward.parts:
+            return []
         # A compiled step with a hand-written loss makes no call either: let the plan refuse it.
         return self._loss_hook.calls or ([] if first and not self._skipped() else None)
 
@@ -269,7 +284,11 @@ class TrainRecorder:
 
     def _plan(
         self, calls: list[LossCall], given: Mapping[str, Any], batch: Any, backward: Backward
-    ) -> StepRecorder | SweepRecorder:
+    ) -> Steps:
+        if self._watcher.task not in ("auto", MULTICLASS):
+            parts = self._of_parts(backward, given, batch)
+            assert parts is not None
+            return parts
         tap, run, terms = self._tap, self._run, sort_terms(calls, batch)[0]
         reason, self._every_pass = obstacle(tap), backward.every_pass
         module, indices = self._trainer.lightning_module, None if reason else tap.indices()
@@ -287,10 +306,20 @@ class TrainRecorder:
         else:
             try:
                 steps = StepRecorder(tap, planner, calls, given, batch)
+                if steps.may_be_tags(batch) and (parts := self._of_parts(backward, given, batch)):
+                    return parts
             except MixedError as error:
                 self._steps = None
-                steps = self._turn_to_sweeps(error)
-        self._load, self._unconfirmed = self._tap.loads, True
+                try:
+                    steps = self._turn_to_sweeps(error)
+                except RecordingError:
+                    if parts := self._of_parts(backward, given, batch):
+                        return parts
+                    raise
+            except RecordingError:
+                if parts := self._of_parts(backward, given, batch):
+                    return parts
+                raise
         self._identify(steps.first_ids, steps.buffer.num_classes, batch)
         run.alters_labels = alters_labels(terms, batch)
         own = [] if unclear or "logits" in given else [term.call for term in watched]
@@ -301,8 +330,19 @@ class TrainRecorder:
             run.source = replace(run.source, nodes=steps.reader.nodes is not None)
             run.label_field, run.margin = steps.reader.field, steps.reader.margin
         run.head = head_name(module, own[0], run.margin) if own else None
-        if run.unfinished is not None and run.unfinished[0] != (self.epoch or 0) + run.offset:
-            self.close_restored_epoch()
+        return steps
+
+    def _of_parts(
+        self, backward: Backward, given: Mapping[str, Any], batch: Any
+    ) -> PartsRecorder | None:
+        name, _, task = self._watcher
+        if task == MULTICLASS:
+            return None
+        steps = PartsRecorder.find(self._tap, name, task, backward.outputs, given, batch)
+        if steps is not None:
+            self._identify(steps.first_ids, steps.buffer.num_classes, batch, steps.buffer.task)
+            self._run.label_field = steps.reader.field
+            self._run.ignore_index = steps.reader.ignore_index
         return steps
 
     def _turn_to_sweeps(self, error: MixedError) -> SweepRecorder:
@@ -314,7 +354,7 @@ class TrainRecorder:
             raise self._first.unclear
         try:
             refuse_shards(trainer, "A sweep", "no mixup")
-            drawn = steps.buffer.positions if steps else []
+            drawn = steps.buffer.positions if isinstance(steps, StepRecorder) else []
             self._steps = SweepRecorder(trainer, self._tap, self._first, None, drawn)
         except SoftLabelsError:
             raise error from None
@@ -329,10 +369,13 @@ class TrainRecorder:
         )
         return self._steps
 
-    def _identify(self, own_ids: Ids | None, num_classes: int, batch: Any) -> None:
+    def _identify(
+        self, own_ids: Ids | None, num_classes: int, batch: Any, task: Task | None = None
+    ) -> None:
         """Go on with the history if this is its data, and start a new one if not."""
         run, names = self._run, None
-        naming = f"{num_classes} classes by {type(own_ids).__name__}"
+        self._load, self._unconfirmed = self._tap.loads, True
+        naming = f"{num_classes} {task.name if task else 'classes'} by {type(own_ids).__name__}"
         self._known_ids = [] if isinstance(own_ids, list) else torch.empty(0).long()
         if obstacle(self._tap) is not None:
             source = describe(naming, None, [], torch.empty(0, 0))
@@ -352,7 +395,7 @@ class TrainRecorder:
         ):
             self._start_again()
         if run.history is None:
-            run.history = History(RowIndex.of(self._known_ids), num_classes, self._settings)
+            run.history = History(RowIndex.of(self._known_ids), num_classes, self._settings, task)
         elif run.history.settings.tolerance != self._settings.tolerance:
             warnings.warn(
                 "CRTCallback goes on with the zero_loss_tolerance that its history was recorded "
@@ -382,13 +425,14 @@ class TrainRecorder:
         source, names = run.source, run.class_names
         self._start_again()
         run.source, run.class_names = source, names
-        run.history = History(RowIndex.of(self._known_ids), history.num_classes, self._settings)
+        rows = RowIndex.of(self._known_ids)
+        run.history = History(rows, history.num_classes, self._settings, history.task)
         self._write(epoch, visits, endless)
 
     def _write(self, epoch: int, visits: EpochPredictions, endless: bool) -> None:
         run, parts = self._run, split_into_passes(visits) if endless else [visits]
         assert run.history is not None
-        if not run.history.epochs and not self._sweeps:
+        if not run.history.epochs and not self._sweeps and visits.units is None:
             lag = self._batch_rows * self._trainer.world_size
             run.notes.update(order_notes(visits.labels, lag))
         for number, part in enumerate(parts):
@@ -397,7 +441,8 @@ class TrainRecorder:
 
     @staticmethod
     def _emptied(stream: History) -> History:
-        return History(RowIndex.of(stream.row_index.ids[:0]), stream.num_classes, stream.settings)
+        rows = RowIndex.of(stream.row_index.ids[:0])
+        return History(rows, stream.num_classes, stream.settings, stream.task)
 
     def _after_unfinished(self, visits: EpochPredictions) -> EpochPredictions:
         earlier = self._run.unfinished

@@ -14,12 +14,12 @@ from lightning_symnoise._capture.indices import IndexTap, current_rows, obstacle
 from lightning_symnoise._capture.losses import LossCall
 from lightning_symnoise._capture.margins import needs_head
 from lightning_symnoise._capture.messages import (
-    ONE_CLASS_A_SAMPLE,
     SWEEP_FUNCTION,
     miscounted,
     return_hint,
     untraceable,
 )
+from lightning_symnoise._capture.parts.steps import has_other_rows_than_one_hot
 from lightning_symnoise._capture.planning import Planner
 from lightning_symnoise._capture.shapes import (
     NOT_A_CLASS,
@@ -32,7 +32,7 @@ from lightning_symnoise._capture.terms import Term
 from lightning_symnoise._capture.training.backward import Backward
 from lightning_symnoise._capture.training.inputs import Inputs
 from lightning_symnoise._capture.training.sweep import DatasetPredictor, Predict
-from lightning_symnoise._datasets import row_sums
+from lightning_symnoise._datasets import follow, row_sums
 from lightning_symnoise._errors import RecordingError
 from lightning_symnoise._state import EpochPredictions
 
@@ -100,6 +100,17 @@ class StepRecorder:
         if reason is not None and self.first_ids is None:
             raise untraceable(reason, "training_step")
         self._traced = reason is None
+        if (samples := len(rows if self.first_ids is None else self.first_ids)) != len(logits):
+            raise miscounted(samples, len(logits))
+        self._sigmoids = any(calls[place].binary for place in reader.terms) and logits.shape[1] > 1
+
+    def may_be_tags(self, batch: Any) -> bool:
+        """Whether targets under sigmoids are one-hot in this batch only by chance."""
+        field = self.reader.field
+        if not self._sigmoids or field is None or follow(batch, field).shape[1:] < (2,):
+            return False
+        empty = bool(((follow(batch, field) > 0.5).sum(1) != 1).any())
+        return empty or (self._traced and has_other_rows_than_one_hot(self._tap.loader, field))
 
     def record(self, calls: list[LossCall], given: Mapping[str, Any], batch: Any) -> int:
         """Returns the number of samples in the step."""
@@ -162,7 +173,7 @@ class SweepRecorder:
         if len(logits) != len(rows):
             raise RecordingError(
                 f"A batch of {len(rows)} samples gave {len(logits)} predictions, and a sweep needs "
-                f"one for each. Per-token and per-pixel targets {ONE_CLASS_A_SAMPLE}"
+                "one for each. For per-token and per-pixel targets, leave out sweep."
             )
         ignore_index = terms[0].call.ignore_index if terms else -100
         scaled = predict is None and not margin and any(term.call.scaled for term in terms)

@@ -1,6 +1,7 @@
 """An endless stream has no epochs, so each time round its rows stands in for one."""
 
 import numpy as np
+import torch
 
 from lightning_symnoise._state import EpochPredictions, ids_from_array, ids_to_array
 
@@ -17,9 +18,17 @@ def split_into_passes(visits: EpochPredictions) -> list[EpochPredictions]:
         return [visits]
     by_row, starts = rows.argsort(kind="stable"), counts.cumsum() - counts
     # Converted once: a list of string ids would otherwise be copied for each lap.
-    columns = {name: ids_to_array(one) for name, one in vars(visits).items() if one is not None}
+    columns = {
+        name: ids_to_array(one)
+        for name, one in vars(visits).items()
+        if one is not None and name != "units"
+    }
     picks = (by_row[starts[counts > lap] + lap] for lap in range(full))
-    return [
-        EpochPredictions(**{name: ids_from_array(column[pick]) for name, column in columns.items()})  # type: ignore[arg-type]
-        for pick in picks
-    ]
+
+    def lap(pick: np.ndarray) -> EpochPredictions:
+        places = torch.full((len(visits),), -1)
+        places[pick] = torch.arange(len(pick))
+        picked = {name: ids_from_array(column[pick]) for name, column in columns.items()}
+        return EpochPredictions(**picked, units=visits.units and visits.units.moved(places))  # type: ignore[arg-type]
+
+    return [lap(pick) for pick in picks]

@@ -1,0 +1,1 @@
+"""Reading steps whose targets have parts: tags, tokens, pixels or numbers."""

@@ -1,0 +1,63 @@
+"""Read a step's outputs and targets where its plan says they are, without reading a value."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from lightning_symnoise._capture.messages import return_hint
+from lightning_symnoise._capture.outputs import Output
+from lightning_symnoise._capture.parts.layouts import Layout, Shaped
+from lightning_symnoise._datasets import Path, follow
+from lightning_symnoise._errors import RecordingError
+from lightning_symnoise._tasks import Regression
+
+
+@dataclass(frozen=True)
+class PartsReader:
+    """What the step returns comes first.
+
+    Attributes:
+        origin, place: Which of the step's outputs of that origin is watched.
+        field: Where the batch has the targets, or something of their shape.
+        from_loss, from_field: Whose targets count. With both, the field says which are unknown.
+        mask: Where the batch has a field that is 0 for padding and unknown cells.
+    """
+
+    layout: Layout
+    origin: str
+    place: int
+    field: Path | None
+    from_loss: bool
+    from_field: bool
+    mask: Path | None = None
+    ignore_index: int = -100
+
+    def read(self, outputs: list[Output], given: Mapping[str, Any], batch: Any) -> Shaped:
+        own = [one for one in outputs if one.origin == self.origin][self.place : self.place + 1]
+        try:
+            values = given["logits"].detach() if "logits" in given else own[0].values
+            target = given["labels"].detach() if "labels" in given else self._target(own, batch)
+            return self.layout(values, target.to(values.device, non_blocking=values.is_cuda))
+        except (IndexError, KeyError, RuntimeError) as error:
+            raise RecordingError(
+                f"A later step has another loss or other shapes than the first ({error}). End "
+                "training_step with" + return_hint("logits", "labels").rstrip()
+            ) from None
+
+    def _target(self, own: list[Output], batch: Any) -> Tensor:
+        field = None if self.field is None else follow(batch, self.field).detach()
+        target = own[0].target if self.from_loss else field
+        assert target is not None
+        if self.from_loss and field is not None:
+            target = target.reshape(field.shape)
+            if self.from_field:
+                field = field.to(target.device).float()
+                known = (field >= 0) & (field <= 1) if self.layout.axis is None else field >= 0
+                target = target.float().where(known, -1)
+        if self.mask is None:
+            return target
+        unknown = float("nan") if isinstance(self.layout.task, Regression) else -1
+        known = follow(batch, self.mask).to(target.device).reshape(target.shape) != 0
+        return target.float().where(known, unknown)

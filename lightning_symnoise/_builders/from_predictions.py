@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -13,6 +14,7 @@ from lightning_symnoise._builders.from_units import from_units
 from lightning_symnoise._datasets import frame_index, row_ids
 from lightning_symnoise._maths import row_chunks, usual_torch
 from lightning_symnoise._report import BaseReport
+from lightning_symnoise._samples import Masks, masks
 from lightning_symnoise._tasks import (
     MULTICLASS,
     TASKS,
@@ -89,7 +91,13 @@ def from_predictions(
     report = from_units(
         task, evidence, ids=row_ids(ids, size), seen=known, class_names=names, source=source
     )
-    return replace(report, _index=frame_index(labels, predictions))
+    shown = partial(_masks, predictions, labels, task.width) if name == Pixels.name else None
+    return replace(report, _index=frame_index(labels, predictions), _samples=shown)
+
+
+def _masks(predictions: Any, labels: Any, width: int, row: int) -> Masks:
+    ((output, target),) = _batches(Pixels.name, [_row(predictions, row)], [_row(labels, row)], [])
+    return masks(output[0], target[0], width)
 
 
 def _batches(

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,22 +14,28 @@ from PIL import Image
 from torch import Tensor
 
 from lightning_symnoise._builders.origins import Origin, describe_ids, digest_of
-from lightning_symnoise._capture import Mailbox, preserve_rng
+from lightning_symnoise._builders.part_samples import predicted_masks
+from lightning_symnoise._capture import Mailbox, MaskPredictor, preserve_rng
 from lightning_symnoise._compat import active_loop, is_spawned, loaders_of
-from lightning_symnoise._datasets import reference_rows, row_ids
+from lightning_symnoise._datasets import Path, reference_rows, row_ids
 from lightning_symnoise._errors import RecordingError, only_warn
 from lightning_symnoise._report import AnyReport, BaseReport, suspects
 from lightning_symnoise._review import PAGE_ROWS, example_rows, spot_check
 from lightning_symnoise._samples import (
     DatasetInspector,
     Fields,
+    Masks,
+    Sentence,
     Text,
     Thumbnail,
     Viewable,
     dataset_content,
+    find_tokenizer,
+    for_task,
     viewables,
 )
 from lightning_symnoise._state import CallbackState, Ids, RowIndex, SplitRecord, ids_to_array
+from lightning_symnoise._tasks import Pixels, Tokens
 
 Key = tuple[str, int]
 TRAIN: Key = ("train", 0)
@@ -44,8 +50,15 @@ class _Entry:
 
     dataset: Any
     inspector: DatasetInspector
+    collate: Any
     ids: dict[int, Any] = field(default_factory=dict)
     origins: dict[bool, tuple[Tensor, Origin]] = field(default_factory=dict)
+
+
+class _Model(NamedTuple):
+    trainer: Trainer
+    label_field: Path | None
+    ignore_index: int
 
 
 class SampleProvider:
@@ -71,6 +84,7 @@ class SampleProvider:
         self._mailbox = Mailbox()
         self._sent: dict[Key, dict[str, Any]] = {}
         self._stored: dict[Key, Origin] = {}
+        self._model: _Model | None = None
 
     def note(self, trainer: Trainer, split: str) -> None:
         """Remember the datasets of the loop that is running."""
@@ -81,7 +95,15 @@ class SampleProvider:
             dataset = getattr(loader, "dataset", None) if alone else None
             if known is None or known.dataset is not dataset:
                 self._collect()  # or older mail would displace this later
-                self._entries[split, number] = _Entry(dataset, DatasetInspector(dataset))
+                collate = getattr(loader, "collate_fn", None)
+                self._entries[split, number] = _Entry(dataset, DatasetInspector(dataset), collate)
+
+    def note_model(self, trainer: Trainer, run: CallbackState) -> None:
+        """Only tokens and pixels need it to be shown, so no other run's model is held on to."""
+        records = [one for one in run.held_out.values() if isinstance(one, SplitRecord)]
+        tasks = [run.history and run.history.task, *(r.units.task for r in records if r.units)]
+        if any(isinstance(task, Pixels | Tokens) for task in tasks):
+            self._model = _Model(trainer, run.label_field, run.ignore_index)
 
     def clear(self) -> None:
         """For when the records are replaced by others, which may be of other data."""
@@ -143,13 +165,14 @@ class SampleProvider:
         else:
             origin = self._origin(key, report.ids, report.labels, places, not interrupted)
             if (read := self._readable(key, places)) is not None:
-                fetch = lambda row: read.inspector.sample(int(places[row]))  # noqa: E731
+                fetch = self._from_dataset(report, read, places)
         report = origin.given_to(report)
         renamed = key != TRAIN and self._ids is not None and not isinstance(self._ids, str)
         if self._samples is _left_behind:
             fetch = None if training_ids else fetch
         elif self._samples is not None and training_ids and not renamed:
-            fetch = _by_id(self._samples, report.ids)
+            own, given = replace(report, _samples=fetch), _by_id(self._samples, report.ids)
+            fetch = for_task(own, given, self._tokenizer(report, entry))
         return replace(report, _samples=fetch)
 
     def send_to_main(self, trainer: Trainer, report_of: Callable[[Key], BaseReport]) -> None:
@@ -189,6 +212,27 @@ class SampleProvider:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "SampleProvider":
         return SampleProvider(self._samples, self._ids)
+
+    def _from_dataset(
+        self, report: BaseReport, entry: _Entry, places: Tensor
+    ) -> Callable[[int], Any] | None:
+        task, model, read = report._parts and report._parts.task, self._model, entry.inspector
+        if isinstance(task, Tokens):
+            tokenizer = self._tokenizer(report, entry)
+            return for_task(report, lambda row: read.fields(int(places[row])), tokenizer)
+        if isinstance(task, Pixels) and model is not None and entry.collate is not None:
+            predict = MaskPredictor(model.trainer, entry.collate, task, model.label_field)
+            return predicted_masks(
+                report, predict, lambda row: read.item(int(places[row])), model.ignore_index
+            )
+        return lambda row: read.sample(int(places[row]))
+
+    def _tokenizer(self, report: BaseReport, entry: _Entry | None) -> Any:
+        if report.task != Tokens.name or entry is None or self._model is None:
+            return None
+        trainer = self._model.trainer
+        others = vars(trainer)["datamodule"], trainer.lightning_module
+        return find_tokenizer(entry.dataset, entry.collate) or find_tokenizer(*others)
 
     def _collect(self) -> None:
         if (message := self._mailbox.collect()) is not None:
@@ -265,6 +309,11 @@ def _by_id(samples: Callable[[Any], Any], ids: Ids) -> Callable[[int], Any]:
 
 def _packed(shown: Viewable | None) -> Any:
     """As tensors and plain types, which is all that the mailbox takes."""
+    if isinstance(shown, Sentence):
+        return vars(shown)
+    if isinstance(shown, Masks):
+        arrays = {k: torch.tensor(v) for k, v in vars(shown).items() if isinstance(v, np.ndarray)}
+        return vars(shown) | arrays | {k: _packed(vars(shown)[k]) for k in ("image", "sample")}
     if isinstance(shown, Fields):
         return shown.values, _packed(shown.thumbnail), _packed(shown.text)
     if isinstance(shown, Thumbnail):
@@ -273,6 +322,11 @@ def _packed(shown: Viewable | None) -> Any:
 
 
 def _unpacked(packed: Any) -> Any:
+    if isinstance(packed, dict) and "words" in packed:
+        return Sentence(**packed)
+    if isinstance(packed, dict):
+        arrays = {k: one.numpy() for k, one in packed.items() if isinstance(one, Tensor)}
+        return Masks(**packed | arrays | {k: _unpacked(packed[k]) for k in ("image", "sample")})
     if isinstance(packed, tuple):
         return Fields(packed[0], _unpacked(packed[1]), _unpacked(packed[2]))
     if isinstance(packed, Tensor):

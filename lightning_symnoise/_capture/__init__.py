@@ -11,6 +11,7 @@ from lightning_symnoise._capture.identity import (
 )
 from lightning_symnoise._capture.indices import IndexTap, current_rows, obstacle
 from lightning_symnoise._capture.isolation import eval_mode, evaluating, preserve_rng, side_loader
+from lightning_symnoise._capture.masks import MaskPredictor
 from lightning_symnoise._capture.messages import announce_fault
 from lightning_symnoise._capture.networks import (
     NetworkFactory,

@@ -13,7 +13,9 @@ from lightning_symnoise._report import (
     BaseReport,
     class_name,
     clip,
+    commonest_findings,
     confusion_counts,
+    described,
     ids_at,
     suspects,
 )
@@ -51,7 +53,11 @@ def plot_suspects(report: BaseReport, images: Any, path: PathLike, n: int = 24) 
         axes = figure.add_subplot(grid[place], xticks=[], yticks=[])
         axes.imshow(_viewable(images[row]), cmap="gray", interpolation="nearest")
         # Dollar signs in users' text would otherwise start a formula.
-        axes.set_title(f"label {label}\nsuggested {suggested}", fontsize=8, parse_math=False)
+        caption = f"label {label}\nsuggested {suggested}"
+        if report._parts is not None:
+            found = described(report, rows[place : place + 1])[0].split("; ")
+            caption = "\n".join(clip(one, 23) for one in found[:2])
+        axes.set_title(caption, fontsize=8, parse_math=False)
         axes.set_xlabel(f"id {clip(name, 19)}", fontsize=7, parse_math=False)
     with atomic_write(path) as file:
         figure.savefig(file, format=Path(path).suffix[1:] or "png", dpi=120)
@@ -69,6 +75,21 @@ def _viewable(image: Any) -> np.ndarray:
     # matplotlib clips colours outside 0 to 1, which ruins a normalised image.
     pixels = pixels.astype(np.float32)
     return (pixels - pixels.min()) / (np.ptp(pixels) or 1)
+
+
+def plot_findings(report: BaseReport) -> "Figure":
+    """The commonest kinds of finding, where targets have parts."""
+    from matplotlib.figure import Figure
+
+    kinds = commonest_findings(report, _MOST_CLASSES)
+    figure = Figure(figsize=(6, 1.4 + 0.25 * len(kinds)), layout="constrained")
+    axes = figure.add_subplot(xlabel="Flagged samples")
+    axes.bar_label(axes.barh(range(len(kinds)), [count for _, count in kinds]), padding=2)
+    axes.set_yticks(range(len(kinds)), [clip(kind, 40) for kind, _ in kinds], parse_math=False)
+    axes.invert_yaxis()
+    axes.margins(x=0.1)
+    axes.set_title("Commonest findings" if kinds else "No label is flagged")
+    return figure
 
 
 def plot_confusion(report: BaseReport) -> "Figure":

@@ -11,6 +11,7 @@ from lightning_symnoise._report import (
     Cut,
     class_name,
     clip,
+    commonest_findings,
     confused_pairs,
     cut,
     cut_size,
@@ -46,7 +47,7 @@ def summarise(report: BaseReport, *, python: bool = True) -> str:
     if len(flags):
         open_rows = flags.rows[~torch.isin(flags.rows, settled(report)[0])]
         blocks += [
-            _classes(report) if report._parts is None else "",
+            _classes(report) if report._parts is None else _findings(report),
             _top(report, open_rows[:_SUSPECTS]),
         ]
     if report.noise_rate_interval is None and len(report):
@@ -135,12 +136,18 @@ def _classes(report: BaseReport) -> str:
     return "\n".join(lines)
 
 
+def _findings(report: BaseReport) -> str:
+    kinds = commonest_findings(report, _LISTED)
+    lines = [f"  {clip(kind, 60)}: {count:,}" for kind, count in kinds]
+    return "\n".join(["Commonest findings (flagged samples):", *lines]) if lines else ""
+
+
 def _top(report: BaseReport, rows: Tensor) -> str:
     lines = []
     for row, name in zip(rows.tolist(), ids_at(report, rows), strict=True):
         change = " -> ".join(_name(report, int(k[row])) for k in (report.labels, report.suggested))
         if report._parts is not None:
-            change = clip(described(report, torch.tensor([row]))[0], 60)
+            change = clip(described(report, torch.tensor([row]))[0], 60) or "?"
         lines.append(f"  id {clip(name, 40)}: {change} (score {report.score[row]:.3f})")
     return "\n".join(["Top suspects:", *lines]) if lines else ""
 

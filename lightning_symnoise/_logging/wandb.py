@@ -10,13 +10,13 @@ import torch
 from lightning.pytorch.utilities import rank_zero_info
 from torch import Tensor
 
-from lightning_symnoise._export import plot_confusion
+from lightning_symnoise._export import plot_confusion, plot_findings
 from lightning_symnoise._logging.curves import MOST_CLASSES_SHOWN
 from lightning_symnoise._logging.files import write_files
 from lightning_symnoise._logging.loggers import harmless
 from lightning_symnoise._report import BaseReport, class_name, columns, suspects
 from lightning_symnoise._review import PAGE_ROWS
-from lightning_symnoise._samples import Fields, Text, Thumbnail, viewables
+from lightning_symnoise._samples import Fields, Masks, Text, Thumbnail, side_by_side, viewables
 
 # W&B silently cuts a table at 10,000 rows, and a chart is a table with one row a point.
 _MOST_SUSPECTS = 1_000
@@ -31,7 +31,7 @@ def log_report(
     step: int,
     interrupted: bool = False,
 ) -> None:
-    """Give each W&B logger the top suspects and, unless interrupted, the heat map and the files.
+    """Give each W&B logger the top suspects and, unless interrupted, a plot and the files.
 
     Whatever samples the reports hold are sent. The training set's report is under "report".
     """
@@ -44,8 +44,9 @@ def log_report(
         with harmless(logger):
             import wandb
 
-            heat_map = wandb.Image(plot_confusion(report))
-            logger.log_metrics({f"{prefix}/confusion": heat_map}, step=step)
+            classes = report._parts is None
+            key, plot = ("confusion", plot_confusion) if classes else ("findings", plot_findings)
+            logger.log_metrics({f"{prefix}/{key}": wandb.Image(plot(report))}, step=step)
         with harmless(logger):
             _log_files(logger.experiment, prefix, reports)
 
@@ -118,6 +119,7 @@ def _sample_columns(report: BaseReport, rows: Tensor) -> dict[str, list[Any]]:
 
     table: dict[str, list[Any]] = {"picture": [], "text": [], "fields": []}
     for shown in viewables(report._samples, rows.tolist()):
+        shown = side_by_side(shown) if isinstance(shown, Masks) else shown
         values = shown.values if isinstance(shown, Fields) else {}
         thumbnail, text = (
             (shown.thumbnail, shown.text) if isinstance(shown, Fields) else (shown, shown)

@@ -8,7 +8,7 @@ from lightning_symnoise._report.confusion import (
     noisiest_classes,
     transition,
 )
-from lightning_symnoise._report.findings import findings
+from lightning_symnoise._report.findings import commonest_findings, findings, kind_of_finding
 from lightning_symnoise._report.origin import (
     disputed_line,
     kind_of_ids,

@@ -72,7 +72,9 @@ def described(report: BaseReport, rows: Tensor) -> list[str]:
     assert report._parts is not None
     describe, names = report._parts.task.describe, report.class_names or ()
     return [
-        "; ".join(describe(*edit, names) for edit in edits_of(report, row)) if flagged else ""
+        "; ".join(dict.fromkeys(describe(*edit, names) for edit in edits_of(report, row)))
+        if flagged
+        else ""
         for row, flagged in zip(rows.tolist(), report.flagged[rows].tolist(), strict=True)
     ]
 

@@ -2,8 +2,13 @@
 
 from lightning_symnoise._samples.inputs import dataset_content
 from lightning_symnoise._samples.inspector import DatasetInspector
+from lightning_symnoise._samples.masks import colour, layers, masks, side_by_side
+from lightning_symnoise._samples.parts import for_task
+from lightning_symnoise._samples.sentences import find_tokenizer
 from lightning_symnoise._samples.thumbnails import (
     Fields,
+    Masks,
+    Sentence,
     Text,
     Thumbnail,
     Viewable,

@@ -46,13 +46,24 @@ class DatasetInspector:
             (path,) = paths
             if os.path.isfile(path):
                 return {"image": path, "path": path}
-            return {"image": content(self._item(row)), "path": path}
+            return {"image": content(self.item(row)), "path": path}
         for name, value in stored.items():
             if _is_raw(name, value):
                 return value
         if self._inner is not None:
             return self._inner.sample(row)
-        return content(self._item(row), getattr(self._dataset, "tokenizer", None))
+        return content(self.item(row), getattr(self._dataset, "tokenizer", None))
+
+    def fields(self, row: int) -> Any:
+        """All that is known of a row: what the dataset stores of it, and what it returns."""
+        if below := self._below(row):
+            return below[0].fields(below[1])
+        if _is_hugging_face(self._dataset):
+            stored = self._plain[row]
+        else:
+            stored = {name: column[row] for name, column in self._columns.items()}
+        inner = self._inner and self._inner.fields(row)
+        return {"item": self.item(row), "stored": stored, "inner": inner}
 
     def inputs(self, rows: np.ndarray, load: bool) -> Any:
         """The rows without labels or transforms, for `digests`. None stands for an unknown one."""
@@ -98,7 +109,7 @@ class DatasetInspector:
                     return path
         if self._inner is not None:
             return self._inner.field(row, name)
-        item = self._item(row)
+        item = self.item(row)
         if not isinstance(item, Mapping) or name not in item:
             known = [*self._columns, *(item if isinstance(item, Mapping) else ())]
             raise ValueError(f"The dataset has no {name!r}; it has {known}")
@@ -189,7 +200,8 @@ class DatasetInspector:
         inner = [value for value in self._aligned.values() if _is_dataset(value)]
         return DatasetInspector(inner[0]) if len(inner) == 1 else None
 
-    def _item(self, row: int) -> Any:
+    def item(self, row: int) -> Any:
+        """As a loader would get it."""
         with self._reading(self._assigned) as copy:
             return copy[row]
 

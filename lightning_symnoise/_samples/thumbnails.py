@@ -44,7 +44,37 @@ class Fields:
     text: Text | None = None
 
 
-Viewable = Thumbnail | Text | Fields
+Word = tuple[int, str, bool]  # its tag's position or -1, its text, and whether it continues a word
+
+
+@dataclass(frozen=True)
+class Sentence(Text):
+    """Unless the text could be ``placed``, the ``words`` are only token ids, if there are any."""
+
+    words: tuple[Word, ...]
+    placed: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Masks:
+    """``[H, W]`` classes, and where they differ.
+
+    Attributes:
+        background: The class that gets no colour.
+        image: What lies under them.
+        sample: What else the user has to show of the row.
+    """
+
+    given: np.ndarray
+    predicted: np.ndarray | None
+    differs: np.ndarray | None
+    background: int
+    image: Thumbnail | None = None
+    sample: "Viewable | None" = None
+    note: str = ""
+
+
+Viewable = Thumbnail | Text | Fields | Masks
 
 
 def viewable(item: Any) -> Viewable | None:

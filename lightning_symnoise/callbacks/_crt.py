@@ -310,6 +310,7 @@ class CRTCallback(Callback):
             self._evaluations.end_pass(self._run)
             if not trainer.sanity_checking:
                 self._provider.note(trainer, "test" if trainer.testing else "val")
+                self._provider.note_model(trainer, self._run)
             if self._evaluating:
                 self._post(trainer)
                 self._send_samples(trainer)
@@ -407,6 +408,7 @@ class CRTCallback(Callback):
     def _close_epoch(self, trainer: Trainer) -> None:
         if self._recorder is not None and (epoch := self._recorder.epoch) is not None:
             self._recorder.close_epoch()
+            self._provider.note_model(trainer, self._run)
             self._log_curves(trainer, epoch, exact=epoch + 1 == trainer.max_epochs)
             self._post(trainer)  # each epoch, as spawned processes get no hook on Ctrl-C
 

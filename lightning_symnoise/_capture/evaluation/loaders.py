@@ -11,9 +11,10 @@ from torch import Tensor
 from lightning_symnoise._capture.identity import describe, holds_other_inputs, is_reordered
 from lightning_symnoise._capture.indices import EvaluationRows, unnumbered
 from lightning_symnoise._capture.messages import untraceable
-from lightning_symnoise._datasets import class_names, resolve, row_sums
+from lightning_symnoise._datasets import class_names, part_names, resolve, row_sums
 from lightning_symnoise._maths import TopK
 from lightning_symnoise._state import CallbackState, EpochPredictions, Ids, SplitRecord
+from lightning_symnoise._tasks import TASKS
 
 
 class Part(NamedTuple):
@@ -74,6 +75,8 @@ class LoaderRows:
             dataset, ids = resolve(dataset)
             naming = f"{naming} of {len(dataset)}"
             self._names = class_names(dataset, self.num_classes)
+            if kind in TASKS:
+                self._names = part_names(dataset, self._trainer.lightning_module, self.num_classes)
             if own is None or (isinstance(own, Tensor) and torch.isin(own.cpu(), ids[rows]).all()):
                 self._known_ids = ids
         nodes = own is not None and "ids" not in given

@@ -33,7 +33,7 @@ from lightning_symnoise._capture.training.steps import (
 from lightning_symnoise._capture.training.streams import split_into_passes
 from lightning_symnoise._capture.training.sweep import Predict
 from lightning_symnoise._compat import has_compiled_step
-from lightning_symnoise._datasets import class_names, resolve, row_sums
+from lightning_symnoise._datasets import class_names, part_names, resolve, row_sums
 from lightning_symnoise._errors import RecordingError
 from lightning_symnoise._state import (
     CallbackState,
@@ -384,6 +384,8 @@ class TrainRecorder:
             rows = [int(row) for row in current_rows(self._tap)]
             source = describe(f"{naming} of {len(dataset)}", ids, rows, row_sums(batch, len(rows)))
             names = class_names(dataset, num_classes)
+            if task is not None:
+                names = part_names(dataset, self._trainer.lightning_module, task.width)
             # Own ids that only repeat the dataset's leave room for the rows that are never drawn.
             if own_ids is None or (
                 isinstance(own_ids, Tensor) and torch.isin(own_ids.cpu(), ids[rows]).all()

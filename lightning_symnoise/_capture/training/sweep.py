@@ -38,7 +38,7 @@ def predict_by_convention(
 ) -> tuple[Tensor, Tensor]:
     """Call ``forward``, or else the module's only network, on everything but the labels."""
     path = _label_path(batch, field)
-    return logits_in(_call(own_network(module), batch, path[0])), follow(batch, path)
+    return logits_in(call_on_batch(own_network(module), batch, path[0])), follow(batch, path)
 
 
 def _predict_as_validation(
@@ -61,7 +61,7 @@ def _label_path(batch: Any, field: Path | None) -> Path:
     return paths[0]
 
 
-def _call(network: nn.Module, batch: Any, label_key: Any) -> Any:
+def call_on_batch(network: nn.Module, batch: Any, label_key: Any) -> Any:
     parameters = inspect.signature(uncompiled(network).forward).parameters
     kinds = {parameter.kind for parameter in parameters.values()}
     if is_graph(batch) and len(parameters) == 1:

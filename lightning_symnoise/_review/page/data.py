@@ -10,13 +10,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_symnoise._report import Action, BaseReport, by_score, class_name, columns, settled
+from lightning_symnoise._report import Action, BaseReport, by_score, columns, settled
 from lightning_symnoise._review.page.earlier import earlier_samples
 from lightning_symnoise._review.page.examples import example_rows
+from lightning_symnoise._review.page.parts_data import add_parts, masks_data, names_of
 from lightning_symnoise._review.page.record_data import record_data
 from lightning_symnoise._review.page.spot_range import range_data
 from lightning_symnoise._review.page.spot_rows import spot_rows
-from lightning_symnoise._samples import Fields, Text, Thumbnail, Viewable, viewables
+from lightning_symnoise._samples import (
+    Fields,
+    Masks,
+    Sentence,
+    Text,
+    Thumbnail,
+    Viewable,
+    viewables,
+)
 
 _TOP_CLASSES = 5
 _LARGE_IMAGES, _SMALL_SIDE = 1000, 112  # rows further down the list get smaller images
@@ -36,6 +45,8 @@ def page_data(
     spot, spot_goal = spot_rows(report)
     positions = list(dict.fromkeys([*spot, *report.checked.tolist(), *suspects]))
     rows = _rows(report, torch.tensor(positions, dtype=torch.long), decided)
+    if report._parts is not None:
+        add_parts(report, rows)
     record = record_data(report, positions)
 
     earlier = earlier_samples(pages if fetch is None else (), json.loads(record["header"]))
@@ -50,7 +61,8 @@ def page_data(
     actions = report.action[omitted[waiting[omitted]]]
     return {
         **record,
-        "names": [class_name(report, number) for number in range(report.num_classes)],
+        "names": names_of(report),
+        **({} if report._parts is None else {"absent": report._parts.task.absent}),
         "step": _STEPS.get(report.source, "model"),
         "steps": []
         if report._prediction_history is None
@@ -126,6 +138,13 @@ def _sample(sample: Viewable | None, large: bool) -> dict[str, Any]:
     match sample:
         case Thumbnail(image):
             return {"image": _address(image, large)}
+        case Sentence(text, words, placed):
+            return {"words": words} | ({} if placed or not text else {"text": text})
+        case Masks(image=under, sample=other):
+            shown, layered = _sample(under, large), masks_data(sample)
+            if "image" in (own := _sample(other, large)) and own["image"] != shown.get("image"):
+                layered["under"] = shown["image"]
+            return {**shown, **own, "masks": layered}
         case Text(text):
             return {"text": text}
         case Fields(values, thumbnail, text):

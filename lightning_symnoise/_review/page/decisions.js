@@ -206,7 +206,7 @@ class Decisions extends EventTarget {
   }
 
   #place(entry) {
-    if (entry.dataset === header.dataset) return [entry.index, targetOf(entry), entry.spot_check];
+    if (entry.dataset === header.dataset) return withEdits([entry.index, targetOf(entry), entry.spot_check], entry);
     const known = this.#given.has(entryName(entry));
     return known ? report.placed[entry.uid] : this.#finder(this.#datasets.get(entry.dataset))?.(entry);
   }
@@ -302,9 +302,9 @@ function areOurs(entries) {
 }
 
 /** A view in terms of the row's present label. */
-function shown({ target, by, time, spot_check }, row) {
+function shown({ target, edits, by, time, spot_check }, row) {
   const choice = target === -1 ? { action: "drop" } : target === row.label ? { action: "keep" } : { action: "relabel", to: target };
-  return { ...choice, by, time, spot_check };
+  return { ...choice, ...(edits.length ? { edits } : {}), by, time, spot_check };
 }
 
 const decisions = new Decisions();

@@ -46,6 +46,13 @@ function sample(row) {
   return el("div", "sample", ...(parts.some(Boolean) ? parts : [el("p", "note", advice)]));
 }
 
+/** A sample with its target's editor, which may show some of the sample itself. */
+function withEditor(row, editor) {
+  const rest = task === "pixels" ? { ...row, image: undefined } : row;
+  const any = rest.image || rest.text || rest.fields?.length || ["multilabel", "regression"].includes(task);
+  return el("div", "parted", editor.node, any && sample(rest));
+}
+
 /** A sample in little room. */
 const glimpse = (row) => thumbnail(row) ?? el("p", "gist", gistOf(row) ?? `id ${row.id}`);
 
@@ -54,6 +61,7 @@ const role = (row, number) =>
 const named = (row, number) => el("bdi", `name ${role(row, number)}`, nameOf(number));
 
 function change(row) {
+  if (task) return el("p", "change", el("bdi", row.kinds.length ? "name rival" : "note", findingsOf(row)));
   const rival = hasRival(row) && el("span", "", " → ", named(row, row.suggested));
   return el("p", "change", named(row, row.label), rival);
 }
@@ -109,11 +117,11 @@ function evidence(row, choose) {
 
 const score = (row) => el("span", "score", row.score.toFixed(2));
 
-const scoreLine = (row) => el("p", "id", "Score ", score(row), `, the chance that the label is wrong · id ${row.id}`);
+const scoreLine = (row) => el("p", "id", "Score ", score(row), `, the chance that ${task ? "it" : "the label"} is wrong · id ${row.id}`);
 
 function status(row) {
   const made = decisions.of(row);
-  if (made) return el("span", `status made ${made.action}`, `✓ ${worded(made)}`);
+  if (made) return el("span", `status made ${made.action}`, `✓ ${worded(made, row)}`);
   if (stateOf(row) === "disputed") return el("span", "status disputed", "Disputed");
   return el("span", "status", ["relabel", "drop"].includes(row.action) ? `${row.action}?` : "to review");
 }
@@ -127,7 +135,7 @@ function signed(made) {
 function verdict(row) {
   const made = decisions.of(row);
   if (made) return el("p", "standing", status(row), el("small", "", signed(made)));
-  const views = decisions.dispute(row).map((one) => el("li", "", el("b", "", worded(one)), el("small", "", signed(one) || "no name or time")));
+  const views = decisions.dispute(row).map((one) => el("li", "", el("b", "", worded(one, row)), el("small", "", signed(one) || "no name or time")));
   if (views.length) return el("div", "standing warning", "Disputed. Decide again to settle it.", el("ul", "", ...views));
   const proposed = { relabel: "We propose to relabel it.", drop: "We propose to drop it." }[row.action];
   return el("p", "standing note", proposed ?? "To review: we are too unsure to change it without you.");

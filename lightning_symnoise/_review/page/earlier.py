@@ -10,7 +10,7 @@ Shown = dict[tuple[int, str], dict[str, Any]]
 
 _DATA = re.compile(r'<script id="data" type="application/json">([^<]*)</script>')
 # The released page has "picture".
-_PARTS = {"picture": "image", "image": "image", "text": "text", "fields": "fields"}
+_PARTS = {"picture": "image"} | {k: k for k in ("image", "text", "fields", "words", "masks")}
 
 
 def earlier_samples(pages: Iterable[Path], header: dict[str, Any]) -> Shown:

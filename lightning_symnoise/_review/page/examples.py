@@ -13,7 +13,7 @@ def example_rows(
     """At most ``most`` confident rows of the suspects' classes. The top suspects' come first."""
     pairs = torch.stack([report.labels[suspects], report.suggested[suspects]], 1)
     named = [one for one in dict.fromkeys(pairs.flatten().tolist()) if one >= 0]
-    if not named or not most or not report.top_classes.shape[1]:
+    if report._parts is not None or not named or not most or not report.top_classes.shape[1]:
         return []
     classes = torch.tensor(named[:most])
     agreed = judged(report) & ~report.flagged & (report.top_classes[:, 0] == report.labels)

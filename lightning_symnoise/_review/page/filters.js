@@ -1,8 +1,7 @@
 // The filters of the list. Beside each choice stands the number of rows that it would show.
 
 const CHOICES = {
-  label: (row) => row.label,
-  suggested: (row) => row.suggested,
+  ...(task ? { finding: (row) => row.kinds } : { label: (row) => row.label, suggested: (row) => row.suggested }),
   action: proposedFor,
   state: stateOf,
 };
@@ -18,9 +17,10 @@ function offerChoices() {
     $(id).replaceChildren(new Option("Any", ""), ...values.sort(order).map(option));
   };
   const { compare } = new Intl.Collator("en", { numeric: true });
-  for (const id of ["label", "suggested"]) {
+  for (const id of task ? [] : ["label", "suggested"]) {
     offer(id, listedRows().map(CHOICES[id]), nameOf, (a, b) => compare(nameOf(a), nameOf(b)));
   }
+  if (task) offer("finding", listedRows().flatMap(CHOICES.finding), kindWorded, compare);
   offer("action", ["relabel", "drop", "review"], String);
   offer("state", ["open", "decided", "disputed"], String);
 }
@@ -30,14 +30,15 @@ function filtered() {
   offerChoices();
   const [least, typed] = [+$("least").value, $("search").value.trim().toLowerCase()];
   const words = (row) =>
-    (row.words ??= [row.id, row.text, ...(row.fields ?? []).map((cell) => cell[1])].join("\n").toLowerCase());
+    (row.searched ??= [row.id, row.text, row.words && joined(row.words), ...(row.fields ?? []).map((cell) => cell[1])].join("\n").toLowerCase());
   const found = visibleSuspects().filter((row) => row.score >= least && (!typed || words(row).includes(typed)));
   const chosen = Object.keys(CHOICES).map((id) => [id, $(id).value]).filter(([, value]) => value);
+  const valuesOf = (id, row) => [CHOICES[id](row)].flat().map(String);
   const passing = (except) =>
-    found.filter((row) => chosen.every(([id, value]) => id === except || `${CHOICES[id](row)}` === value));
+    found.filter((row) => chosen.every(([id, value]) => id === except || valuesOf(id, row).includes(value)));
 
-  for (const [id, valueOf] of Object.entries(CHOICES)) {
-    const counts = countBy(passing(id), (row) => `${valueOf(row)}`);
+  for (const id of Object.keys(CHOICES)) {
+    const counts = countBy(passing(id), (row) => valuesOf(id, row));
     for (const option of [...$(id).options].slice(1)) {
       const size = counts.get(option.value) ?? 0;
       if (option.size !== size) Object.assign(option, { size, text: `${option.words} (${count(size)})` });

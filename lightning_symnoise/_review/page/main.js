@@ -44,7 +44,7 @@ function undo() {
 }
 
 for (const name of Object.keys(views)) $(`${name}-tab`).onclick = () => open(name);
-$("grid-tab").hidden = !allSuspects.some((row) => hasRival(row) && (row.image || gistOf(row)));
+$("grid-tab").hidden = Boolean(task) || !allSuspects.some((row) => hasRival(row) && (row.image || gistOf(row)));
 $("undo").onclick = undo;
 $("disputed").onclick = () => showSuspects({ state: "disputed" });
 
@@ -57,7 +57,7 @@ $("release").onclick = $("spot-end").onclick = () => {
 $("classes").onclick = ({ target }) => {
   const bar = target.closest(".bar");
   if (!bar) return;
-  if (allSuspects.some((row) => row.label === +bar.dataset.label)) showSuspects(bar.dataset);
+  if (task || allSuspects.some((row) => row.label === +bar.dataset.label)) showSuspects(bar.dataset);
   else toast("No suspect has that label.");
 };
 
@@ -69,13 +69,13 @@ addEventListener("keydown", (event) => {
     if (["escape", "enter"].includes(key) && !event.isComposing) event.target.blur();
     return;
   }
-  const command = event.ctrlKey || event.metaKey ? { z: undo }[key] : { ...view.keys, u: undo }[key];
+  const command = event.ctrlKey || event.metaKey ? { z: undo }[key] : { ...view.keys, ...view.editor?.keys, u: undo }[key];
   if (!command) return;
   event.preventDefault();
   if (event.repeat && !/^(j|k|arrow.*)$/.test(key)) return; // a key held down
   const seen = inSight(view.stage);
   toWork();
-  if (seen || command === undo) command();
+  if (seen || command === undo) command(event);
 });
 
 decisions.addEventListener("change", draw);

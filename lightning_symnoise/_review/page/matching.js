@@ -17,6 +17,9 @@ function readFixes(file) {
   file.decisions.forEach((given, place) => {
     const entry = { dataset, ...given };
     if (!isSound(entry, datasets.get(entry.dataset))) throw new Error(`Decision ${place + 1} does not fit this report.`);
+    const edited = entry.action === "relabel" && datasets.get(entry.dataset).data.task;
+    if (edited && !areEdits(entry.edits)) throw new Error(`Decision ${place + 1} holds no sound list of edits.`);
+    entry.edits = edited ? byPart(entry.edits) : undefined;
     // Of those without a uid, a row's last counts.
     if (entry.uid) entries.set(place, entry);
     else entries.set(`row ${entry.index}`, { ...entry, uid: releasedUid(entry, fingerprint) });
@@ -24,11 +27,17 @@ function readFixes(file) {
   return { main: dataset, datasets, entries: [...entries.values()] };
 }
 
+function areEdits(edits) {
+  const isNumber = (value) => typeof value === "number" && Math.abs(value) < 1e38;
+  const isEdit = (edit) => Array.isArray(edit) && edit.length === 3 && edit.every(isNumber) && Number.isInteger(edit[0]) && edit[0] >= 0;
+  return Array.isArray(edits) && edits.length > 0 && edits.every(isEdit);
+}
+
 function isSound({ index, id, label, action, to, uid = "", replaces = [], by = "", time = "" }, dataset) {
   const within = (value, low, stop) => Number.isInteger(value) && value >= low && value < stop;
   const here = dataset?.dataset === header.dataset;
   const row = (here && rowAt.get(index)) || { id, label };
-  const classes = here ? report.names.length : Infinity;
+  const classes = here ? (task ? 2 : report.names.length) : Infinity;
   return (
     within(index, 0, dataset?.rows) &&
     within(label, -1, classes) &&
@@ -58,6 +67,7 @@ const witnesses = ({ data }) =>
 
 /** From another dataset's class numbers to ours: by name, or else by number. */
 function classesOf({ class_names }) {
+  if (task) return (number) => number; // as given, or edited
   if (!class_names || !header.class_names) return (number) => (number < report.names.length ? number : GONE);
   const numbers = new Map(report.names.map((name, number) => [name, number]));
   return (number) => (number < 0 ? number : (numbers.get(class_names[number]) ?? GONE));
@@ -65,6 +75,7 @@ function classesOf({ class_names }) {
 
 /** Whether another dataset's ids, and its keys, name rows of this one. Nothing if it is other data. */
 function relation(theirs) {
+  if (theirs.data.task !== task) return undefined;
   const [data, here, classOf] = [theirs.data, header.data, classesOf(theirs)];
   const ours = witnesses(header);
   const paired = (field) => {
@@ -111,6 +122,6 @@ function finder(theirs) {
     const name = related.keys && entry.key && copyName([entry.key, ...(entry.copy ?? [])], classOf(entry.label));
     let row = related.ids ? byId.get(entry.id) : undefined;
     if (name && (!row || copyName(keyOf(row), row.label) !== name)) row = byKey.get(name);
-    return row && [row.index, classOf(targetOf(entry)), entry.spot_check && row.label === classOf(entry.label)];
+    return row && withEdits([row.index, classOf(targetOf(entry)), entry.spot_check && row.label === classOf(entry.label)], entry, theirs.class_names);
   };
 }

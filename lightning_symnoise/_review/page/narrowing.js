@@ -45,5 +45,5 @@ function narrowing(points, goal) {
     answered < fewest
       ? `Answer at least ${fewest}. Until then, the range leans on our own estimate.`
       : "Stop once you would do the same at either end. To halve the range takes about four times the answers.";
-  return [el("p", "", "Wrong labels: ", range, el("small", "", "90% range")), funnel(points, goal), el("p", "note", hint)];
+  return [el("p", "", task ? "Samples with a wrong label: " : "Wrong labels: ", range, el("small", "", "90% range")), funnel(points, goal), el("p", "note", hint)];
 }

@@ -24,5 +24,6 @@ def overview(report: BaseReport) -> dict[str, Any]:
         "suspects": int(suspects.sum()),
         "found": found,
         "recall": found and found / float(left.sum()),
-        "noisiest": noisiest_classes(report, _LISTED),
+        "noisiest": noisiest_classes(report, _LISTED) if report._parts is None else [],
+        "task": report._parts and report.task,
     }

@@ -8,7 +8,7 @@ const isView = (entry) => VIEWS.includes(entry.action) && (targetOf(entry) >= 0 
 const byTime = (a, b) => compare(a.time ?? "", b.time ?? "") || compare(a.uid, b.uid);
 const compare = (a, b) => (a < b ? -1 : +(a > b));
 // An entry that someone edited under its old uid stands beside the original.
-const entryName = ({ uid, action, to }) => `${uid} ${action} ${to}`;
+const entryName = ({ uid, action, to, edits }) => `${uid} ${action} ${to} ${edits}`;
 
 /** For a decision that has none. It is the same wherever that decision was kept. */
 function releasedUid(entry, fingerprint) {
@@ -22,7 +22,7 @@ function newest(views) {
 
 /**
  * By row: all entries, the views that stand, the answer that calibrates or whether answers differ, and any skips.
- * `place` gives an entry's row, target and whether it calibrates, or nothing.
+ * `place` gives an entry's row, target, whether it calibrates and any edits, or nothing.
  */
 function standing(entries, place) {
   const named = (some) => new Set(some.flatMap((entry) => entry.replaces ?? []));
@@ -32,12 +32,12 @@ function standing(entries, place) {
   const answeredAgain = named(live.filter((entry) => entry.spot_check && isView(entry)));
   const [rows, unplaced] = [new Map(), new Set()];
   for (const entry of live) {
-    const [row, target, calibrates] = place(entry) ?? [];
+    const [row, target, calibrates, edits = []] = place(entry) ?? [];
     const lost = row === undefined || target === GONE;
     if (lost && isView(entry) && !replaced.has(entry.uid)) unplaced.add(`${entry.dataset} ${entry.index}`);
     if (row === undefined) continue;
     if (!rows.has(row)) rows.set(row, { all: [] });
-    rows.get(row).all.push({ ...entry, target, calibrates });
+    rows.get(row).all.push({ ...entry, target, calibrates, edits });
   }
   for (const row of rows.values()) {
     const said = row.all.filter(isView);
@@ -45,9 +45,9 @@ function standing(entries, place) {
     const heads = newest(said.filter(({ uid }) => !replaced.has(uid)));
     const views = heads.length ? heads : asked;
     row.views = views.every(({ target }) => target === GONE) ? [] : views;
-    row.disputed = differ(row.views);
+    row.disputed = differ(row.views) || row.views.some(({ edits }) => `${edits}` !== `${views[0].edits}`);
     let told = asked.filter(({ calibrates }) => calibrates);
-    if (differ(told) && !row.disputed) told = told.filter(({ target }) => target === views[0].target);
+    if (differ(told) && !differ(row.views)) told = told.filter(({ target }) => target === views[0].target);
     row.answer = differ(told) || told[0]?.target === GONE ? undefined : told.at(-1);
     row.contested = !row.answer && differ(asked.filter(({ calibrates }) => calibrates));
     row.skips = row.all.filter(({ action }) => action === "skip");

@@ -11,7 +11,7 @@ const nameOf = (number) => report.names[number] ?? "no class";
 const hasRival = (row) => row.suggested >= 0 && row.suggested !== row.label;
 
 // Where classes are called 0 to 9, the key 3 must mean class 3, and not the third likeliest.
-const digitNames = report.names.every((name) => /^\d$/.test(name));
+const digitNames = !header.data.task && report.names.every((name) => /^\d$/.test(name));
 
 /** The class that a digit's key gives a row, if any. */
 function keyed(row, digit) {
@@ -26,22 +26,24 @@ const asClass = (row, to) => (to === row.label ? KEEP : { action: "relabel", to 
 /** What accepting a row means; nothing where we have no class to offer. */
 function proposal(row) {
   if (row.action === "drop") return DROP;
+  if (task) return editable && task !== "regression" && row.proposed.length ? asEdits(row.proposed) : undefined;
   return hasRival(row) ? asClass(row, row.suggested) : undefined;
 }
 
-function worded({ action, to }) {
+function worded({ action, to, edits }, row) {
+  if (task && action === "relabel") return editsWorded(row, edits);
   if (action === "relabel") return `Now ${nameOf(to)}`;
   return action === "keep" ? "Label kept" : "Dropped";
 }
 
-const sameChoice = (one, other) => one.action === other.action && (one.action !== "relabel" || one.to === other.to);
+const sameChoice = (one, other) => one.action === other.action && (one.action !== "relabel" || `${one.to} ${one.edits}` === `${other.to} ${other.edits}`);
 const percentage = (share) => `${(100 * share).toFixed(1)}%`;
-const gistOf = (row) => row.text ?? row.fields?.map(([name, value]) => `${name}: ${value}`).join(" · ");
+const gistOf = (row) => row.text ?? (row.words && joined(row.words)) ?? row.fields?.map(([name, value]) => `${name}: ${value}`).join(" · ");
 
-/** How many of the rows have each value. */
+/** How many of the rows have each value. A row may have a list of them. */
 function countBy(rows, valueOf) {
   const counts = new Map();
-  for (const value of rows.map(valueOf)) counts.set(value, (counts.get(value) ?? 0) + 1);
+  for (const value of rows.flatMap(valueOf)) counts.set(value, (counts.get(value) ?? 0) + 1);
   return counts;
 }
 

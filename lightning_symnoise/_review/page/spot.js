@@ -3,6 +3,7 @@
 class SpotCheck {
   stage = $("question");
   #row;
+  #editors = new Editors();
 
   // R keeps the label here too, so that the hand need not learn a second set of keys.
   keys = {
@@ -11,6 +12,15 @@ class SpotCheck {
     d: () => this.#answer(this.#row, DROP),
     s: () => this.#skip(this.#row),
   };
+
+  constructor() {
+    if (editable) this.keys.a = () => this.editor?.choice?.edits && this.#answer(this.#row, this.editor.choice);
+  }
+
+  get editor() {
+    const row = this.#row;
+    return task && row && this.#editors.of(row, () => Editor.of(row, [], true));
+  }
 
   enter() {
     this.draw();
@@ -47,13 +57,14 @@ class SpotCheck {
     decisions.decide([row], () => choice, true);
     if (before && !sameChoice(before, choice)) {
       const outcome = decisions.of(row) ? "Your answer replaces that" : "It is now disputed";
-      toast(`Id ${row.id} was already decided: ${worded(before)}. ${outcome}. U takes it back.`, 8);
+      toast(`Id ${row.id} was already decided: ${worded(before, row)}. ${outcome}. U takes it back.`, 8);
     }
     spotRound.underWay = Boolean(spotRound.next);
   }
 
   #relabel(row) {
-    if (row) pickClass({ without: row.label }, (to) => this.#answer(row, asClass(row, to)));
+    if (task) this.editor?.edit?.();
+    else if (row) pickClass({ without: row.label }, (to) => this.#answer(row, asClass(row, to)));
   }
 
   #skip(row) {
@@ -62,7 +73,31 @@ class SpotCheck {
     spotRound.underWay = Boolean(spotRound.next);
   }
 
+  #partsQuestion(row) {
+    const [editor, choices] = [this.editor, el("div", "choices")];
+    editor.onaccept = () => this.#answer(row, editor.choice);
+    editor.onchange = () => {
+      const edits = editor.choice?.edits;
+      const buttons = [
+        edits ? button("primary", `Wrong: make ${counted(edits.length, "change")}`, "A", this.keys.a) : button("primary", "Right", "R", this.keys.r),
+        editor.verb && button("", editor.verb, "L", this.keys.l),
+        button("", "Wrong: drop it", "D", this.keys.d),
+        button("", "Can't tell: skip", "S", this.keys.s),
+      ];
+      choices.replaceChildren(...buttons.filter(Boolean));
+    };
+    editor.onchange();
+    return [
+      el("div", "heading", el("p", "change", editor.question)),
+      el("p", "id", `id ${row.id}`),
+      el("div", "body", withEditor(row, editor)),
+      choices,
+      editor.hintLine(),
+    ];
+  }
+
   #question(row) {
+    if (task) return this.#partsQuestion(row);
     const choices = [
       button("primary", "Right", "R", this.keys.r),
       button("", "Another class…", "L", this.keys.l),
@@ -106,10 +141,12 @@ class SpotCheck {
 
   #revealed(row) {
     const made = decisions.answer(row);
-    const said = el("p", "standing", el("span", `status made ${made.action}`, `✓ ${worded(made)}`), el("small", "", made.by));
+    const said = el("p", "standing", el("span", `status made ${made.action}`, `✓ ${worded(made, row)}`), el("small", "", made.by));
+    const shown = task ? [withEditor(row, Editor.of(row, proposal(row)?.edits))] : [sample(row), evidence(row)];
+    if (task) shown[0].firstChild.inert = true;
     return [
       el("h2", "", "Your last answer, and our opinion"),
-      el("div", "body", el("div", "", change(row), said, scoreLine(row)), sample(row), evidence(row)),
+      el("div", "body", el("div", "", change(row), said, scoreLine(row)), ...shown),
     ];
   }
 }

@@ -21,11 +21,22 @@ function drawPairs(rows) {
   $("pairs")?.replaceChildren(...pairs.map(bar));
 }
 
+function drawFindings(rows) {
+  const kinds = [...countBy(rows, (row) => row.kinds)].sort((a, b) => b[1] - a[1]).slice(0, 8);
+  const bar = ([finding, size]) => {
+    const length = Object.assign(el("progress"), { max: kinds[0][1], value: size });
+    const node = el("button", "bar", el("bdi", "", kindWorded(finding)), length, el("span", "", count(size)));
+    node.dataset.finding = finding;
+    return Object.assign(node, { title: "Show these suspects" });
+  };
+  $("pairs")?.replaceChildren(...kinds.map(bar));
+}
+
 function drawSummary() {
   const rows = visibleSuspects();
   const [held, disputed] = [listedRows().length - rows.length, rows.filter((row) => stateOf(row) === "disputed").length];
   drawProposed();
-  drawPairs(rows);
+  (task ? drawFindings : drawPairs)(rows);
   $("tally").textContent = counted(decisions.size, "decision");
   Object.assign($("disputed"), { hidden: !disputed, textContent: `${count(disputed)} disputed` });
   $("held").hidden = !held || !$("spot").hidden;

@@ -7,12 +7,13 @@ class Suspects {
   #shown = [];
   #place = 0;
   #lines = new Map();
-  #long = report.rows.some((row) => nameOf(row.label).length + nameOf(row.suggested).length > 36);
+  #editors = new Editors();
+  #long = !task && report.rows.some((row) => nameOf(row.label).length + nameOf(row.suggested).length > 36);
   // Rows need more height when there is text to read in them.
   #height = 72 + 32 * report.rows.some(gistOf) + 40 * this.#long;
 
   keys = {
-    a: () => this.#decide(proposal),
+    a: () => this.#decide((row) => (task ? this.#accepted(row) : proposal(row))),
     r: () => this.#decide(() => KEEP),
     d: () => this.#decide(() => DROP),
     l: () => this.#relabel(),
@@ -24,7 +25,7 @@ class Suspects {
   };
 
   constructor() {
-    for (const digit of digitNames ? report.names : [1, 2, 3, 4, 5]) {
+    for (const digit of task ? [] : digitNames ? report.names : [1, 2, 3, 4, 5]) {
       this.keys[digit] = () => this.#decide((row) => keyed(row, digit));
     }
     offerChoices();
@@ -40,6 +41,19 @@ class Suspects {
 
   get #row() {
     return this.#shown[this.#place];
+  }
+
+  /** It starts from what stands on the row, or else from what we propose. */
+  get editor() {
+    const row = this.#row;
+    if (!task || !row) return undefined;
+    return this.#editors.of(row, () => Editor.of(row, (decisions.of(row) ?? proposal(row))?.edits));
+  }
+
+  /** An estimate is no label, so where nothing has been typed only a drop can be accepted. */
+  #accepted(row) {
+    const { choice } = this.editor;
+    return choice === KEEP && ["pixels", "regression"].includes(task) ? proposal(row) : choice;
   }
 
   /** Set some filters, clear the others, and go to the first open row that they leave. */
@@ -104,8 +118,8 @@ class Suspects {
     if (this.#waits(row)) return decide();
 
     const made = decisions.of(row);
-    if (made && sameChoice(made, choice)) return toast(`This row is already decided: ${worded(made)}.`);
-    const [before, after] = [made ? worded(made) : "Disputed", worded(choice)];
+    if (made && sameChoice(made, choice)) return toast(`This row is already decided: ${worded(made, row)}.`);
+    const [before, after] = [made ? worded(made, row) : "Disputed", worded(choice, row)];
     const change = () => {
       decide();
       toast(`Changed id ${row.id} from “${before}” to “${after}”. U takes it back.`);
@@ -116,6 +130,7 @@ class Suspects {
   #relabel() {
     const row = this.#row;
     if (!row) return;
+    if (task) return this.editor.edit?.();
     const first = row.top.map(([number]) => number);
     pickClass({ first, without: row.label }, (to) => this.#decide(() => asClass(row, to), row));
   }
@@ -175,7 +190,7 @@ class Suspects {
     const row = this.#shown[place];
     const id = el("span", "id", el("bdi", "", `id ${row.id}`));
     const about = el("div", "about", change(row), id, gistOf(row) && el("p", "gist", gistOf(row)));
-    const columns = [el("div", "chart", smallChart(row)), el("div", "chance", score(row)), el("div", "state", status(row))];
+    const columns = [el("div", "chart", !task && smallChart(row)), el("div", "chance", score(row)), el("div", "state", status(row))];
     const line = el("div", `row ${stateOf(row)}`, thumbnail(row), about, ...columns);
     line.setAttribute("role", "option");
     line.setAttribute("aria-selected", place === this.#place);
@@ -188,7 +203,35 @@ class Suspects {
     return line;
   }
 
+  #partsDetail(row) {
+    const [editor, choices] = [this.editor, el("div", "choices")];
+    editor.onaccept = () => this.#decide(() => editor.choice);
+    editor.onchange = () => {
+      const offer = this.#accepted(row);
+      const words = offer?.edits ? counted(offer.edits.length, "change") : offer === DROP ? "drop" : "no change";
+      const buttons = [
+        button("primary", offer ? `Accept: ${words}` : "Accept", "A", offer && this.keys.a),
+        button("", "Reject: keep as given", "R", this.keys.r),
+        editor.verb && button("", editor.verb, "L", this.keys.l),
+        button("", "Drop", "D", this.keys.d),
+      ];
+      choices.replaceChildren(...buttons.filter(Boolean));
+    };
+    editor.onchange();
+    return [
+      el("div", "heading", change(row)),
+      el("div", "body", this.#about(row), withEditor(row, editor)),
+      choices,
+      editor.hintLine([["↑", "↓"], "move"], [["X"], "reopen"]),
+    ];
+  }
+
+  #about(row) {
+    return el("div", "", scoreLine(row), verdict(row), !isOpen(row) && button("reopen", "Reopen", "X", this.keys.x));
+  }
+
   #detail(row) {
+    if (task) return this.#partsDetail(row);
     const offer = proposal(row);
     const accept = offer ? `Accept: ${offer === DROP ? "drop" : briefly(offer.to, "suggestion")}` : "Accept";
     const choices = [
@@ -200,10 +243,9 @@ class Suspects {
     const choose = (to) => this.#decide(() => asClass(row, to));
     const digits = digitNames ? [...report.names].sort() : ["1", "5"];
     const key = (name) => el("kbd", "", name);
-    const about = el("div", "", scoreLine(row), verdict(row), !isOpen(row) && button("reopen", "Reopen", "X", this.keys.x));
     return [
       el("div", "heading", change(row)),
-      el("div", "body", about, el("div", "compared", sample(row), examples(row)), evidence(row, choose)),
+      el("div", "body", this.#about(row), el("div", "compared", sample(row), examples(row)), evidence(row, choose)),
       el("div", "choices", ...choices),
       el("p", "keys", key("↑"), key("↓"), " move  ", key(digits[0]), "–", key(digits.at(-1)), " take that class  ", key("X"), " reopen"),
     ];

@@ -14,15 +14,16 @@ from lightning_symnoise._files import PathLike, atomic_write
 from lightning_symnoise._report import BaseReport
 from lightning_symnoise._review.page.data import page_data
 from lightning_symnoise._review.page.overview import overview
-from lightning_symnoise._samples import lookup
+from lightning_symnoise._samples import for_task, lookup
 
 PAGE_ROWS = 500
 
 
 # They become one script, and each uses only those before it.
 _SCRIPTS = (
-    *("report", "range", "record", "matching", "decisions", "state", "draw", "slips", "picker"),
-    *("filters", "suspects", "grid", "narrowing", "spot", "summary", "files", "main"),
+    *("report", "parts", "range", "record", "matching", "decisions", "state", "draw", "slips"),
+    *("picker", "editor", "tags", "tokens", "values", "masks", "filters"),
+    *("suspects", "grid", "narrowing", "spot", "summary", "files", "main"),
 )
 
 
@@ -35,7 +36,7 @@ def write_html(
     target = None if path is None else Path(path)
     loaded = None if report._file is None else Path(report._file)
     pages = [page for page in (target, loaded and loaded.with_suffix(".html")) if page]
-    data = page_data(report, lookup(report, samples), int(max_rows), pages)
+    data = page_data(report, for_task(report, lookup(report, samples)), int(max_rows), pages)
     style, script = _read("page.css"), "\n".join(_read(f"{name}.js") for name in _SCRIPTS)
     page = _template().render(
         overview(report),

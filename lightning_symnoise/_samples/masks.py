@@ -18,7 +18,7 @@ _DIFFERENCE, _UNLABELLED = (255, 32, 32, 210), (255, 255, 255, _OPACITY)
 
 
 def masks(output: Tensor | None, target: Tensor, width: int, ignore_index: int = -100) -> Masks:
-    """From ``[K, H, W]`` logits, and a target that is ``[H, W]`` or, under sigmoids, their shape."""
+    """From ``[K, H, W]`` logits, and a target of ``[H, W]`` or, under sigmoids, their shape."""
     step = 1 + (max(target.shape[-2:]) - 1) // _SIDE
     target = target[..., ::step, ::step].cpu().float()
     logits = None if output is None else output[..., ::step, ::step].cpu().float()

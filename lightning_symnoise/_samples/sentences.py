@@ -12,7 +12,7 @@ from torch import Tensor
 from lightning_symnoise._samples.thumbnails import Sentence, Word
 
 _WORD_FIELDS = ("tokens", "words", "text", "sentence", "texts", "sentences")
-_TAG_FIELD = re.compile("tag|label|target|^(y|u?pos|ner|chunks?|lemmas?)$", re.IGNORECASE)
+_TAG_FIELD = re.compile("tag|label|target|^(id|y|u?pos|ner|chunks?|lemmas?)$", re.IGNORECASE)
 _SPECIAL = re.compile(r"\[(CLS|SEP|PAD)\]|</?s>|<(pad|bos|eos)>")
 _WORD_STARTS = ("▁", "Ġ")
 _LONGEST_WORD = 200
@@ -48,7 +48,8 @@ def sentence(item: Any, parts: Sequence[int], tokenizer: Any = None) -> Sentence
     """``parts`` are the positions that have a tag. Words are never placed by a guess."""
     if item is None or isinstance(item, Sentence):
         return item
-    words, ids = _words_and_ids(item)
+    text, ids = _text_and_ids(item)
+    words = text.split() if isinstance(text, str) else list(map(str, text))
     last = max(parts, default=-1)
     ids = ids if len(ids) > last else []
     if words and len(words) == len(parts):
@@ -56,22 +57,20 @@ def sentence(item: Any, parts: Sequence[int], tokenizer: Any = None) -> Sentence
     if ids and tokenizer is not None:
         return _of_pieces(tokenizer.convert_ids_to_tokens(ids), parts, tokenizer)
     marked = any(_SPECIAL.fullmatch(one) or one.startswith(("##", *_WORD_STARTS)) for one in words)
-    unbroken = last == len(parts) - 1
+    unbroken = last == len(parts) - 1 and not isinstance(text, str)
     if len(words) > last and (marked or unbroken or len(words) == len(ids)):
         return _of_pieces(words, parts, None)
-    numbers = tuple((part, str(ids[part]), False) for part in parts) if ids else ()
+    numbers = tuple((part, f"#{ids[part]}", False) for part in parts) if ids else ()
     return Sentence(" ".join(words), numbers, placed=False)
 
 
-def _words_and_ids(item: Any) -> tuple[list[str], list[int]]:
+def _text_and_ids(item: Any) -> tuple[Sequence[str], list[int]]:
     fields = list(_fields(item))
     texts = [(name, one) for name, one in fields if _is_text(one) and not _TAG_FIELD.search(name)]
     texts.sort(key=lambda pair: (pair[0].lower() not in _WORD_FIELDS, isinstance(pair[1], str)))
     numbers = [(name, one) for name, one in fields if _is_ids(one) and not _TAG_FIELD.search(name)]
     numbers.sort(key=lambda pair: pair[0] != "input_ids")
-    text = texts[0][1] if texts else []
-    words = text.split() if isinstance(text, str) else list(map(str, text))
-    return words, [int(one) for one in numbers[0][1]] if numbers else []
+    return texts[0][1] if texts else [], [int(one) for one in numbers[0][1]] if numbers else []
 
 
 def _fields(item: Any, name: str = "") -> Iterator[tuple[str, Any]]:

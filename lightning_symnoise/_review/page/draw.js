@@ -119,8 +119,9 @@ const score = (row) => el("span", "score", row.score.toFixed(2));
 
 const scoreLine = (row) => el("p", "id", "Score ", score(row), `, the chance that ${task ? "it" : "the label"} is wrong · id ${row.id}`);
 
-function status(row) {
+function status(row, brief = false) {
   const made = decisions.of(row);
+  if (made?.edits && brief) return el("span", "status made", `✓ ${counted(made.edits.length, "change")}`);
   if (made) return el("span", `status made ${made.action}`, `✓ ${worded(made, row)}`);
   if (stateOf(row) === "disputed") return el("span", "status disputed", "Disputed");
   return el("span", "status", ["relabel", "drop"].includes(row.action) ? `${row.action}?` : "to review");

@@ -9,7 +9,7 @@ EDITORS.pixels = class extends Editor {
   #panel(caption, layer) {
     const source = layer ? (this.row.masks.under ?? this.row.image) : this.row.image;
     const picture = (src, alt, className) => src && Object.assign(el("img", className), { src, alt });
-    const stack = el("div", "stack", picture(source, layer ? "" : `Sample ${this.row.id}`), picture(layer, caption, "layer"));
+    const stack = el("div", `stack ${caption.toLowerCase()}-panel`, picture(source, layer ? "" : `Sample ${this.row.id}`), picture(layer, caption, "layer"));
     return el("figure", "", stack, el("figcaption", "", caption));
   }
 

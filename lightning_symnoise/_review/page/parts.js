@@ -45,7 +45,7 @@ function estimate(value, given) {
 }
 
 /** A row's tokens: the position of the tag or -1, the text, and whether it continues a word. */
-const wordsOf = (row) => (row.words?.length ? row.words : row.given.map(([part]) => [part, `#${part}`, false]));
+const wordsOf = (row) => (row.words?.length ? row.words : row.given.map(([part]) => [part, `@${part}`, false]));
 const joined = (words) => words.map(([, text, continues], place) => (place && !continues ? ` ${text}` : text)).join("");
 
 /** Edits in runs of neighbouring tokens. */

@@ -80,7 +80,7 @@ class SpotCheck {
       const edits = editor.choice?.edits;
       const buttons = [
         edits ? button("primary", `Wrong: make ${counted(edits.length, "change")}`, "A", this.keys.a) : button("primary", "Right", "R", this.keys.r),
-        editor.verb && button("", editor.verb, "L", this.keys.l),
+        editable && button("", editor.verb, "L", this.keys.l),
         button("", "Wrong: drop it", "D", this.keys.d),
         button("", "Can't tell: skip", "S", this.keys.s),
       ];

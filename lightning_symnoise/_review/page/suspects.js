@@ -10,7 +10,7 @@ class Suspects {
   #editors = new Editors();
   #long = !task && report.rows.some((row) => nameOf(row.label).length + nameOf(row.suggested).length > 36);
   // Rows need more height when there is text to read in them.
-  #height = 72 + 32 * report.rows.some(gistOf) + 40 * this.#long;
+  #height = 72 + (task ? 12 : 32) * report.rows.some(gistOf) + 40 * this.#long;
 
   keys = {
     a: () => this.#decide((row) => (task ? this.#accepted(row) : proposal(row))),
@@ -190,7 +190,7 @@ class Suspects {
     const row = this.#shown[place];
     const id = el("span", "id", el("bdi", "", `id ${row.id}`));
     const about = el("div", "about", change(row), id, gistOf(row) && el("p", "gist", gistOf(row)));
-    const columns = [el("div", "chart", !task && smallChart(row)), el("div", "chance", score(row)), el("div", "state", status(row))];
+    const columns = [el("div", "chart", !task && smallChart(row)), el("div", "chance", score(row)), el("div", "state", status(row, true))];
     const line = el("div", `row ${stateOf(row)}`, thumbnail(row), about, ...columns);
     line.setAttribute("role", "option");
     line.setAttribute("aria-selected", place === this.#place);
@@ -210,9 +210,9 @@ class Suspects {
       const offer = this.#accepted(row);
       const words = offer?.edits ? counted(offer.edits.length, "change") : offer === DROP ? "drop" : "no change";
       const buttons = [
-        button("primary", offer ? `Accept: ${words}` : "Accept", "A", offer && this.keys.a),
-        button("", "Reject: keep as given", "R", this.keys.r),
-        editor.verb && button("", editor.verb, "L", this.keys.l),
+        editable && button("primary", offer ? `Accept: ${words}` : "Accept", "A", offer && this.keys.a),
+        button("", "Keep as given", "R", this.keys.r),
+        editable && button("", editor.verb, "L", this.keys.l),
         button("", "Drop", "D", this.keys.d),
       ];
       choices.replaceChildren(...buttons.filter(Boolean));

@@ -5,7 +5,7 @@ const FEW_TAGS = 9; // so many all show, each under the same digit in every row
 EDITORS.multilabel = class extends Editor {
   verb = "Another tag…";
   question = "Are these tags right, and is none missing?";
-  hints = [[["1", "9"], "toggle a tag"]];
+  hints = [[["1–9"], "toggle a tag"]];
   keys = Object.fromEntries(Array.from({ length: 9 }, (_, place) => [place + 1, () => this.#toggle(this.#tags[place])]));
   #tags = this.#first();
 

@@ -59,8 +59,8 @@ EDITORS.tokens = class extends Editor {
     const line = Object.assign(el("div", "tokens", ...wordsOf(this.row).map(token)), { dir: "auto" });
     line.setAttribute("role", "listbox");
     line.setAttribute("aria-label", "Tokens");
-    const bare = !this.row.words?.length || this.row.words.every(([, text]) => /^\d+$/.test(text));
-    const advice = "No words were found for these tags. Pass samples= with one word for each tag, or for each position.";
+    const bare = wordsOf(this.row).every(([, text]) => /^[#@]\d+$/.test(text));
+    const advice = "No words were found for these tags, so # marks a token's id and @ its position. Pass samples= with one word for each tag, or for each position.";
     this.node.replaceChildren(line, bare ? el("p", "note", advice) : "");
     // In a long text, the selection may lie below what shows.
     requestAnimationFrame(() => {

@@ -44,7 +44,7 @@ def masks(output: Tensor | None, target: Tensor, width: int, ignore_index: int =
 def _topmost(present: Tensor) -> Tensor:
     """A single channel is class 1. Where several overlap, the last shows."""
     numbers = torch.arange(1, len(present) + 1)[:, None, None]
-    return (present * numbers).amax(0) - (len(present) > 1)
+    return (present * numbers).amax(0) - int(len(present) > 1)
 
 
 def beside(found: Masks, sample: Viewable | None) -> Masks:

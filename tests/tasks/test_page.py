@@ -102,6 +102,7 @@ def test_different_edits_are_disputed_as_in_python(reviewer):
     (reviewer.folder / "bad.json").write_text(json.dumps(damaged))
     page.set_input_files("#file", reviewer.folder / "bad.json")
     expect(page.locator("#toast")).to_contain_text("no sound list of edits")
+    (reviewer.folder / "theirs.json").unlink()
     reviewer.take(made("regression")[1].decide([0], [None]))
     expect(page.locator("#toast")).to_contain_text("other data")
 
@@ -163,8 +164,9 @@ def test_a_value_is_typed_and_nothing_else_is_taken_for_one(reviewer):
     data, report = made("regression")
     page = reviewer.open(report)
     row = reviewer.current()
+    true = float(data.true[row])
     assert np.float32(page.inner_text("#detail td.given")) == data.y[row]
-    assert float(page.inner_text("#detail td.rival")) == pytest.approx(data.true[row], abs=0.2)
+    assert float(page.inner_text("#detail td.rival")) == pytest.approx(true, abs=0.2)
     reviewer.relabel("1,5")
     expect(page.locator("#toast")).to_contain_text("not a number")
     reviewer.press("Escape", "a")

@@ -23,6 +23,7 @@ from tests.runs import seed, traces
 from tests.tasks.planted import TASKS, WORDS, K, Module, fit, planted, trained
 
 PIECES = ["[CLS]", "Ada", "Ok", "##af", "##or", "left", "[SEP]", "[PAD]"]
+UNCUT = ["Ada", "Okafor", "left", "and", "was", "cut", "off"]
 
 
 class Tokenizer:
@@ -43,7 +44,7 @@ class Tokenizer:
         (PIECES, None),
         (["<s>", "▁Ada", "▁Ok", "af", "or", "▁left", "</s>"], None),
         ({"attention_mask": [1] * 8, "input_ids": list(range(8))}, Tokenizer()),
-        ({"tokens": ["Ada", "Okafor", "left", "and", "was", "cut", "off"], "x": torch.arange(8)}, Tokenizer()),
+        ({"tokens": UNCUT, "x": torch.arange(8)}, Tokenizer()),
     ],
 )
 def test_each_tag_gets_its_whole_word(item, tokenizer):
@@ -54,7 +55,7 @@ def test_each_tag_gets_its_whole_word(item, tokenizer):
 
 def test_tagged_pieces_stay_apart_and_words_are_not_placed_by_a_guess():
     assert sentence(PIECES, [1, 2, 3, 4, 5]).words[2] == (3, "af", True)
-    item = {"tokens": ["Ada", "Okafor", "left", "and", "was", "cut", "off"], "input_ids": [*range(10, 18)]}
+    item = {"tokens": UNCUT, "input_ids": [*range(10, 18)]}
     found = sentence(item, [1, 2, 5])
     assert not found.placed and [word for _, word, _ in found.words] == ["#11", "#12", "#15"]
 
@@ -79,8 +80,8 @@ def test_a_run_finds_the_tokenizer_of_its_collate_function_and_the_names_of_its_
 
     data, module = planted("tokens", 80), Module("tokens")
     module.net.config = SimpleNamespace(id2label=dict(enumerate("ABCD")))
-    loading = {"collate_fn": partial(collate, tokenizer=Tokenizer(["[PAD]", *range(1, WORDS)]))}
-    loading["collate_fn"].keywords["tokenizer"].pieces[1:] = [f"w{k}" for k in range(1, WORDS)]
+    tokenizer = Tokenizer(["[PAD]", *(f"w{k}" for k in range(1, WORDS))])
+    loading = {"collate_fn": partial(collate, tokenizer=tokenizer)}
     report = fit(module, data.dataset, loading=loading, epochs=1).report()
     assert report._samples(3).text == " ".join(f"w{k}" for k in data.x[3].tolist() if k)
     assert report.class_names == tuple("ABCD")

@@ -1,6 +1,7 @@
 """What becomes of each of a dataset's rows, once all plans are matched to it."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -8,19 +9,24 @@ from lightning_symnoise._relabel.following import Finder
 from lightning_symnoise._relabel.label_field import LabelField
 from lightning_symnoise._relabel.matching import Match, by_row, match
 from lightning_symnoise._relabel.plan import FixPlan
+from lightning_symnoise._relabel.target_field import TargetField
 from lightning_symnoise._report import Record, disputed_line, missed_line, unapplied_line
-from lightning_symnoise._review import GONE, OtherDataError, Placed, standing
+from lightning_symnoise._review import GONE, OtherDataError, Placed, Standing, standing
+from lightning_symnoise._tasks import Edits
+
+_Found = TypeVar("_Found")
 
 
 class Changes(NamedTuple):
     """Columns as in `FixPlan` and `Match`, in the dataset's order, and what to tell the user."""
 
-    field: LabelField
+    field: LabelField | TargetField
     column: Any
     labels: np.ndarray
     targets: np.ndarray
     weights: np.ndarray
     notes: list[str]
+    edits: dict[int, Edits]
 
 
 def carry_out(finder: Finder, plans: list[FixPlan], record: Record, key: Any) -> Changes:
@@ -29,18 +35,12 @@ def carry_out(finder: Finder, plans: list[FixPlan], record: Record, key: Any) ->
             "The report is on the nodes of a graph, which are not a dataset's rows. Set "
             "graph.y[report.ids] = report.corrected instead."
         )
-    matches: list[tuple[FixPlan, Match]] = []
-    refusals = []
-    for plan in plans:
-        plan = plan.numbered_as(matches[0][0]) if matches else plan
-        try:
-            matches.append((plan, match(finder, plan, key)))
-        except OtherDataError as error:
-            refusals.append(error)
-    if not matches:
-        split = plans[0].identity.data.get("split")
-        made = f", which are of a {split} set," if split else ""
-        raise ValueError(f"The fixes{made} don't fit this dataset. {refusals[0]}")
+
+    def matched(plan: FixPlan, first: FixPlan | None) -> tuple[FixPlan, Match]:
+        plan = plan if first is None else plan.numbered_as(first)
+        return plan, match(finder, plan, key)
+
+    matches = fitting_plans(plans, matched)
     plan, first = matches[0]
     targets, weights, missed = _proposed(plan, first)
     labels = first.labels
@@ -53,18 +53,40 @@ def carry_out(finder: Finder, plans: list[FixPlan], record: Record, key: Any) ->
     for row, target in now.decided.items():
         targets[row], weights[row] = -1 if target == labels[row] else target, target >= 0
     targets[now.disputed], weights[now.disputed] = -1, 1
+    notes = notes_on(now, missed, first.transformed)
+    return Changes(first.field, first.column, labels, targets, weights, notes, {})
 
+
+def fitting_plans(
+    plans: list[FixPlan], matched: Callable[[FixPlan, FixPlan | None], tuple[FixPlan, _Found]]
+) -> list[tuple[FixPlan, _Found]]:
+    """The plans that fit. ``matched`` is also told the first of them, once there is one."""
+    matches: list[tuple[FixPlan, _Found]] = []
+    refusals = []
+    for plan in plans:
+        try:
+            matches.append(matched(plan, matches[0][0] if matches else None))
+        except OtherDataError as error:
+            refusals.append(error)
+    if not matches:
+        split = plans[0].identity.data.get("split")
+        made = f", which are of a {split} set," if split else ""
+        raise ValueError(f"The fixes{made} don't fit this dataset. {refusals[0]}")
+    return matches
+
+
+def notes_on(now: Standing, missed: int, transformed: bool) -> list[str]:
     notes = [unapplied_line(now.unapplied)] * bool(now.unapplied)
     if missed:
         notes.append(missed_line(missed))
     if now.disputed:
         notes.append(disputed_line(len(now.disputed)))
-    if first.transformed:
+    if transformed:
         notes.append(
             "The rows are the report's, but hold other inputs than then. Another transform or "
             "scaling does that, and check_inputs=False then silences this."
         )
-    return Changes(first.field, first.column, labels, targets, weights, notes)
+    return notes
 
 
 def _proposed(plan: FixPlan, found: Match) -> tuple[np.ndarray, np.ndarray, int]:

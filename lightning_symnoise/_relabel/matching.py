@@ -23,7 +23,7 @@ from lightning_symnoise._review import (
     witnesses,
 )
 
-_PROBES = 48
+PROBES = 48
 _ANY = 2**62  # a dataset does not say how many classes it has
 
 
@@ -53,7 +53,7 @@ def match(finder: Finder, plan: FixPlan, key: Any) -> Match:
     if (alignment := finder.alignment(plan.identity)) is not None:
         found = _followed(finder, plan, alignment, key)
         return found._replace(transformed=alignment.proof == "checksums")
-    for entries, in_order in _alignments(dataset, plan):
+    for entries, in_order in orders(dataset, plan):
         try:
             found = _checked(finder, plan, entries, key)
             if in_order:
@@ -90,9 +90,9 @@ def _followed(finder: Finder, plan: FixPlan, alignment: Alignment, key: Any) -> 
         raise OtherDataError("It has none of the report's rows.")
     whole = resolve(dataset)[0]
     classes = Classes(plan.identity.class_names, class_names(whole, _ANY), _ANY)
-    entries = _entries(dataset, alignment.find(wanted))
+    entries = entries_of(dataset, alignment.find(wanted))
     expected = classes.of(by_row(entries, wanted.labels, -1))
-    probes = rows[known][: 4 * _PROBES]
+    probes = rows[known][: 4 * PROBES]
     samples = {row: dataset[row] for row in {*probes.tolist(), *_probes(plan, entries, expected)}}
     expected[probes] = classes.of(marked.labels[known][: len(probes)])
     field, _ = _best_field(dataset, samples, key, expected, plan)
@@ -112,7 +112,7 @@ def _followed(finder: Finder, plan: FixPlan, alignment: Alignment, key: Any) -> 
     other = map(alignment.is_another_copy, decisions, before[at], targets, labels_at(rows[at]))
     # One of a row's decisions that fits is enough, as an earlier one may have been replaced.
     rows[np.setdiff1d(at, at[~np.fromiter(other, bool)])] = -1
-    entries = _entries(dataset, rows)
+    entries = entries_of(dataset, rows)
     labels = classes.of(by_row(entries, wanted.labels, -1))
     asked = (entries >= 0) & (labels != -1)
     if column is None and all(
@@ -126,7 +126,7 @@ def _followed(finder: Finder, plan: FixPlan, alignment: Alignment, key: Any) -> 
     return Match(entries, field, column, classes, labels)
 
 
-def _entries(dataset: Any, rows: np.ndarray) -> np.ndarray:
+def entries_of(dataset: Any, rows: np.ndarray) -> np.ndarray:
     """From each entry's row to each row's entry. A row that a Subset repeats has it each time."""
     own = resolve(dataset)[1].numpy()
     entries = np.full(own.max() + 1, -1)
@@ -140,7 +140,7 @@ def _changed(plan: FixPlan, entries: np.ndarray) -> np.ndarray:
     return by_row(entries, changed, False)
 
 
-def _alignments(dataset: Any, plan: FixPlan) -> Iterator[tuple[np.ndarray, bool]]:
+def orders(dataset: Any, plan: FixPlan) -> Iterator[tuple[np.ndarray, bool]]:
     """The set that was judged goes by position, and the whole set under its Subsets by id."""
     base, ids = resolve(dataset)
     data, rows, positions, named = (
@@ -175,7 +175,10 @@ def _alignments(dataset: Any, plan: FixPlan) -> Iterator[tuple[np.ndarray, bool]
         entries[own.searchsorted(named[order])] = order
         yield entries, False
     elif named is not None and data.get("ids") == "dataset" and grows and len(base) >= (size or 0):
-        yield _entries(dataset, Rows(ids, None, {}).with_ids(plan.rows._replace(ids=named))), False
+        yield (
+            entries_of(dataset, Rows(ids, None, {}).with_ids(plan.rows._replace(ids=named))),
+            False,
+        )
 
 
 def _checked(finder: Finder, plan: FixPlan, entries: np.ndarray, key: Any) -> Match:
@@ -203,7 +206,7 @@ def _probes(plan: FixPlan, entries: np.ndarray, labels: np.ndarray) -> list[int]
     suspect = (plan.targets >= 0) | (plan.weights < 0.5)
     suspect[[one.row for one in plan.decisions if one.decision.action != "keep"]] = True
     suspects = known[by_row(entries, suspect, False)[known]]
-    return np.union1d(_spread(known, _PROBES), _spread(suspects, _PROBES // 3)).tolist()
+    return np.union1d(spread(known, PROBES), spread(suspects, PROBES // 3)).tolist()
 
 
 def _best_field(
@@ -211,7 +214,7 @@ def _best_field(
 ) -> tuple[LabelField, list[int]]:
     """The reading of a sample's label that fits most of them, and the rows that it does not."""
     first = next(iter(samples.values()))
-    candidates = [_key(first, key)] if key is not None else keys(first)
+    candidates = [checked_key(first, key)] if key is not None else keys(first)
     misfits, rows = [], [row for row in samples if labels[row] >= 0]
     for field in (one for k in candidates for one in _readings(dataset, samples, k, labels, plan)):
         odd = [row for row in rows if field.number(samples[row][field.key]) != labels[row]]
@@ -226,11 +229,11 @@ def _best_field(
     return min(misfits, key=lambda misfit: len(misfit[1]))
 
 
-def _spread(rows: np.ndarray, count: int) -> np.ndarray:
+def spread(rows: np.ndarray, count: int) -> np.ndarray:
     return rows[np.linspace(0, len(rows) - 1, min(count, len(rows))).astype(np.int64)]
 
 
-def _key(sample: Any, key: Any) -> Any:
+def checked_key(sample: Any, key: Any) -> Any:
     fields = keys(sample)
     if not has_fields(sample):
         places = {name: place for place, name in enumerate(getattr(sample, "_fields", ()))}

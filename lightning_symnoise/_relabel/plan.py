@@ -1,7 +1,7 @@
 """What a report or a fixes file wants done, whatever the dataset looks like."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
 import numpy as np
@@ -10,7 +10,16 @@ from torch import Tensor
 
 from lightning_symnoise._files import PathLike
 from lightning_symnoise._maths import class_sizes
-from lightning_symnoise._report import Action, BaseReport, Decision, Identity, Record, settled
+from lightning_symnoise._relabel.rare_parts import among_the_last, in_flagged_class
+from lightning_symnoise._report import (
+    Action,
+    BaseReport,
+    Decision,
+    Identity,
+    Parts,
+    Record,
+    settled,
+)
 from lightning_symnoise._review import (
     Classes,
     Labelled,
@@ -24,6 +33,7 @@ from lightning_symnoise._review import (
     references_of,
     witnesses,
 )
+from lightning_symnoise._tasks import Pixels
 from lightning_symnoise.report import NoiseReport
 
 Policy = Literal["clean", "actions", "relabel", "drop", "weight", "decided"]
@@ -39,6 +49,8 @@ class FixPlan:
         targets: The labels to give; -1 to leave one as it is.
         weights: 0 drops a row.
         decisions: Each one's ``row`` is an entry. They outrank targets and weights.
+        parts: A report's, where targets have parts. A target of 1 then asks for their edits.
+        settled: With those, the entries whose targets and weights are a person's.
     """
 
     identity: Identity
@@ -46,6 +58,8 @@ class FixPlan:
     targets: np.ndarray
     weights: np.ndarray
     decisions: list[Placed]
+    parts: Parts | None = None
+    settled: list[int] = field(default_factory=list)
 
     @property
     def indices(self) -> np.ndarray | None:
@@ -112,7 +126,8 @@ def _of_report(report: BaseReport, policy: Policy, record: Record) -> FixPlan:
     assert ours.identity is not None
     rows = references_of(report, ((targets >= 0) | (weights == 0)).numpy())
     decisions = place(record, ours)[0]
-    return FixPlan(ours.identity, rows, targets.numpy(), weights.numpy(), decisions)
+    columns = targets.numpy(), weights.numpy(), decisions
+    return FixPlan(ours.identity, rows, *columns, report._parts, settled(report)[0].tolist())
 
 
 def _of_decisions(identity: Identity, decisions: list[Decision]) -> FixPlan:
@@ -135,6 +150,9 @@ def _wishes(report: BaseReport, policy: Policy) -> tuple[Tensor, Tensor]:
         return none, 1 - report.score
     sure, hopeless = report.action == Action.RELABEL, report.action == Action.DROP
     rival = flagged & (report.suggested >= 0) & (report.suggested != report.labels)
+    if report._parts is not None:
+        rival = flagged & _editable(report._parts, len(report))
+        sure = sure & rival
     relabel, drop = {
         "clean": _cleaned(report, sure, hopeless),
         "actions": (sure, hopeless),
@@ -145,13 +163,22 @@ def _wishes(report: BaseReport, policy: Policy) -> tuple[Tensor, Tensor]:
     return relabel, (relabel | ~drop).float()
 
 
+def _editable(parts: Parts, size: int) -> Tensor:
+    """The rows for which we have another target to give."""
+    rows = parts.rows[parts.suspect & (parts.suggested != parts.labels)].long()
+    return torch.zeros(size, dtype=torch.bool).index_fill_(
+        0, rows, not isinstance(parts.task, Pixels)
+    )
+
+
 def _cleaned(report: BaseReport, relabel: Tensor, drop: Tensor) -> tuple[Tensor, Tensor]:
     """The report's changes, and its other suspects dropped too, unless they may all be right."""
     doubted = any(warning.code in _DOUBTS for warning in report.warnings)
     if not (doubted and report.noise_rate_range[0] == 0):
-        drop = drop | report.flagged & ~_mostly_flagged(report)
+        drop = drop | report.flagged & ~_mostly_flagged(report) & ~in_flagged_class(report)
     survives = class_sizes(report.labels[~relabel & ~drop], report.num_classes) > 0
-    return relabel & survives[report.labels], drop & survives[report.labels]
+    allowed = survives[report.labels] & ~among_the_last(report, relabel, drop)
+    return relabel & allowed, drop & allowed
 
 
 def _mostly_flagged(report: BaseReport) -> Tensor:

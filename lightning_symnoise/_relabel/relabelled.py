@@ -15,8 +15,19 @@ from lightning_symnoise._files import PathLike
 from lightning_symnoise._relabel.changes import carry_out
 from lightning_symnoise._relabel.following import Finder
 from lightning_symnoise._relabel.inputs import ADVICE
-from lightning_symnoise._relabel.label_field import has_fields, like, plain, replaced, taken
+from lightning_symnoise._relabel.label_field import (
+    LabelField,
+    has_fields,
+    like,
+    plain,
+    replaced,
+    taken,
+)
 from lightning_symnoise._relabel.plan import Policy, plans_for
+from lightning_symnoise._relabel.target_changes import carry_out_edits
+from lightning_symnoise._relabel.target_field import TargetField
+from lightning_symnoise._relabel.target_matching import shown
+from lightning_symnoise._review import task_in
 from lightning_symnoise.report import NoiseReport
 
 _PASSED_ON = ("classes", "class_to_idx", "features")
@@ -27,6 +38,9 @@ class Relabelled(Selection):
 
     Fixes follow their rows into a set that has grown, shrunk or been reordered, and a warning
     counts those that don't apply. Other data raises a ``ValueError``.
+
+    Tags, token labels and numbers are edited in a copy of the sample's target, which keeps its
+    type. A sample with a wrong mask is dropped.
 
     Args:
         dataset: The set that the report was made on, or a later version of it. Samples are
@@ -67,7 +81,11 @@ class Relabelled(Selection):
             )
         plans, record = plans_for(report_or_fixes, policy)
         with isolate_rng(include_cuda=False):  # loading a sample may draw an augmentation
-            done = carry_out(Finder(dataset, ids, check_inputs), plans, record, label)
+            finder, task = Finder(dataset, ids, check_inputs), task_in(plans[0].identity)
+            if task is None:
+                done = carry_out(finder, plans, record, label)
+            else:
+                done = carry_out_edits(finder, plans, record, task, label)
             self._weighted = policy == "weight"
             if self._weighted and has_fields(first := dataset[0]) and "weight" in first:
                 raise ValueError('policy="weight" would replace the samples\' own field "weight".')
@@ -77,7 +95,8 @@ class Relabelled(Selection):
         # Arrays, since workers would copy a list as they count references to its entries.
         self._labels, self._targets, self._weights = done.labels, done.targets, done.weights
         self.indices = (self._weights > 0).nonzero()[0]
-        self._names = self._field.names()
+        self._edits = done.edits
+        self._names = done.field.names() if isinstance(done.field, LabelField) else {}
         nameless = set(self._targets[self._targets >= 0].tolist()) - self._names.keys()
         if self._names and nameless:
             raise ValueError(
@@ -117,14 +136,15 @@ class Relabelled(Selection):
         return f"<Relabelled: {len(self):,} rows; {changed:,} relabelled, {dropped:,} dropped>"
 
     def _fixed(self, sample: Any, row: int) -> Any:
-        label, expected = sample[self._field.key], self._labels[row]
-        if expected >= 0 and self._field.number(label) != expected:
+        field, expected = self._field, self._labels[row]
+        checked = expected >= 0 and isinstance(field, LabelField)
+        if checked and field.number(label := sample[field.key]) != expected:  # type: ignore[union-attr]
             raise ValueError(
                 f"The fixes don't fit this dataset. Row {row} has the label {plain(label)!r:.60}, "
                 f"and the report has class {expected}. {ADVICE}"
             )
         if self._targets[row] >= 0:
-            sample = replaced(sample, self._field.key, self._new_label(label, row))
+            sample = replaced(sample, field.key, self._new_label(sample[field.key], row))
         if not self._weighted:
             return sample
         weight = torch.tensor(self._weights[row])
@@ -133,6 +153,13 @@ class Relabelled(Selection):
         return [*sample, weight] if isinstance(sample, list) else (*sample, weight)
 
     def _new_label(self, old: Any, row: int) -> Any:
+        if isinstance(self._field, TargetField):
+            if (edits := self._field.outstanding(old, self._edits[row])) is None:
+                raise ValueError(
+                    f"The fixes don't fit this dataset. Row {row} has the target {shown(old)}, "
+                    f"which is not the one that they change. {ADVICE}"
+                )
+            return self._field.edited(old, edits) if edits else old
         target = int(self._targets[row])
         return like(old, self._names.get(target, target))
 

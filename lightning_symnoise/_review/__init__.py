@@ -39,4 +39,12 @@ from lightning_symnoise._review.matching import (
 from lightning_symnoise._review.page.examples import example_rows
 from lightning_symnoise._review.page.write import PAGE_ROWS, write_html
 from lightning_symnoise._review.saving import save_fixes
-from lightning_symnoise._review.standing import standing
+from lightning_symnoise._review.standing import Standing, standing
+from lightning_symnoise._review.targets import (
+    Given,
+    Numbering,
+    check_targets,
+    fits,
+    noted_targets,
+    task_in,
+)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from lightning_symnoise._files import PathLike, atomic_write
 from lightning_symnoise._report import ACTIONS, Decision, Identity, Record
 from lightning_symnoise._review.identity import released_identity
-from lightning_symnoise._tasks import Edits
+from lightning_symnoise._tasks import TASKS, Edits
 
 FORMAT = "lightning-symnoise/fixes"
 VERSION = 2
@@ -111,13 +111,27 @@ def _identity(content: Any) -> Identity:
         kinds = list(map(type, one)) if isinstance(one, list) else None
         if kinds != [int, str, int] or not 0 <= one[0] < rows:
             raise ValueError(f'"witnesses" holds {one!r:.60}.')
-    columns = [data[key] for key in ("keys", "scores") if key in data]
+    columns = [data[key] for key in ("keys", "scores", "targets") if key in data]
     for column in (*columns, *data.get("checksums", {}).values()):
         if not isinstance(column, list) or len(column) != len(marked):
             raise ValueError('"data" does not have one value for each of its "witnesses".')
+    if "task" in data:
+        _check_task(data)
     parts = _field(content, "fingerprint", str), rows, names and list(map(str, names)), data
     digest = _field(content, "dataset", str, _NONE)
     return Identity(digest, *parts) if digest else released_identity(*parts)
+
+
+def _check_task(data: dict[str, Any]) -> None:
+    if _field(data, "task", str) not in TASKS:
+        raise ValueError(f'"task" is {data["task"]!r:.60}.')
+    _number(data, "width", 1)
+    _field(data, "made", list, _NONE)
+    for target in data.get("targets", ()):
+        pairs = target if isinstance(target, list) else [None]
+        kinds = [list(map(type, one)) if isinstance(one, list) else None for one in pairs]
+        if any(one not in ([int, int], [int, float]) for one in kinds):
+            raise ValueError(f'"targets" holds {target!r:.60}.')
 
 
 def _decision(entry: Any, datasets: dict[str, Identity], main: Identity) -> Decision:

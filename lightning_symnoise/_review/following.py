@@ -27,8 +27,14 @@ from lightning_symnoise._scoring import choose_actions
 
 def following(report: AnyReport, record: Record, placed: Iterable[Placed]) -> AnyReport:
     """Start from the entry point's own verdict, so that the order of decisions leaves no trace."""
+    placed = list(placed)
     now, first = standing(record, placed), unreviewed(report)
     report = replace(first, _record=record, _unapplied=now.unapplied)
+    # A later decision on such a row builds on these edits, which the original data still lacks.
+    if made := sorted(
+        {one.decision.uid for one in placed if one.decision.edits and not one.target}
+    ):
+        report = replace(report, _data={**report._data, "made": made})
     if not now.views:
         return report
     agreed = now.views.keys() - set(now.disputed)

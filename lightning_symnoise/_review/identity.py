@@ -11,10 +11,12 @@ import torch
 from torch import Tensor
 
 from lightning_symnoise._datasets import REFERENCE_ROWS, Content, lowest, reference_rows
-from lightning_symnoise._report import BaseReport, Identity, ids_at, kind_of_ids, split_of
+from lightning_symnoise._report import BaseReport, Identity, Parts, ids_at, kind_of_ids, split_of
+from lightning_symnoise._tasks import Pixels
 
 # Sorted or alternating labels shrink to less than this, however many there are.
 _LEAST_BYTES = 48
+_MOST_NOTED = 32
 
 
 def identity_of(report: BaseReport) -> Identity:
@@ -29,7 +31,6 @@ def identity_of(report: BaseReport) -> Identity:
     )
     data = {
         **report._data,
-        **({} if report._parts is None else {"task": report.task}),
         "split": split_of(report),
         "ids": kind,
         "size": report._data.get("size") or _released_size(report, kind),
@@ -42,12 +43,35 @@ def identity_of(report: BaseReport) -> Identity:
         "checksums": {k: ranks(one) for k, one in (content.checksums if content else {}).items()},
         "scores": ranks(rounded(own.score[rows].numpy())),
     }
+    if report._parts is not None:
+        data |= _of_targets(report._parts, rows, labels[rows])
     inputs = [key for key, _ in keys] if content else _released_inputs(data)
     if not inputs and not data["varied_labels"]:
         inputs = data["scores"]
     names = None if report.class_names is None else list(report.class_names)
     dataset = _digest(fingerprint, data["split"], names, inputs)
     return Identity(dataset, fingerprint, len(report), names, data)
+
+
+def _of_targets(parts: Parts, rows: np.ndarray, labels: Tensor) -> dict[str, Any]:
+    """A few parts of each reference row that is not suspect. Random crops change a mask's."""
+    task = {"task": parts.task.name, "width": parts.task.width}
+    if isinstance(parts.task, Pixels):
+        return {**task, "varied_labels": False}
+    given = (
+        parts.given(row) if label >= 0 else {} for row, label in zip(rows, labels, strict=True)
+    )
+    noted = [sorted(one.items(), key=lambda pair: not pair[1])[:_MOST_NOTED] for one in given]
+    targets = [[[part, value if value % 1 else int(value)] for part, value in one] for one in noted]
+    return {**task, "targets": targets, "varied_labels": has_varied_targets(parts)}
+
+
+def has_varied_targets(parts: Parts) -> bool:
+    import pandas as pd
+
+    first = slice(parts.span(2_000).start)
+    sums = np.bincount(parts.rows[first], (parts.labels[first] * (parts.parts[first] + 1)).numpy())
+    return _are_varied(torch.from_numpy(pd.util.hash_array(sums).view(np.int64)))
 
 
 def released_identity(

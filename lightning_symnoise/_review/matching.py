@@ -19,6 +19,7 @@ from lightning_symnoise._review.alignment import (
     witnesses,
 )
 from lightning_symnoise._review.identity import identity_of, rounded
+from lightning_symnoise._review.targets import Numbering, check_targets, fits, noted_targets
 from lightning_symnoise._tasks import MULTICLASS, Edits
 
 GONE = -2  # a class that the data no longer has
@@ -107,8 +108,12 @@ def _place(theirs: Identity, decisions: list[Decision], ours: Labelled) -> list[
         compared = _compared(theirs, alignment, decisions, ours)
         classes = Classes(names, ours.class_names, ours.num_classes)
         classes.learn(*compared, lenient=alignment.proven)
+        if ours.parts is not None and "targets" in theirs.data:
+            kinds = _compared_targets(theirs, alignment, decisions, ours, ours.parts)
+        else:
+            kinds = classes.of(compared[0]), compared[1]
         if not alignment.proven and not vouched:
-            _check_unproven(theirs, alignment, classes.of(compared[0]), compared[1], ours)
+            _check_unproven(theirs, alignment, *kinds, ours)
     labels = classes.of(wanted.labels)
     targets = classes.of(np.array([one.target for one in decisions], np.int64))
     rows = alignment.find(wanted._replace(labels=labels), ours.labels.take)
@@ -204,6 +209,26 @@ def _compared(
         if (usable := (rows >= 0) & (before >= 0) & (now >= 0)).any():
             return before[usable], now[usable]
     raise OtherDataError(_OTHER_INPUTS if alignment.proof else "This data has none of their ids.")
+
+
+def _compared_targets(
+    theirs: Identity, alignment: Alignment, decisions: list[Decision], ours: Labelled, parts: Parts
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `_compared`, with a number for each distinct target."""
+    numbering, noted = Numbering(parts.task, ours.class_names), noted_targets(theirs)
+    marked = [one for one in witnesses(theirs, decisions) if one.label >= 0 and one.index in noted]
+    given, same = [], []
+    for one, row in zip(marked, alignment.find(References.of(marked)).tolist(), strict=True):
+        if row >= 0 and ours.labels[row] >= 0:
+            given.append(numbering.given(noted[one.index], theirs))
+            now = defaultdict(lambda: parts.task.absent, parts.given(row))
+            same.append(bool(given[-1]) and fits(given[-1], now.__getitem__))
+    if not given:
+        raise OtherDataError(
+            _OTHER_INPUTS if alignment.proof else "This data has none of their ids."
+        )
+    kinds = check_targets(given, same, alignment.proven)
+    return kinds, np.where(same, kinds, -1)
 
 
 def _check_unproven(

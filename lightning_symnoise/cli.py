@@ -67,7 +67,7 @@ def _parser() -> argparse.ArgumentParser:
 def _add_audit(commands: Any) -> None:
     text = "Find the wrong labels in a table or a folder of images, and write a review page."
     limits = (
-        "Limits: 1,000,000 rows or 200,000 images; 250 MB of CSV, JSON Lines or unpacked Excel; "
+        "Limits: 1,000,000 rows or 200,000 images; 250 MB of CSV, JSON or unpacked Excel; "
         "2,000 MB of unpacked Parquet or .npz."
     )
     parser = commands.add_parser(
@@ -78,8 +78,8 @@ def _add_audit(commands: Any) -> None:
         "path",
         type=Path,
         metavar="PATH",
-        help="a CSV, TSV, Excel, Parquet, JSON Lines or .npz file, or a folder of images with "
-        "one subfolder for each class",
+        help="a CSV, TSV, Excel, Parquet, JSON or .npz file, or a folder of images with one "
+        "subfolder for each class or split",
     )
     add("--label", metavar="COLUMN", help="the column of labels; not needed for a folder")
     add("--out", type=Path, required=True, metavar="DIR", help="the folder for the results")
@@ -94,6 +94,20 @@ def _add_audit(commands: Any) -> None:
     add("--seed", type=int, metavar="N", help="the random seed (default: 0)")
     add("--sheet", metavar="NAME", help="the Excel sheet (default: the one with the label column)")
     add("--encoding", metavar="NAME", help="a text file's encoding (default: utf-8)")
+    either = argparse.BooleanOptionalAction
+    add(
+        "--header",
+        action=either,
+        help="whether a row names the columns; if not, they are 1, 2, ...",
+    )
+    add("--quotes", action=either, help="whether quotation marks enclose cells, or are just text")
+    add("--unlabelled", **several, metavar="VALUE", help="labels that mean no label, such as -1")
+    add("--as-classes", action="store_const", const=True, help="take ratings or lists as classes")
+    add(
+        "--image-root",
+        metavar="DIR",
+        help="where images' paths start (default: the table's folder)",
+    )
 
 
 def _add_apply(commands: Any) -> None:

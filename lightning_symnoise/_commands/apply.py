@@ -5,11 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from lightning_symnoise._commands.downloads import existing, read_download
 from lightning_symnoise._commands.options import AuditOptions
 from lightning_symnoise._commands.rows import table_rows
+from lightning_symnoise._datasets import without_zeros
 from lightning_symnoise._relabel import targets_and_weights
 from lightning_symnoise._report import (
     Action,
@@ -31,7 +30,7 @@ from lightning_symnoise._review import (
     placed,
     standing,
 )
-from lightning_symnoise._tables import Edits, donors, read_table
+from lightning_symnoise._tables import Edits, donors, ending, read_table, write_copy
 from lightning_symnoise.report import NoiseReport
 
 _DECIDED = "as the fixes file decides. Suspects that nobody decided were left as they are."
@@ -40,13 +39,15 @@ _DECIDED = "as the fixes file decides. Suspects that nobody decided were left as
 def apply_fixes(path: Path, source: Path, out: Path, policy: Any = "actions") -> None:
     if os.path.lexists(out):
         raise FileExistsError(f"{out} already exists, and is never replaced. Choose another --out.")
-    if path.is_file() and out.suffix.lower() != path.suffix.lower():
-        raise ValueError(f"The copy has the format of {path}, so --out must end in {path.suffix}.")
+    if path.is_file() and ending(out).lower() != ending(path).lower():
+        raise ValueError(f"The copy has the format of {path}, so --out must end in {ending(path)}.")
+    if path.is_dir() and out.resolve().is_relative_to(path.resolve()):
+        raise ValueError(f"{out} lies inside {path}. Put the copy beside it.")
     report = NoiseReport.load(source) if is_report(existing(source)) else None
     fixes = read_download(source) if report is None else fixes_of(report)
     data = fixes.identity.data
     settings = AuditOptions.stored_in(data, source)
-    table = read_table(path, settings.label, settings.sheet, settings.encoding)
+    table = read_table(path, settings.reading)
     label = table.find(settings.label, "the labels")
     id_ = data.get("id_field") if data.get("id_field") in table.columns else None
     settings = replace(settings, label=label, digest=table.digest())
@@ -56,7 +57,9 @@ def apply_fixes(path: Path, source: Path, out: Path, policy: Any = "actions") ->
             raise OtherDataError(NO_DIGESTS)
         now = standing(fixes.record, placed(fixes, rows))
     except OtherDataError as error:
-        raise ValueError(f"{path} is not the data that {source} was made for. {error}") from None
+        # They may have been made on another reading of this very file.
+        cause = " ".join([str(error), *table.notes[:2]])
+        raise ValueError(f"{path} is not the data that {source} was made for. {cause}") from None
 
     targets, notes = ({}, [_DECIDED]) if report is None else _proposed(report, policy, fixes, rows)
     targets |= now.answers | now.decided
@@ -67,7 +70,8 @@ def apply_fixes(path: Path, source: Path, out: Path, policy: Any = "actions") ->
         row: holders[names[k]] for row, k in targets.items() if k not in (-1, rows.labels[row])
     }
     dropped = {row for row, k in targets.items() if k < 0}
-    table.write(Edits(label, moved, dropped), out)
+    write_copy(table, settings.reading, Edits(label, moved, dropped), out)
+    notes += [table.caveat] * bool(table.caveat)
     if now.disputed:
         notes.append(disputed_line(len(now.disputed)))
     notes += [unapplied_line(now.unapplied)] * bool(now.unapplied)
@@ -88,7 +92,7 @@ def _proposed(
         one._replace(dataset=fixes.main) for one in entries_for(report, wanted, targets[wanted])
     )
     found = placed(Fixes(Record(fixes.record.datasets, entries), fixes.main), rows)
-    before, now = (np.array([*(one.class_names or ()), ""], object) for one in (report, rows))
+    before, now = ([*map(without_zeros, one.class_names or ()), ""] for one in (report, rows))
     proposed = {
         row: target
         for one, row, target, _ in found

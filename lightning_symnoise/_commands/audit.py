@@ -14,7 +14,6 @@ from lightning_symnoise._commands.plan import AuditPlan, make_plan
 from lightning_symnoise._commands.rows import following_images, table_rows
 from lightning_symnoise._embedding import IMAGE_MODEL, TEXT_MODEL
 from lightning_symnoise._export import summarise, write_csv
-from lightning_symnoise._report import ReportWarning
 from lightning_symnoise._review import (
     Labelled,
     OtherDataError,
@@ -25,7 +24,7 @@ from lightning_symnoise._review import (
     unreviewed,
     with_fixes,
 )
-from lightning_symnoise._tables import Kind, build_matrix, doubts, read_table
+from lightning_symnoise._tables import Kind, build_matrix, ending, read_table
 from lightning_symnoise.report import NoiseReport
 
 _FILES = ("report.safetensors", "report.csv", "report.html")
@@ -40,7 +39,7 @@ def audit_path(path: Path, out: Path, settings: AuditOptions, fixes_path: Path |
         settings = settings.after(AuditOptions.stored_in(fixes.identity.data, fixes_path))
     if path.is_dir():
         settings = replace(settings, label="label")
-    table = read_table(path, settings.label, settings.sheet, settings.encoding)
+    table = read_table(path, settings.reading)
     plan = make_plan(table, path, settings)
     settings = replace(settings, label=plan.label, digest=table.digest())
     print(f"Read {len(table):,} rows from {path}.\n{plan}\n", flush=True)
@@ -81,7 +80,7 @@ def audit_path(path: Path, out: Path, settings: AuditOptions, fixes_path: Path |
 
 def _next_steps(path: Path, out: Path, download: Path | str) -> str:
     whole = Path(os.path.abspath(path))
-    copy = f"{whole.stem}-fixed{whole.suffix}"
+    copy = f"{whole.name.removesuffix(ending(whole))}-fixed{ending(whole)}"
 
     def command(name: str, source: object, target: object) -> str:
         return shlex.join(map(str, ["symnoise", name, path, "--fixes", source, "--out", target]))
@@ -119,8 +118,7 @@ def _judge(plan: AuditPlan, settings: AuditOptions) -> NoiseReport:
         trusted_classes=plan.trusted,
         ids=plan.ids,
     )
-    notes = [ReportWarning(*one) for one in doubts(plan.table.texts(plan.label))]
-    return replace(report, warnings=(*notes, *report.warnings))
+    return replace(report, warnings=plan.warnings(report.warnings))
 
 
 def _check_folder(earlier: NoiseReport | None, rows: Labelled, saved: Path) -> None:

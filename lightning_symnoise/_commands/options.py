@@ -4,6 +4,14 @@ from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+from lightning_symnoise._tables import Reading
+
+_TYPES: dict[str, type] = {
+    **dict.fromkeys(["columns", "ignore", "trusted", "unlabelled"], list),
+    **dict.fromkeys(["header", "quotes", "as_classes"], bool),
+    "seed": int,
+}
+
 
 @dataclass(frozen=True)
 class AuditOptions:
@@ -19,7 +27,16 @@ class AuditOptions:
     model: str | None = None
     sheet: str | None = None
     encoding: str | None = None
+    header: bool | None = None
+    quotes: bool | None = None
+    unlabelled: list[str] | None = None
+    as_classes: bool | None = None
+    image_root: str | None = None
     digest: str | None = None
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(self.label, self.sheet, self.encoding, self.header, self.quotes)
 
     @classmethod
     def of(cls, values: dict[str, Any]) -> "AuditOptions":
@@ -34,8 +51,8 @@ class AuditOptions:
                 "In Python, use lightning_symnoise.Relabelled."
             )
         for name, value in table.items():
-            kind = {"columns": list, "ignore": list, "trusted": list, "seed": int}.get(name, str)
-            if not isinstance(value, kind):
+            items = value if isinstance(value, list) else []
+            if not isinstance(value, _TYPES.get(name, str)) or set(map(type, items)) - {str}:
                 raise ValueError(f"{path} is damaged: its option {name!r} is {value!r:.60}.")
         return cls.of(table)
 

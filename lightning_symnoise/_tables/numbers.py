@@ -14,6 +14,9 @@ _MISSING = {"", "na", "n/a", "nan", "null", "none", "?", "-", "--", "\u2013", "\
 _MISSING |= {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "<na>", "nat"}
 _DECORATION = re.compile(r"[\s'\u2019$€£¥%]")
 _SAMPLE = 1_000
+_WITH_UNIT = re.compile(
+    r"(?:([A-Z]{3}) )?([-+\u2212(]?[\d.,' ]*\d[-)]?) ?((?:°|[^\W\d_]){1,8}(?:/[^\W\d_]+)?[23.]?)?"
+)
 _PATTERNS = {
     mark: re.compile(
         rf"[+-]?(?=[{mark}]?\d)(\d*|[1-9]\d{{0,2}}([{group}]\d{{2,3}})*[{group}]\d{{3}})"
@@ -31,6 +34,18 @@ _DATE = re.compile(
 def is_missing(cell: str) -> bool:
     """For measurements only: as a class or a category, ``NA`` is a name like any other."""
     return cell.strip().lower() in _MISSING
+
+
+def is_number(cell: str) -> bool:
+    return not all(np.isnan(_number(cell, mark)) for mark in ".,")
+
+
+def split_units(cells: list[str]) -> tuple[list[str], list[str]]:
+    """The cells without units such as kg or CHF, and those units. Other text stays as it is."""
+    found = {cell: _WITH_UNIT.fullmatch(cell) for cell in dict.fromkeys(cells)}
+    units = {(one[1] or one[3] or "").casefold(): one[1] or one[3] for one in found.values() if one}
+    bare = [one[2] if (one := found[cell]) else cell for cell in cells]
+    return bare, list(filter(None, units.values()))
 
 
 def decimal_mark(columns: Iterable[Column]) -> str:
@@ -83,6 +98,8 @@ def _number(cell: str, mark: str) -> float:
     text = _DECORATION.sub("", unicodedata.normalize("NFKC", cell)).replace("\u2212", "-")
     if text.startswith("(") and text.endswith(")"):  # an accountant's minus
         text = f"-{text[1:-1]}"
+    elif text.endswith("-"):
+        text = f"-{text[:-1]}"
     if not _PATTERNS[mark].fullmatch(text):
         return np.nan
     return float(text.replace("," if mark == "." else ".", "").replace(",", "."))

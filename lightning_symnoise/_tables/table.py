@@ -16,6 +16,16 @@ MOST_UNPACKED_MB = 2_000
 Column = list[str] | np.ndarray
 
 
+class Reading(NamedTuple):
+    """What the user has said of a file. ``label`` helps to find the header, sheet or arrays."""
+
+    label: str | None = None
+    sheet: str | None = None
+    encoding: str | None = None
+    header: bool | None = None
+    quotes: bool | None = None
+
+
 class Edits(NamedTuple):
     """Changes to a table, by the positions of its data rows.
 
@@ -38,6 +48,11 @@ class Table:
         notes: What the reader skipped or decided, for the user.
         features: The columns to use by default, where the format has a custom for that.
         contents: Digests of the files that the rows stand for.
+        doubt: Why the file may have been misread, and the option that settles it.
+        hint: What to try if the label column is not found.
+        caveat: What a copy can't keep.
+        quotes: Whether quotation marks enclose cells, in a file where they could.
+        implied: Columns that the file describes without storing them, which the digest omits.
     """
 
     columns: dict[str, Column]
@@ -45,6 +60,11 @@ class Table:
     notes: list[str] = field(default_factory=list)
     features: list[str] | None = None
     contents: Sequence[str] = ()
+    doubt: str = ""
+    hint: str = ""
+    caveat: str = ""
+    quotes: bool | None = None
+    implied: Sequence[str] = ()
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), ()))
@@ -66,7 +86,7 @@ class Table:
     def digest(self) -> str:
         """SHA-256 of the cells in their order. How the file lays them out doesn't count."""
         digest = hashlib.sha256(json.dumps(list(self.contents)).encode())
-        for column in self.columns.values():
+        for column in (one for name, one in self.columns.items() if name not in self.implied):
             if isinstance(column, list):
                 digest.update(json.dumps(column).encode())
             else:
@@ -141,16 +161,3 @@ def check_size(size: int, most_mb: int, what: str) -> None:
             f"{what} is {size / 1e6:,.0f} MB, and the limit is {most_mb:,} MB. Audit it in parts, "
             "or call lightning_symnoise.audit from Python."
         )
-
-
-def read_text(path: Path, encoding: str) -> tuple[str, str]:
-    """The byte-order mark, if any, and the text after it."""
-    try:
-        text = path.read_bytes().decode(encoding)
-    except (UnicodeError, LookupError) as error:
-        raise ValueError(
-            f"{path} can't be read as {encoding} text ({error}). Save it as UTF-8, or name its "
-            "encoding, such as --encoding cp1252 or --encoding utf-16."
-        ) from error
-    body = text.removeprefix("\ufeff")
-    return text[: len(text) - len(body)], body

@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from lightning_symnoise._tables.table import Column, folded
+from lightning_symnoise._tables.numbers import is_missing, is_number
+from lightning_symnoise._tables.table import Column, folded, listing
 
 SAMPLE = 200  # rows in which to look for the header
 _TOTALS = ("total", "totals", "grand total", "sum")
+NO_HEADER = "If the first row is data, pass --no-header, which numbers the columns from 1."
 
 Row = Sequence[str]
 
@@ -20,12 +22,16 @@ class Layout(NamedTuple):
     places: dict[str, int]
     header: int
     notes: list[str]
+    doubt: str
+    hint: str
 
 
-def lay_out(grid: Sequence[Row], label: str | None) -> Layout:
+def lay_out(grid: Sequence[Row], label: str | None, headed: bool | None) -> Layout:
     used = [number for number, row in enumerate(grid) if "".join(row).strip()]
     if not used:
         raise ValueError("The table is empty.")
+    if headed is False:
+        return _numbered(grid, used)
     top = find_header([grid[number] for number in used[:SAMPLE]], label)
     header, below = grid[used[top]], used[top + 1 :]
     wanted = [place for place, name in enumerate(header) if folded(name) == folded(label or "")]
@@ -49,7 +55,42 @@ def lay_out(grid: Sequence[Row], label: str | None) -> Layout:
         if not name or counts[name] > 1:
             name = f"{name or 'Unnamed'} (column {place + 1})"
         columns[name], places[name] = cells, place
-    return Layout(columns, rows, places, used[top], notes)
+    doubt = ""
+    if headed is None and wanted and _is_data(header, [grid[n] for n in rows], wanted[0]):
+        doubt = (
+            f"Row {used[top] + 1} looks like data, not like a header: {listing(header, 6)}. "
+            f"{NO_HEADER} If it names the columns, pass --header."
+        )
+    return Layout(columns, rows, places, used[top], notes, doubt, NO_HEADER * (headed is None))
+
+
+def _numbered(grid: Sequence[Row], rows: list[int]) -> Layout:
+    """A row of the usual width stands in for the header."""
+    width = Counter(len(grid[n]) for n in rows).most_common(1)[0][0]
+    columns: dict[str, Column] = {
+        str(place + 1): [row[place] if place < len(row := grid[n]) else "" for n in rows]
+        for place in range(max(len(grid[n]) for n in rows))
+    }
+    note = f"Read without a header. The first row is {listing(grid[rows[0]], 60)}."
+    usual = next(n for n in rows if len(grid[n]) == width)
+    return Layout(columns, rows, {one: int(one) - 1 for one in columns}, usual, [note], "", note)
+
+
+def _is_data(header: Row, rows: list[Row], label: int) -> bool:
+    """Whether the label column's name is one of its values, and no name stands out from numbers."""
+    names = [name.strip() for name in header if name.strip()]
+    if names in ([str(first + n) for n in range(len(names))] for first in (0, 1)):
+        return False  # as pandas numbers the columns of an array
+    numeric = False
+    for place, name in enumerate(header):
+        cells = [one for row in rows[:SAMPLE] for one in row[place : place + 1]]
+        if (cells := [one for one in cells if not is_missing(one)]) and all(map(is_number, cells)):
+            if not is_number(name) and not is_missing(name):
+                return False
+            numeric = True
+    name = header[label].strip()
+    recurs = any(one.strip() == name for row in rows for one in row[label : label + 1])
+    return recurs or (numeric and is_number(name))
 
 
 def find_header(rows: Sequence[Row], label: str | None) -> int:

@@ -30,7 +30,9 @@ def read_parquet(path: Path) -> Table:
             stored = file.read()
     except pa.ArrowException as error:
         raise ValueError(f"{path} is damaged, or is not a Parquet file ({error}).") from error
-    names = _class_names(stored.schema.metadata or {})
+    metadata = stored.schema.metadata or {}
+    names = _class_names(metadata)
+    stored, implied = _with_index(stored)
     columns = {name: _column(stored[name], names.get(name)) for name in stored.column_names}
 
     def write(edits: Edits, out: Path) -> None:
@@ -39,10 +41,32 @@ def read_parquet(path: Path) -> Table:
         place = stored.column_names.index(edits.label)
         copy = stored.set_column(place, stored.field(place), stored[place].take(sources))
         kept = np.delete(np.arange(len(stored)), list(edits.dropped))
+        if implied and not edits.dropped:
+            copy = copy.drop_columns(implied).replace_schema_metadata(metadata)
         with atomic_write(out) as file:
             pq.write_table(copy.take(kept), file)
 
-    return Table(columns, write)
+    return Table(columns, write, implied=implied)
+
+
+def _with_index(stored: Any) -> tuple[Any, list[str]]:
+    """pandas stores evenly spaced ids as a range. As a column, they survive a dropped row."""
+    about, implied = stored.schema.pandas_metadata or {}, []
+    levels = about.get("index_columns", [])
+    for level, index in enumerate(levels):
+        if not isinstance(index, dict):
+            continue
+        name, ids = index["name"], range(index["start"], index["stop"], index["step"])
+        if len(ids) != len(stored) or (len(levels), name, ids) == (1, None, range(len(ids))):
+            continue
+        free = isinstance(name, str) and name not in stored.column_names
+        levels[level] = field = name if free else f"__index_level_{level}__"
+        types = {"pandas_type": "int64", "numpy_type": "int64", "metadata": None}
+        about["columns"].append({"name": name, "field_name": field, **types})
+        metadata = stored.schema.metadata | {b"pandas": json.dumps(about)}
+        stored = stored.append_column(field, pa.array(ids)).replace_schema_metadata(metadata)
+        implied.append(field)
+    return stored, implied
 
 
 def _class_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:

@@ -1,7 +1,9 @@
 """What ``symnoise audit`` makes of a table, settled before anything slow begins."""
 
+import shlex
 import textwrap
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,9 +12,21 @@ import numpy as np
 
 from lightning_symnoise._commands.options import AuditOptions
 from lightning_symnoise._datasets import open_image
-from lightning_symnoise._tables import Kind, Role, Table, assign_roles, class_of, find_name, listing
+from lightning_symnoise._report import ReportWarning
+from lightning_symnoise._tables import (
+    Kind,
+    Role,
+    Table,
+    assign_roles,
+    check_classes,
+    classes_of,
+    doubts,
+    find_name,
+    listing,
+)
 
 _NOTES_SHOWN = 50
+_LEAK = "labels_among_features"
 
 
 @dataclass
@@ -52,6 +66,22 @@ class AuditPlan:
         only = next(iter(cells.values()))
         return only if len(cells) == 1 and isinstance(only, np.ndarray) else cells
 
+    def warnings(self, later: Iterable[ReportWarning]) -> tuple[ReportWarning, ...]:
+        """Those about the file, and then the audit's, which knows no column by its name."""
+        later, notes = list(later), list(doubts(self.table.texts(self.label), self.labels))
+        if copies := [name for name, role in self.roles.items() if role.kind is Kind.LEAK]:
+            cause = "would vouch for every label, as copies do, and were not used"
+            notes.append((_LEAK, f"The columns {listing(copies)} {cause}."))
+        if telling := [name for name, role in self.roles.items() if role.telling]:
+            cause = "each give nearly every label. If one was derived from the labels, it hides"
+            advice = "the wrong ones: leave it out with --ignore."
+            notes.append(
+                ("column_gives_labels", f"The columns {listing(telling)} {cause} {advice}")
+            )
+        elif any(one.code == _LEAK for one in later):
+            notes.append((_LEAK, "Part of a column repeats the labels, and was not used."))
+        return *(ReportWarning(*one) for one in notes), *(one for one in later if one.code != _LEAK)
+
     def __str__(self) -> str:
         classes = sorted(set(self.labels) - {""})
         empty = f", and {n:,} empty" if (n := self.labels.count("")) else ""
@@ -78,9 +108,14 @@ _WHOLE_WORDS: dict[str, Any] = {"break_long_words": False, "break_on_hyphens": F
 
 
 def make_plan(table: Table, path: Path, settings: AuditOptions) -> AuditPlan:
-    label = table.find(settings.label, "--label")
-    labels = [class_of(cell) for cell in table.texts(label)]
-    _check_classes(label, labels)
+    if table.doubt:
+        raise ValueError(table.doubt)
+    try:
+        label = table.find(settings.label, "--label")
+    except ValueError as error:
+        raise ValueError(f"{error} {table.hint}".strip()) from None
+    labels = classes_of(table.texts(label), settings.unlabelled or ())
+    check_classes(label, labels, bool(settings.as_classes) or path.is_dir())
     id_ = None if settings.id is None else table.find(settings.id, "--id")
     group = None if settings.group is None else table.find(settings.group, "--group")
     if id_ is not None and not _names_rows(table, id_):
@@ -96,7 +131,7 @@ def make_plan(table: Table, path: Path, settings: AuditOptions) -> AuditPlan:
     # The path of an image can be both its id and its content.
     others = [name for name in table.columns if name not in (label, group)]
     wanted = set(chosen or table.features or others) - ignored
-    folder = path if path.is_dir() else path.parent
+    folder = path if path.is_dir() else Path(settings.image_root or path.parent)
     flat = [name for name in others if np.ndim(table.columns[name][0]) == 0]
     read = [name for name in others if name in wanted or (name in flat and not chosen)]
     found = assign_roles(table, read, labels, folder, set(chosen))
@@ -104,10 +139,16 @@ def make_plan(table: Table, path: Path, settings: AuditOptions) -> AuditPlan:
         named = (
             name
             for name, role in found.items()
-            if name in flat and role.kind in (Kind.ID, Kind.IMAGES)
+            if name in flat and role.kind in (Kind.ID, Kind.IMAGES, Kind.LOST_IMAGES)
         )
         id_ = next((name for name in named if _names_rows(table, name)), None)
     roles = {name: found[name] if name in wanted else Role(Kind.UNCHOSEN) for name in others}
+    # Beside an embedding, or as --id, the name of a file is only a name.
+    embedded = any(role.kind is Kind.VECTORS for role in roles.values())
+    for name, role in roles.items():
+        excused = embedded or (settings.id is not None and name == id_)
+        if role.kind is Kind.IMAGES or (role.kind is Kind.LOST_IMAGES and not excused):
+            _check_images(name, role.values)
     if id_ in roles and roles[id_].kind is not Kind.IMAGES:
         del roles[id_]
     plan = AuditPlan(table, label, labels, id_, group, trusted, roles)
@@ -120,13 +161,10 @@ def _names_rows(table: Table, name: str) -> bool:
     return len({cell.strip() for cell in table.texts(name)} - {""}) == len(table)
 
 
-def _check_classes(label: str, labels: list[str]) -> None:
-    """`audit` checks this too, but only after the embedding has taken its time."""
-    classes, sizes = np.unique(np.array([one for one in labels if one], object), return_counts=True)
-    if len(classes) < 2:
-        raise ValueError(f"An audit needs two classes or more, but {label!r} has {len(classes)}.")
-    if 2 * (sizes == 1).sum() > sizes.sum():
+def _check_images(name: str, paths: list[Path]) -> None:
+    if lost := [row for row, path in enumerate(paths) if not path.is_file()]:
         raise ValueError(
-            f"Most values of {label!r} occur only once ({listing(classes, 3)}), so they look like "
-            "ids or measurements rather than classes."
+            f"{len(lost):,} of the {len(paths):,} images in {name!r} were not found, such as "
+            f"{paths[lost[0]]} at index {lost[0]}. Name the folder where their paths start with "
+            f"--image-root, or audit the other columns with --ignore {shlex.quote(name)}."
         )

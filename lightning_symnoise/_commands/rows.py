@@ -18,12 +18,12 @@ from lightning_symnoise._datasets import (
     reference_rows,
 )
 from lightning_symnoise._review import Fixes, Labelled, variety
-from lightning_symnoise._tables import Table, class_of, homes
+from lightning_symnoise._tables import Table, classes_of, homes
 
 
 def table_rows(table: Table, settings: AuditOptions, id_: str | None, is_input: bool) -> Labelled:
     """``is_input`` says that the column ``id_`` holds more than a name: an image's path."""
-    encoded = encode([class_of(cell) for cell in table.texts(settings.label or "")])
+    encoded = encode(classes_of(table.texts(settings.label or ""), settings.unlabelled or ()))
     ids = torch.arange(len(table)) if id_ is None else [one.strip() for one in table.texts(id_)]
     left_out = {settings.label, None if is_input else id_}
     data = {

@@ -1,5 +1,6 @@
 """Labels as users hold them, turned into class numbers."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -67,6 +68,11 @@ def encode(labels: Any, names: Iterable[Any] | None = None) -> Encoded:
         raise ValueError(f"The label {unknown[0]!r} is not among the class names {known[:10]}.")
     places = [-1 if one is None else numbers.get(one, numbers.get(str(one), -1)) for one in values]
     return Encoded(torch.tensor([*places, -1])[codes], known, True)
+
+
+def without_zeros(name: str) -> str:
+    """A class's name, with 1 for 1.0: one missing label makes pandas write all others so."""
+    return whole[1] if (whole := re.fullmatch(r"([+-]?\d+)[.,]00?", name)) else name
 
 
 def _are_names(numbers: list[int], names: Sequence[Any] | None) -> bool:

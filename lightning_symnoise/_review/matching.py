@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
+from lightning_symnoise._datasets import without_zeros
 from lightning_symnoise._report import BaseReport, Decision, Identity, Record
 from lightning_symnoise._review.alignment import (
     Alignment,
@@ -123,7 +124,11 @@ class Classes:
         self._numbers: dict[int, int] = {}
         if theirs and ours:
             numbers = {name: number for number, name in enumerate(ours)}
-            self._numbers = {k: numbers.get(name, GONE) for k, name in enumerate(theirs)}
+            plain = {without_zeros(name): number for name, number in numbers.items()}
+            self._numbers = {
+                k: numbers.get(name, plain.get(without_zeros(name), GONE))
+                for k, name in enumerate(theirs)
+            }
 
     def of(self, numbers: np.ndarray) -> np.ndarray:
         distinct, places = np.unique(numbers, return_inverse=True)

@@ -15,17 +15,20 @@ from lightning_symnoise._datasets import (
     is_image_name,
     repeats_labels,
 )
+from lightning_symnoise._tables.leaks import Leak, cuts, leak_of
 from lightning_symnoise._tables.numbers import (
     decimal_mark,
     look_like_dates,
     read_dates,
     read_numbers,
+    split_units,
 )
 from lightning_symnoise._tables.table import Column, Table, listing
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(ids?|uuid|guid)$)|[a-z]I[dD]$")
 _COUNTER_NAME = re.compile(r"(?i)(^|[\W_])(idx|index|key|no|nr|row|unnamed)($|[\W_])")
 _SAMPLE = 1_000
+_MOST_UNITS = 4  # more endings than this are those of codes
 
 
 class Kind(Enum):
@@ -35,7 +38,9 @@ class Kind(Enum):
     VECTORS = "as vectors"
     TEXT = "as text"
     IMAGES = "as images"
-    ID = "look like ids"
+    ID = "look like ids; --columns can choose them"
+    LOST_IMAGES = "images that were not found; see --image-root"
+    MIXED_UNITS = "numbers in several units; write them in one"
     CONSTANT = "empty, or the same in every row"
     LEAK = "repeat the labels"
     UNCLEAR_DATES = "dates with day and month in doubt; write them as 2024-12-31"
@@ -49,9 +54,12 @@ class Kind(Enum):
 
 
 class Role(NamedTuple):
+    """``telling`` says that the column alone gives nearly every label."""
+
     kind: Kind
     values: Any = None
     note: str = ""
+    telling: bool = False
 
 
 def assign_roles(
@@ -61,7 +69,8 @@ def assign_roles(
 
     Args:
         folder: Where the paths of images start.
-        forced: Columns that the user chose, and that are not taken for ids.
+        forced: Columns that the user chose, and that are not taken for ids or for near copies of
+            the labels.
     """
     mark = decimal_mark(table.columns[name] for name in names)
     codes = pd.factorize(np.array([one or None for one in labels], dtype=object))[0]
@@ -70,14 +79,17 @@ def assign_roles(
         role = _read(table.columns[name], mark, folder)
         if role.kind in (Kind.NUMBERS, Kind.DATES, Kind.CATEGORIES, Kind.TEXT):
             cells = np.asarray(role.values, dtype=object if isinstance(role.values, list) else None)
+            leak = leak_of(cells, codes)
             if len(pd.unique(cells)) == 1:
                 role = Role(Kind.CONSTANT)
-            elif repeats_labels(cells, codes):
+            elif repeats_labels(cells, codes) or (leak is Leak.COPY and name not in forced):
                 role = Role(Kind.LEAK)
-            elif name not in forced and _is_id(name, role):
+            elif name not in forced and _is_id(name, role, codes):
                 role = Role(Kind.ID)
             elif name not in forced and role.kind is Kind.TEXT and (cells != "").mean() < 0.05:
                 role = Role(Kind.REMARKS)
+            elif role.kind is not Kind.TEXT:
+                role = role._replace(telling=leak is not None)
         roles[name] = role
     return roles
 
@@ -94,16 +106,26 @@ def _read(column: Column, mark: str, folder: Path) -> Role:
     sample = sample[:: 1 + len(sample) // _SAMPLE]
     if sample and all(cell[0] + cell[-1] in ("[]", "{}") for cell in sample):
         return Role(Kind.NESTED)
-    images = 2 * sum(map(is_image_name, sample)) > len(sample)
-    if images and any(is_image_name(one) and (folder / one).is_file() for one in sample):
-        return Role(Kind.IMAGES, [folder / cell for cell in cells])
+    if 2 * sum(map(is_image_name, sample)) > len(sample):
+        # Windows writes backslashes, and reads slashes too.
+        paths = [folder / cell.replace("\\", "/") for cell in cells]
+        named = (path for path, cell in zip(paths, cells, strict=True) if is_image_name(cell))
+        return Role(Kind.IMAGES if any(one.is_file() for one in named) else Kind.LOST_IMAGES, paths)
     if look_like_dates(sample):
         seconds = read_dates(cells)
         return Role(Kind.UNCLEAR_DATES) if seconds is None else Role(Kind.DATES, seconds)
-    if _are_numbers(sample, mark):
-        return _measured(*read_numbers(cells, mark))
     counts = Counter(filter(None, cells))
     once = sum(count == 1 for count in counts.values())
+    bare, units = split_units(sample)
+    if len(units) == 1 and _are_numbers(bare, mark):
+        bare, units = split_units(cells)
+        if len(units) == 1:
+            return _measured(*read_numbers(bare, mark), unit=units[0])
+    if _are_numbers(sample, mark):
+        return _measured(*read_numbers(cells, mark))
+    many = len(counts) > MOST_LEVELS or 2 * once > counts.total()
+    if many and 1 < len(units) <= _MOST_UNITS and _are_numbers(bare[:_SAMPLE], mark):
+        return Role(Kind.MIXED_UNITS, note=listing(units))
     wordy = sum(len(cell.split()) for cell in sample) >= 4 * len(sample)
     if 2 * once > counts.total() or (wordy and len(counts) > MOST_LEVELS):
         return Role(Kind.TEXT, cells)
@@ -120,22 +142,22 @@ def _are_numbers(sample: list[str], mark: str) -> bool:
     return few and len(set(numbers)) > 2 * len(set(stray))
 
 
-def _measured(values: np.ndarray, stray: list[str], mark: str) -> Role:
+def _measured(values: np.ndarray, stray: list[str], mark: str, unit: str = "") -> Role:
     endless = np.abs(values) > 1e38
     stray = stray + [str(value) for value in values[endless]]
     note = f"{len(stray):,} cell(s) read as empty, such as {listing(dict.fromkeys(stray), 3)}"
-    notes = ["decimal comma"] * (mark == ",") + [note] * bool(stray)
+    notes = [f"in {unit}"] * bool(unit) + ["decimal comma"] * (mark == ",") + [note] * bool(stray)
     return Role(Kind.NUMBERS, np.where(endless, np.nan, values), "; ".join(notes))
 
 
-def _is_id(name: str, role: Role) -> bool:
+def _is_id(name: str, role: Role, labels: np.ndarray) -> bool:
     """In a table that is sorted by label, an id would vouch for every label."""
     named = bool(_ID_NAME.search(name))
     if role.kind is Kind.TEXT:
         sample = [cell for cell in role.values if cell][:_SAMPLE]
         # Words have no digits, and scripts without spaces are not ASCII.
         codes = sum(one.isascii() and " " not in one and not one.isalpha() for one in sample)
-        return named or codes > 0.9 * len(sample) or all(map(is_image_name, sample))
+        return named or codes > 0.9 * len(sample)
     if role.kind is not Kind.NUMBERS:
         return named
     numbers = role.values[~np.isnan(role.values)]
@@ -143,5 +165,8 @@ def _is_id(name: str, role: Role) -> bool:
         return False
     if named or len(np.unique(numbers)) < len(numbers) or 2 * len(numbers) < len(role.values):
         return named
-    counted = np.ptp(numbers) < 1.25 * len(numbers) or (np.diff(numbers) > 0).all()
-    return bool(counted or _COUNTER_NAME.search(name))
+    if np.ptp(numbers) < 1.25 * len(numbers) or _COUNTER_NAME.search(name):
+        return True
+    # A sorted price rises too, but then the classes are mixed.
+    known = (labels >= 0) & ~np.isnan(role.values)
+    return bool((np.diff(numbers) > 0).all() and cuts(role.values[known], labels[known]))

@@ -1,4 +1,5 @@
 import csv
+import gzip
 import json
 import os
 from pathlib import Path
@@ -175,6 +176,7 @@ def test_a_folder_of_pictures(capsys, tmp_path, monkeypatch):
     assert (first["id"], first["suggested"]) == ("blue/6.png", "red")
     assert "data:image/" in Path("out/report.html").read_text()
     decide((int(first["index"]), {"action": "relabel", "to": 1}))
+    assert "inside" in refused(capsys, "apply", "f", "--fixes", "fixes.json", "--out", "f/copy")
     assert main(["apply", "f", "--fixes", "fixes.json", "--out", "fixed"]) == 0
     assert Path("fixed/red/6.png").read_bytes() == Path("f/blue/6.png").read_bytes()
 
@@ -238,3 +240,23 @@ def test_decisions_follow_pictures_into_the_corrected_copy(monkeypatch):
         "red/own.png": 1,
         "red/1-from-blue.png": 1,
     }
+
+
+def test_options_for_reading_carry_over_from_a_report(capsys):
+    lines = write_table().replace(",NA\n", ",-1\n", 1).splitlines(keepends=True)[1:]
+    Path("t.csv.gz").write_bytes(gzip.compress("".join(lines).encode()))
+    audit = ["audit", "t.csv.gz", "--out", "out"]
+    assert main([*audit, "--label", "5", "--no-header", "--unlabelled", "-1"]) == 0
+    assert "--out t-fixed.csv.gz" in capsys.readouterr().out
+    assert sorted(int(row["index"]) for row in ranked()[:4]) == WRONG
+    assert main([*audit, "--fixes", SAVED]) == 0
+    assert "Reusing" in capsys.readouterr().out
+    decide((77, {"action": "drop"}))
+    assert main(["apply", "t.csv.gz", "--fixes", "fixes.json", "--out", "fixed.csv.gz"]) == 0
+    copied = gzip.decompress(Path("fixed.csv.gz").read_bytes()).decode()
+    assert copied == "".join(lines[:77] + lines[78:])
+
+    text = Path("fixes.json").read_text()
+    for damage in ('"label": 5', '"label": "5", "ignore": [4]'):
+        Path("fixes.json").write_text(text.replace('"label": "5"', damage))
+        assert "is damaged: its option" in refused(capsys, *audit, "--fixes", "fixes.json")

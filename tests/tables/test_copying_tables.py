@@ -11,15 +11,15 @@ from openpyxl.workbook.defined_name import DefinedName
 from openpyxl.worksheet.table import Table as ExcelTable
 from PIL import Image
 
-from lightning_symnoise._tables import Edits, read_table
+from lightning_symnoise._tables import Edits, Reading, read_table, write_copy
 
 # Row 0 takes the label of row 2, and row 1 goes.
 EDITS = Edits("kind", {0: 2}, {1})
 
 
-def copy(name, **options):
-    out = Path(f"fixed-{name}")
-    read_table(Path(name), "kind", **options).write(EDITS, out)
+def copy(name, edits=EDITS, **options):
+    out, reading = Path(f"fixed-{name}"), Reading(edits.label, **options)
+    write_copy(read_table(Path(name), reading), reading, edits, out)
     return out
 
 
@@ -105,9 +105,7 @@ def test_a_folder_is_copied_without_losing_a_namesake():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Image.new("L", (4, 4), shade).save(name)
     Path("f/notes.txt").write_text("mine")
-    out = copy("f")
+    out = copy("f", EDITS._replace(label="label"))
     files = {p.relative_to(out).as_posix(): p.read_bytes() for p in out.rglob("*") if p.is_file()}
     sources = {"b/1-from-a.png": "f/a/1.png", "b/1.png": "f/b/1.png", "notes.txt": "f/notes.txt"}
     assert files == {name: Path(source).read_bytes() for name, source in sources.items()}
-    with pytest.raises(ValueError, match="inside"):
-        read_table(Path("f"), None).write(EDITS, Path("f/copy"))

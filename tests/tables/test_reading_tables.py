@@ -10,16 +10,18 @@ from PIL import Image
 
 from lightning_symnoise._tables import (
     Kind,
+    Reading,
     Role,
     Table,
     assign_roles,
     build_matrix,
+    classes_of,
     doubts,
     read_table,
 )
-from lightning_symnoise._tables import read as _read
 from lightning_symnoise._tables import table as _table
 from lightning_symnoise._tables.formats import folder
+from lightning_symnoise._tables.formats import text as _text
 
 CLEAN = 'size,town,kind\n1.5,"a, b",NA\n,Zoë,None\n2.25,c,007\n1200,c,NA\n'
 KINDS = ["NA", "None", "007", "NA"]
@@ -48,7 +50,7 @@ MESSY = {
 
 def read(text, name="t.csv", label="kind", **options):
     Path(name).write_bytes(text if isinstance(text, bytes) else text.encode())
-    return read_table(Path(name), label, **options)
+    return read_table(Path(name), Reading(label, **options))
 
 
 def roles_of(columns, labels=None, forced=()):
@@ -79,7 +81,7 @@ def test_every_format_reads_alike():
     frame.to_json("t.jsonl", orient="records", lines=True)
     np.savez("t.npz", size=SIZES, town=TOWNS, kind=KINDS)
     for name in ("t.xlsx", "t.parquet", "t.jsonl", "t.npz"):
-        assert_same_as_clean(read_table(Path(name), "Kind"))
+        assert_same_as_clean(read_table(Path(name), Reading("Kind")))
 
 
 def test_random_cells_survive_any_separator():
@@ -90,7 +92,7 @@ def test_random_cells_survive_any_separator():
         ]
         with open("t.csv", "w", newline="", encoding="utf-8") as file:
             csv.writer(file, delimiter=separator).writerows([["a", "kind", "c"], *rows])
-        columns = read_table(Path("t.csv"), "kind").columns.values()
+        columns = read_table(Path("t.csv"), Reading("kind")).columns.values()
         assert list(map(list, zip(*columns, strict=True))) == rows
 
 
@@ -108,7 +110,7 @@ def test_another_encoding_is_refused_until_it_is_named():
         ("t.csv", CLEAN + "1,5,c,NA\n", "Line 6 .* 4 cells"),
         ("t.csv", CLEAN + '1,"c,NA\n2,c,NA\n', "line 6 .* quotation mark"),
         ("t.jsonl", '{"kind": 1}\n{"kind":\n', "Line 2 .* not valid JSON"),
-        ("t.jsonl", "[1]\n", "holds a list"),
+        ("t.jsonl", "[1]\n", "holds 1. Each row"),
         ("t.xlsx", CLEAN, "not an .xlsx"),
         ("t.parquet", CLEAN, "not a Parquet"),
         ("t.npz", CLEAN, "numpy.savez"),
@@ -137,14 +139,14 @@ def test_two_sheets_with_the_label_need_a_choice():
         sheet.append([1, sheet.title])
     book.save("t.xlsx")
     with pytest.raises(ValueError, match="--sheet"):
-        read_table(Path("t.xlsx"), "kind")
-    assert read_table(Path("t.xlsx"), "kind", sheet="other").columns["kind"] == ["Other"]
+        read_table(Path("t.xlsx"), Reading("kind"))
+    assert read_table(Path("t.xlsx"), Reading("kind", sheet="other")).columns["kind"] == ["Other"]
 
 
 def test_an_npz_offers_its_features_and_not_its_other_labels():
     x = np.zeros((3, 2))
     np.savez("t.npz", x=x, y=[0, 1, 2], noisy=[0, -1, 2], x_test=x, classes=["a", "b", "c"])
-    table = read_table(Path("t.npz"), "noisy")
+    table = read_table(Path("t.npz"), Reading("noisy"))
     assert (table.features, list(table.columns)) == (["x"], ["x", "y", "noisy"])
     assert table.columns["noisy"] == ["a", "", "c"]
 
@@ -154,7 +156,7 @@ def test_lists_of_numbers_are_vectors():
     frame.to_parquet("t.parquet")
     Path("t.jsonl").write_text("\n".join(map(json.dumps, frame.to_dict("records"))))
     for name in ("t.parquet", "t.jsonl"):
-        assert read_table(Path(name), "kind").columns["v"].tolist() == [[1, 2], [3, 4]]
+        assert read_table(Path(name), Reading("kind")).columns["v"].tolist() == [[1, 2], [3, 4]]
 
 
 def test_a_folder_skips_and_lists_what_is_no_picture():
@@ -163,24 +165,24 @@ def test_a_folder_skips_and_lists_what_is_no_picture():
         Image.effect_noise((64, 64), 50).save(name)
     Path("f/cat/cut.jpg").write_bytes(Path("f/007/deep/2.jpg").read_bytes()[:900])
     Path("f/cat/Thumbs.db").write_text("x")
-    table = read_table(Path("f"), None)
+    table = read_table(Path("f"), Reading())
     assert table.columns == {"file": ["007/deep/2.jpg", "cat/1.png"], "label": ["007", "cat"]}
     skipped = [note.split("'")[1] for note in table.notes]
     assert skipped == [".hidden/3.png", "cat/Thumbs.db", "cat/cut.jpg", "loose.png"]
     Image.new("L", (8, 8)).save("f/cat/1.png")
-    assert read_table(Path("f"), None).digest() != table.digest()
+    assert read_table(Path("f"), Reading()).digest() != table.digest()
 
 
 def test_input_past_a_limit_is_refused(monkeypatch):
     monkeypatch.setattr(_table, "MOST_ROWS", 3)
     with pytest.raises(ValueError, match="more than 3 rows"):
         read(CLEAN)
-    monkeypatch.setattr(_read, "MOST_TEXT_MB", 0)
+    monkeypatch.setattr(_text, "MOST_TEXT_MB", 0)
     with pytest.raises(ValueError, match="limit is 0 MB"):
         read(b"\xff")
     monkeypatch.setattr(folder, "MOST_FILES", 0)
     with pytest.raises(ValueError, match="more than 0 files"):
-        read_table(Path(), None)
+        read_table(Path(), Reading())
 
 
 def test_each_column_gets_its_role():
@@ -212,10 +214,13 @@ def test_each_column_gets_its_role():
 
 
 def test_labels_that_look_alike_are_pointed_out():
-    spaces, case = (message for _, message in doubts(["cat", "cat ", "Dog", "dog", ""]))
+    def doubted(cells):
+        return doubts(cells, classes_of(cells))
+
+    spaces, case = (message for _, message in doubted(["cat", "cat ", "Dog", "dog", ""]))
     assert "'cat', 'cat '" in spaces and "'Dog', 'dog'" in case
-    assert not list(doubts(["NA", "None", "007", "7"]))
-    assert [code for code, _ in doubts(["-1", "cat", "dog"])] == ["minus_one_is_a_class"]
+    assert not list(doubted(["NA", "None", "007", "7"]))
+    assert [code for code, _ in doubted(["-1", "cat", "dog"])] == ["minus_one_is_a_class"]
 
 
 def test_a_wide_embedding_leaves_measurements_their_weight():

@@ -104,6 +104,13 @@ def test_labels_that_are_formulas_keep_their_values():
     assert openpyxl.load_workbook(out).active["B3"].value == '=IF(A3>3,"big","small")'
 
 
+def test_a_workbook_needs_no_settings_for_calculation():
+    with pd.ExcelWriter("t.xlsx", engine="openpyxl") as writer:
+        FRAME.to_excel(writer, index=False)
+        writer.book.calculation = None
+    assert pd.read_excel(copy("t.xlsx")).values.tolist() == FIXED.values.tolist()
+
+
 @pytest.mark.parametrize(
     ("damaged", "cause"),
     [

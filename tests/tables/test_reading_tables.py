@@ -42,6 +42,7 @@ MESSY = {
     "upper case": CLEAN.replace("kind", " KIND "),
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "repeated header": CLEAN.replace("2.25", "size,town,kind\n2.25"),
+    "units": CLEAN.replace("kind\n", "kind\ncm,,-\n"),
     "footnote": CLEAN + "\nSource: our survey\n",
     "total": CLEAN + "Total,3,\n",
     "thousands": CLEAN.replace("1200", '"$1,200"').replace("\n,", "\nn/a,"),

@@ -10,6 +10,7 @@ from xml.sax.saxutils import escape
 
 from openpyxl.cell.cell import ERROR_CODES
 from openpyxl.utils.datetime import to_excel
+from openpyxl.workbook.properties import CalcProperties
 
 from lightning_symnoise._files import atomic_write
 
@@ -22,6 +23,7 @@ def save(sheet: Any, results: dict[str, Any], out: Path) -> None:
     for cell in (cell for one in book.worksheets for row in one.iter_rows() for cell in row):
         if type(cell.value) in (int, float):
             cell.value, cell.data_type = repr(cell.value), "n"
+    book.calculation = book.calculation or CalcProperties()
     book.calculation.fullCalcOnLoad = True
     book.save(plain := io.BytesIO())
 

@@ -77,7 +77,7 @@ def _hidden(file: Path) -> bool:
 
 
 def _splits(images: list[Path]) -> tuple[list[str], list[str]]:
-    """The splits that hold classes, and the folders beside them. Neither, in a folder of classes."""
+    """The splits that hold classes, and the folders beside them. A folder of classes has none."""
     inside: dict[str, set[str]] = defaultdict(set)
     for top, *middle, _ in (one.parts for one in images if len(one.parts) > 1):
         inside[top].update(middle[:1])

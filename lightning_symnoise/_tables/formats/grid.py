@@ -42,6 +42,9 @@ def lay_out(grid: Sequence[Row], label: str | None, headed: bool | None) -> Layo
     if skipped := sorted(set(below) - set(rows)):
         numbers = ", ".join(str(number + 1) for number in skipped[:10])
         notes.append(f"Skipped {len(skipped)} repeated header(s) or footer(s): row {numbers}.")
+    if rows and wanted and _are_units([grid[n] for n in rows[:SAMPLE]], wanted[0]):
+        notes.append(f"Skipped row {rows[0] + 1} as units: {listing(filter(None, grid[rows[0]]))}.")
+        del rows[0]
 
     names = [" ".join(name.split()) for name in header]
     counts = Counter(names)
@@ -83,14 +86,30 @@ def _is_data(header: Row, rows: list[Row], label: int) -> bool:
         return False  # as pandas numbers the columns of an array
     numeric = False
     for place, name in enumerate(header):
-        cells = [one for row in rows[:SAMPLE] for one in row[place : place + 1]]
-        if (cells := [one for one in cells if not is_missing(one)]) and all(map(is_number, cells)):
+        if _holds_numbers(rows[:SAMPLE], place):
             if not is_number(name) and not is_missing(name):
                 return False
             numeric = True
     name = header[label].strip()
     recurs = any(one.strip() == name for row in rows for one in row[label : label + 1])
     return recurs or (numeric and is_number(name))
+
+
+def _are_units(rows: list[Row], label: int) -> bool:
+    """Whether the first row has no class, and nothing but words above columns of numbers."""
+    first, *rest = rows
+    name = "".join(first[label : label + 1]).strip()
+    if name and any(one.strip() == name for row in rest for one in row[label : label + 1]):
+        return False
+    places = [place for place, cell in enumerate(first) if not is_missing(cell)]
+    return bool(places) and all(
+        not is_number(first[place]) and _holds_numbers(rest, place) for place in places
+    )
+
+
+def _holds_numbers(rows: list[Row], place: int) -> bool:
+    cells = [one for row in rows for one in row[place : place + 1] if not is_missing(one)]
+    return bool(cells) and all(map(is_number, cells))
 
 
 def find_header(rows: Sequence[Row], label: str | None) -> int:

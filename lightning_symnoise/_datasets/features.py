@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_symnoise._datasets.leaks import is_near_copy
 from lightning_symnoise._maths import row_chunks
 
 MOST_COLUMNS = 256
@@ -137,7 +138,9 @@ def _from_frame(table: Any, labels: np.ndarray) -> tuple[np.ndarray, list[str], 
             ) from error
         if part is None:
             ignored.append(str(name))
-        elif not _holds_vectors(column) and repeats_labels(column, labels):
+        elif not _holds_vectors(column) and (
+            repeats_labels(column, labels) or is_near_copy(column, labels)
+        ):
             leaks.append(str(name))
         else:
             parts.append(part)

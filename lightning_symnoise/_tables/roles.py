@@ -11,11 +11,13 @@ import pandas as pd
 
 from lightning_symnoise._datasets import (
     MOST_LEVELS,
+    Leak,
     are_colour_images,
+    cuts,
     is_image_name,
+    leak_of,
     repeats_labels,
 )
-from lightning_symnoise._tables.leaks import Leak, cuts, leak_of
 from lightning_symnoise._tables.numbers import (
     decimal_mark,
     look_like_dates,

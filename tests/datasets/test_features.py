@@ -127,3 +127,14 @@ def test_the_labels_are_left_out_of_an_array_too():
 def test_unusable_features_are_refused(features, words):
     with pytest.raises((ValueError, TypeError), match=words):
         as_matrix(features, LABELS)
+
+
+def test_near_copies_of_the_labels_are_left_out_of_a_frame():
+    frame = pd.DataFrame(
+        {
+            "gap": [None, 2, 3] + [1, 2, 3] * 19,
+            "marks": list("xyzXyz") * 10,
+            "good": list("yyz") + list("xyz") * 19,
+        }
+    )
+    assert as_matrix(frame, torch.arange(60) % 3).leaks == ["gap", "marks"]

@@ -1,9 +1,9 @@
 """Columns that give the labels away. One that was derived from them vouches for the wrong ones."""
 
 from enum import Enum, auto
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
 _NEARLY = 0.9  # of the labels that the largest class would get wrong
 _MARKS = 3  # for each class, in a copy of the labels
@@ -17,6 +17,8 @@ class Leak(Enum):
 
 def leak_of(cells: np.ndarray, labels: np.ndarray) -> Leak | None:
     """``cells`` are numbers or text, with NaN or "" for an empty one. Unlabelled rows have -1."""
+    import pandas as pd
+
     cells, labels = cells[labels >= 0], labels[labels >= 0]
     if len(labels) < _FEWEST:
         return None
@@ -31,11 +33,19 @@ def leak_of(cells: np.ndarray, labels: np.ndarray) -> Leak | None:
     return next((leak for leak in Leak if leak in found), None)
 
 
+def is_near_copy(column: Any, labels: np.ndarray) -> bool:
+    """Whether a Series is a copy of the labels, but for gaps or a few marks for one class."""
+    codes, levels = column.factorize()
+    if 2 * len(levels) > len(codes):  # which spares measurements the sorting
+        return False
+    return leak_of(np.where(codes < 0, np.nan, codes), labels) is Leak.COPY
+
+
 def cuts(numbers: np.ndarray, labels: np.ndarray) -> bool:
     """Whether each class has a range of the numbers to itself."""
     order = numbers.argsort()
     steps = np.diff(labels[order]) != 0
-    return 0 < steps.sum() == len(pd.unique(labels)) - 1 and np.diff(numbers[order])[steps].all()
+    return 0 < steps.sum() == len(np.unique(labels)) - 1 and np.diff(numbers[order])[steps].all()
 
 
 def _by_levels(levels: np.ndarray, labels: np.ndarray) -> Leak | None:

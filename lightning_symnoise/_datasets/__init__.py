@@ -36,7 +36,8 @@ from lightning_symnoise._datasets.images import (
     is_image_name,
     open_image,
 )
-from lightning_symnoise._datasets.labels import encode
+from lightning_symnoise._datasets.labels import encode, without_zeros
+from lightning_symnoise._datasets.leaks import Leak, cuts, leak_of
 from lightning_symnoise._datasets.npz import CLASS_KEYS, FEATURE_KEYS, read_array
 from lightning_symnoise._datasets.part_names import part_names
 from lightning_symnoise._datasets.subsets import Selection, chosen, is_selection, resolve

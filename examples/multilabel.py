@@ -10,11 +10,11 @@ from torch import nn
 from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset
 
-from lightning_symnoise import CRTCallback
+from lightning_symnoise import CRTCallback, Relabelled
 
 L.seed_everything(0, verbose=False)
 pixels, digits = map(torch.tensor, load_digits(return_X_y=True))
-chosen = torch.randint(len(digits), (1500, 3))
+chosen = torch.randint(len(digits), (1000, 3))
 images = torch.cat(pixels.float().view(-1, 1, 8, 8)[chosen].unbind(1), -1) / 16
 true_tags = F.one_hot(digits[chosen], 10).amax(1).float()
 
@@ -29,25 +29,29 @@ train_set.classes = ["zero", "one", "two", "three", "four", "five", "six", "seve
 class Tagger(L.LightningModule):
     def __init__(self):
         super().__init__()
-        self.net = nn.Sequential(nn.Conv2d(1, 64, 8, stride=8), nn.ReLU(), nn.Conv2d(64, 10, 1))
+        self.net = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 10))
 
     def forward(self, images):
-        return self.net(images - 0.3).amax((2, 3))
+        patches = torch.stack(images.split(8, -1), 1).flatten(2)
+        return self.net(patches - 0.3).amax(1)
 
     def training_step(self, batch):
         return F.binary_cross_entropy_with_logits(self(batch[0]), batch[1])
 
     def configure_optimizers(self):
-        return torch.optim.Adam(self.parameters(), 0.02)
+        return torch.optim.Adam(self.parameters(), 0.03)
 
 
 crt = CRTCallback(save_report=False)
-trainer = L.Trainer(max_epochs=15, callbacks=[crt], logger=False, enable_checkpointing=False)
-trainer.fit(Tagger(), DataLoader(train_set, batch_size=100, shuffle=True))
+trainer = L.Trainer(max_epochs=12, callbacks=[crt], logger=False, enable_checkpointing=False)
+trainer.fit(Tagger(), DataLoader(train_set, batch_size=50, shuffle=True))
 
 report = crt.report()
 report.to_html("multilabel.html")
 wrong = (tags != true_tags).any(1)
 print(f"{report}\n\n{report.findings().head()}\n")
 print(f"The flags hold {int(wrong[report.flagged].sum())} of {int(wrong.sum())} planted errors.")
-print("Review them in multilabel.html.")
+
+# With the page's download, this is Relabelled(train_set, report.with_fixes(path)).
+fixed = Relabelled(train_set, report)
+print(f"Review them in multilabel.html, or train on {fixed}.")

@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset
 
-from lightning_symnoise import CRTCallback
+from lightning_symnoise import CRTCallback, Relabelled
 
 L.seed_everything(0, verbose=False)
 ROWS, SIDE = 240, 48
@@ -57,4 +57,7 @@ report.to_html("pixels.html")
 wrong = (masks != true_masks).flatten(1).any(1)
 print(f"{report}\n\n{report.findings().head()}\n")
 print(f"The flags hold {int(wrong[report.flagged].sum())} of {int(wrong.sum())} planted errors.")
-print("Review them in pixels.html.")
+
+# With the page's download, this is Relabelled(train_set, report.with_fixes(path)).
+fixed = Relabelled(train_set, report)
+print(f"Review them in pixels.html, or train on {fixed}.")

@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset
 
-from lightning_symnoise import CRTCallback
+from lightning_symnoise import CRTCallback, Relabelled
 
 L.seed_everything(0, verbose=False)
 ROWS = 1000
@@ -51,4 +51,7 @@ report.to_html("regression.html", samples=flats)
 wrong = rents != true_rents
 print(f"{report}\n\n{report.findings().head()}\n")
 print(f"The flags hold {int(wrong[report.flagged].sum())} of {int(wrong.sum())} planted errors.")
-print("Review them in regression.html.")
+
+# With the page's download, this is Relabelled(train_set, report.with_fixes(path)).
+fixed = Relabelled(train_set, report)
+print(f"Review them in regression.html, or train on {fixed}.")

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader, Dataset
 
-from lightning_symnoise import CRTCallback
+from lightning_symnoise import CRTCallback, Relabelled
 
 L.seed_everything(0, verbose=False)
 TAGS = ["O", "B-PER", "I-PER", "B-ORG", "I-ORG", "B-LOC", "I-LOC"]
@@ -96,4 +96,7 @@ report = crt.report()
 report.to_html("tokens.html")
 print(f"{report}\n\n{report.findings().head()}\n")
 print(f"The flags hold {int(wrong[report.flagged].sum())} of {int(wrong.sum())} planted errors.")
-print("Review them in tokens.html.")
+
+# With the page's download, this is Relabelled(train_set, report.with_fixes(path)).
+fixed = Relabelled(train_set, report)
+print(f"Review them in tokens.html, or train on {fixed}.")

@@ -17,6 +17,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from lightning_symnoise import CRTCallback
 from tests.data import stand_ins, tiny_models
 from tests.detectors import tiny_vlm
+from tests.tasks import planted
 
 ROWS, CLASSES, SHAPE = 60, ["cat", "dog", "fox"], (3, 4, 4)
 # A folder with a model's name spares the download.
@@ -72,6 +73,8 @@ def review(report):
 
 def for_python(code):
     """The names for a page with this code. Its files go in the working folder."""
+    if task := next((task for task in planted.TASKS if f'"{task}.html"' in code), None):
+        return for_task(task)
     model, crt, rows = Model(), CRTCallback(save_report=False), loader()
     trainer = L.Trainer(callbacks=[crt])
     trainer.fit(model, rows)
@@ -111,6 +114,12 @@ def for_python(code):
         ]
         names["text_loader"] = DataLoader(samples, batch_size=20)
     return names
+
+
+def for_task(task):
+    data = planted.planted(task, ROWS).dataset
+    data.classes = ["O", "B-LOC", "I-LOC", "B-PER"] if task == "tokens" else [*CLASSES, "owl"]
+    return {"model": planted.Module(task), "train_set": data, "train_loader": DataLoader(data, 20)}
 
 
 def for_commands(script):

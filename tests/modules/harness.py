@@ -51,7 +51,7 @@ class Pattern(L.LightningModule):
     """Unless a pattern says otherwise, it has one network, and both steps call ``step``."""
 
     classes, epochs, lr, sizes = K, 8, 0.03, (240, 120)
-    loading = ()
+    loading = running = ()
     refusal = None  # why there is no validation report, if there is none
 
     def __init__(self):
@@ -106,7 +106,8 @@ def fit(pattern, *callbacks):
     torch.manual_seed(0)
     np.random.seed(0)
     module = pattern()
-    trainer(*callbacks, *module.extra_callbacks(), max_epochs=module.epochs).fit(module)
+    options = {"max_epochs": module.epochs, **dict(module.running)}
+    trainer(*callbacks, *module.extra_callbacks(), **options).fit(module)
     return module
 
 
@@ -141,6 +142,16 @@ def first_error(pattern):
     with pytest.raises(RecordingError) as error:
         fit(pattern, CRTCallback(save_report=False))
     return str(error.value)
+
+
+def later_error(pattern):
+    """For what only the second epoch shows. Training goes on, and the report is refused."""
+    crt = CRTCallback(save_report=False)
+    with pytest.warns(UserWarning, match="stopped recording") as caught:
+        fit(pattern, crt)
+    with pytest.raises(RecordingError, match="not recorded correctly"):
+        crt.report()
+    return " ".join(str(one.message) for one in caught)
 
 
 def returning(loss, **keys):

@@ -1,5 +1,7 @@
 """Sound events, acoustic scenes, tables and single cells."""
 
+from copy import deepcopy
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.utils.data import BatchSampler, DataLoader, RandomSampler, SequentialSampler
 
-from tests.modules.harness import D, H, K, Pattern, body, check, mlp
+from tests.modules.harness import D, H, K, Pattern, body, check, later_error, mlp, returning
 
 
 class Spectrogram(nn.Module):
@@ -30,10 +32,20 @@ class Embeds(nn.Module):
 
 
 class PaSST(Pattern):
-    """kkoutini/PaSST, ex_esc50.py: a spectrogram in the step, then mixup row by row."""
+    """kkoutini/PaSST, ex_esc50.py: a spectrogram in the step, then mixup row by row.
+
+    From the third epoch on, validation also runs a network with averaged weights.
+    """
+
+    running = (("reload_dataloaders_every_n_epochs", 1),)
 
     def build(self):
         self.mel, self.model = Spectrogram(), Embeds()
+        self.averaged = deepcopy(self.model).requires_grad_(False)
+
+    def on_train_epoch_end(self):
+        for mean, weight in zip(self.averaged.parameters(), self.model.parameters(), strict=True):
+            mean.lerp_(weight.detach(), 1 / max(1, self.current_epoch))
 
     def item(self, x, y, index, train):
         return as_wave(x), f"{index}.wav", y
@@ -47,8 +59,8 @@ class PaSST(Pattern):
         return {"loss": theirs.lerp(own, share).mean()}
 
     def validation_step(self, batch, batch_idx):
-        scores, _ = self.model(self.mel(batch[0]))
-        return {"val_loss": F.cross_entropy(scores, batch[2], reduction="none").mean()}
+        x, networks = self.mel(batch[0]), [self.model, self.averaged][: 1 + self.current_epoch // 2]
+        return [F.cross_entropy(one(x)[0], batch[2], reduction="none").mean() for one in networks]
 
 
 class Distillation(Pattern):
@@ -89,18 +101,25 @@ class Frames(nn.Module):
 
 
 class SoundEvents(Pattern):
-    """RetroCirce/HTS-Audio-Transformer, sed_model.py, for Speech Commands.
+    """RetroCirce/HTS-Audio-Transformer, sed_model.py and data_generator.py, for Speech Commands.
 
-    Targets are one-hot. The network mixes its inputs, and the targets stay as they are.
+    Targets are one-hot. The network mixes its inputs, and the targets stay as they are. The
+    dataset shuffles itself after each epoch.
     """
 
     lr, epochs = 0.1, 12
 
     def build(self):
-        self.model = Frames()
+        self.model, self.queue = Frames(), self.items("train")
+
+    def train_dataloader(self):
+        return DataLoader(self.queue, batch_size=50)
+
+    def on_train_epoch_end(self):
+        np.random.shuffle(self.queue)
 
     def item(self, x, y, index, train):
-        return {"waveform": as_wave(x), "target": F.one_hot(y, K).float(), "real_len": D}
+        return {"name": index, "waveform": as_wave(x), "target": F.one_hot(y, K).float()}
 
     def forward(self, wave, share=None):
         return tuple(self.model(wave, share).values())
@@ -161,6 +180,16 @@ class SingleCell(Pattern):
         return F.cross_entropy(self.forward(batch["X"]), batch["labels"].flatten().long())
 
 
-@pytest.mark.parametrize("pattern", [PaSST, Distillation, SoundEvents, Tabular, SingleCell])
+@pytest.mark.parametrize("pattern", [PaSST, Distillation, Tabular, SingleCell])
 def test_unchanged(pattern):
     check(pattern)
+
+
+class SoundEventsWithIds(SoundEvents):
+    def training_step(self, batch, batch_idx):
+        return returning(super().training_step(batch, batch_idx), ids=batch["name"])
+
+
+def test_a_dataset_that_shuffles_itself_needs_ids():
+    assert '{"ids": ids}' in later_error(SoundEvents)
+    check(SoundEventsWithIds)

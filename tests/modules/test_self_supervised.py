@@ -16,6 +16,7 @@ from tests.modules.harness import (
     first_error,
     hits,
     jitter,
+    mlp,
     planted,
     returning,
 )
@@ -125,8 +126,16 @@ class BarlowTwins(Pattern):
         return {"batch_size": len(batch[1]), "val_loss": loss}
 
 
+class AlsoShares(nn.Sequential):
+    def forward(self, x):
+        return (scores := super().forward(x)), scores.softmax(1)
+
+
 class FixMatch(Pattern):
     """inigoval/fixmatch, main/fixmatch.py: a labelled loader and an unlabelled one."""
+
+    def build(self):
+        self.model = AlsoShares(*mlp())
 
     def train_dataloader(self):
         views = [([jitter(x), jitter(3 * x) / 3], -1) for x in planted(480, seed=2).x]
@@ -134,15 +143,15 @@ class FixMatch(Pattern):
 
     def training_step(self, batch, batch_idx):
         (x, y), ((weak, strong), _) = batch["l"], batch["u"]
-        scores, guessed, pressed = self.model(x), self.model(weak), self.model(strong)
-        sure, guesses = guessed.detach().softmax(1).max(1)
+        scores, guessed, pressed = self.model(x)[0], self.model(weak)[1], self.model(strong)[0]
+        sure, guesses = guessed.detach().max(1)
         each = F.cross_entropy(pressed, guesses, reduction="none")
         return F.cross_entropy(scores, y) + (each * (sure > 0.8)).mean()
 
     def validation_step(self, batch, batch_idx):
-        scores = self.model(batch[0])
+        scores, shares = self.model(batch[0])
         self.log("loss", F.cross_entropy(scores, batch[1]))
-        return hits(scores, batch[1])
+        return hits(shares, batch[1])
 
 
 @pytest.mark.parametrize("pattern", [LinearProbe, FineTuner, SimCLR, BarlowTwins])

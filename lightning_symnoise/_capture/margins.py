@@ -10,6 +10,7 @@ from lightning_symnoise._capture.head import Head
 
 _LEAST_CORRELATION = 0.95  # half precision stays above it
 _LEAST_SHIFT = 0.05  # of the logits' spread; far above rounding, and below any margin in use
+_LEAST_ERRORS = 4  # standard errors; another branch that adds to the logits shifts rows at random
 _FEWEST_ROWS = 16
 
 
@@ -53,6 +54,8 @@ def _compare(logits: Tensor, plain: Tensor, labels: Tensor) -> tuple[bool, bool]
         others.append(rest - rest.mean(1, keepdim=True) if classes > 2 else lead - lead.mean())
     seen, expected = (part.flatten() for part in others)
     slope = seen @ expected / (expected @ expected)
-    shift = (leads[0] / slope - leads[1]).mean() / expected.square().mean().sqrt()
+    shifts = (leads[0] / slope - leads[1]) / expected.square().mean().sqrt()
+    error = float(shifts.std()) / len(shifts) ** 0.5 if len(shifts) > 1 else 0
     correlation = seen @ expected / (seen.norm() * expected.norm())
-    return bool(correlation > _LEAST_CORRELATION), bool(shift < -_LEAST_SHIFT)
+    lowered = shifts.mean() < -max(_LEAST_SHIFT, _LEAST_ERRORS * error)
+    return bool(correlation > _LEAST_CORRELATION), bool(lowered)

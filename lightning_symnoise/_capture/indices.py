@@ -4,7 +4,9 @@ The loader's class is swapped in place for a subclass whose index sampler rememb
 it hands out. The loader, its dataset and its random streams stay as they are.
 """
 
+import dis
 from contextlib import suppress
+from functools import cache
 from numbers import Integral
 from typing import Any
 from weakref import WeakSet
@@ -34,11 +36,23 @@ def _obstacle(loader: object) -> str | None:
         return "An IterableDataset has no row numbers"
     if not hasattr(loader.dataset, "__len__"):
         return "The dataset has no length"
+    if _ignores_index(type(loader.dataset)) and len(loader.dataset) > 1:
+        return f"{type(loader.dataset).__name__}.__getitem__ ignores its index"
     if loader.num_workers and not loader.in_order:
         return "With in_order=False, batches arrive in an unknown order"
     if not iterates_as_usual(loader):
         return f"{type(loader).__name__} iterates in a way of its own"
     return None
+
+
+@cache
+def _ignores_index(kind: Any) -> bool:
+    """Read from the code, since loading a row to find out would use up the stream behind it."""
+    code = getattr(getattr(kind, "__getitem__", None), "__code__", None)
+    if code is None or code.co_argcount != 2 or hasattr(kind, "__getitems__"):
+        return False
+    index, operands = code.co_varnames[1], [one.argval for one in dis.get_instructions(code)]
+    return not any(index in (one if isinstance(one, tuple) else [one]) for one in operands)
 
 
 class IndexTap:

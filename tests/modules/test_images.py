@@ -7,8 +7,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.utils.data import DataLoader, Dataset
 
-from lightning_symnoise import CRTCallback, RecordingError
-from tests.modules.harness import D, H, K, Pattern, check, fit, hits, jitter, returning
+from tests.modules.harness import D, H, K, Pattern, check, first_error, hits, jitter, returning
 
 
 class TorchGeo(Pattern):
@@ -119,7 +118,7 @@ class Bag(nn.Module):
 class Slides(Pattern):
     """szc19990412/TransMIL, models/model_interface.py: one bag of patches to a batch."""
 
-    loading, sizes, epochs, lr = (("batch_size", 1),), (80, 40), 4, 0.01
+    loading, sizes, epochs, lr = (("batch_size", 1),), (60, 40), 4, 0.01
     forward = nn.Module.forward
 
     def build(self):
@@ -174,11 +173,7 @@ class VideoWithIds(Video):
 
 
 def test_a_dataset_that_ignores_its_index_needs_ids():
-    # Only the second epoch can show it: to load a row again would use up the stream.
-    crt = CRTCallback(save_report=False)
-    with pytest.warns(UserWarning, match='{"ids": ids}'):
-        fit(Video, crt)
-    for split in ("train", "val"):
-        with pytest.raises(RecordingError, match='{"ids": ids}'):
-            crt.report(split=split)
+    error = first_error(Video)
+    assert "NextClip.__getitem__ ignores its index" in error
+    assert '{"ids": ids}' in error
     check(VideoWithIds)

@@ -50,7 +50,7 @@ def hits(scores, labels):
 class Pattern(L.LightningModule):
     """Unless a pattern says otherwise, it has one network, and both steps call ``step``."""
 
-    classes, epochs, lr, sizes = K, 8, 0.03, (240, 120)
+    classes, epochs, lr, sizes = K, 6, 0.04, (240, 120)
     loading = running = ()
     refusal = None  # why there is no validation report, if there is none
 
@@ -106,7 +106,8 @@ def fit(pattern, *callbacks):
     torch.manual_seed(0)
     np.random.seed(0)
     module = pattern()
-    options = {"max_epochs": module.epochs, **dict(module.running)}
+    options = {"max_epochs": module.epochs, "num_sanity_val_steps": 1, **dict(module.running)}
+    options["check_val_every_n_epoch"] = module.epochs // 2
     trainer(*callbacks, *module.extra_callbacks(), **options).fit(module)
     return module
 

@@ -29,7 +29,7 @@ class OneGraph(Pattern):
 class NodeMasks(OneGraph):
     """Lightning-AI/tutorials, course_UvA-DL/06-graph-neural-networks/GNN_overview.py, for nodes."""
 
-    epochs = 25
+    epochs = 20
 
     def build(self):
         super().build()

@@ -28,7 +28,7 @@ def words(x):
 class Glue(Pattern):
     """Lightning-AI/tutorials, lightning_examples/text-transformers/text-transformers.py"""
 
-    loading, lr, epochs = (("shuffle", False),), 0.01, 10
+    loading, lr, epochs = (("shuffle", False),), 0.015, 8
 
     def build(self):
         config = transformers.BertConfig(vocab_size=2 * D + 1, **SMALL)

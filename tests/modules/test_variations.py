@@ -1,5 +1,8 @@
 """Combinations of the patterns that could be misread, or could disturb training."""
 
+from copy import deepcopy
+from types import SimpleNamespace
+
 import numpy as np
 import torch
 from torch import nn
@@ -7,8 +10,22 @@ from torch.nn import functional as F
 from torchmetrics import SumMetric
 
 from lightning_symnoise import CRTCallback
+from lightning_symnoise._capture.losses import calls_behind
+from lightning_symnoise._capture.margins import needs_head
 from lightning_symnoise._capture.planning import Planner
-from tests.modules.harness import H, K, Pattern, body, check, first_error, fit, mlp, returning
+from tests.modules.harness import (
+    D,
+    H,
+    K,
+    Pattern,
+    body,
+    check,
+    first_error,
+    fit,
+    mlp,
+    planted,
+    returning,
+)
 from tests.modules.test_margins_and_heads import TwoLabels
 from tests.modules.test_self_supervised import SimCLR
 
@@ -71,7 +88,7 @@ def test_names_pick_heads_under_mixup_too():
 
 
 class Counts(LabelLast):
-    epochs = 2
+    epochs, sizes = 2, (100, 50)
 
     def build(self):
         self.model, self.meters = mlp(), nn.ModuleDict({"rows": SumMetric()})
@@ -89,8 +106,62 @@ def test_a_sweep_leaves_what_validation_counts_alone():
     assert watched.meters["rows"].compute() == plain.meters["rows"].compute()
 
 
+class Mixes(Pattern):
+    epochs, sizes = 2, (100, 50)
+
+    def training_step(self, batch, batch_idx):
+        x, loss = mixup(batch[0])
+        return loss(self(x), batch[1])
+
+
+class SwapsWeights(Mixes):
+    def build(self):
+        self.model = mlp()
+        self.averaged = deepcopy(self.model.state_dict())
+
+    def validation_step(self, batch, batch_idx):
+        trained = deepcopy(self.model.state_dict())
+        self.model.load_state_dict(self.averaged)
+        loss = F.cross_entropy(self(batch[0]), batch[1])
+        self.model.load_state_dict(trained)
+        return loss
+
+
+def test_a_sweep_lets_validation_put_the_trained_weights_back():
+    plain, watched = fit(SwapsWeights), fit(SwapsWeights, crt := CRTCallback(save_report=False))
+    torch.testing.assert_close(watched.state_dict(), plain.state_dict(), rtol=0, atol=0)
+    assert crt.report().seen.all()
+
+
+class ValidatesACopy(Mixes):
+    def build(self):
+        self.model, self.averaged = mlp(), mlp().requires_grad_(False)
+        self.kept = {"val": {"losses": [], "rows": SumMetric(), "meter": SimpleNamespace(n=0)}}
+
+    def validation_step(self, batch, batch_idx):
+        kept = self.kept["val"]
+        kept["losses"].append(float(F.cross_entropy(self.averaged(batch[0]), batch[1])))
+        kept["rows"].update(len(batch[0]))
+        kept["meter"].n += 1
+
+
+def test_a_validation_step_that_a_sweep_runs_to_its_end_leaves_no_trace():
+    plain = fit(ValidatesACopy).kept["val"]
+    watched = fit(ValidatesACopy, CRTCallback(save_report=False)).kept["val"]
+    assert watched.pop("rows").compute() == plain.pop("rows").compute()
+    assert watched == plain
+
+
+def test_a_second_branch_is_not_taken_for_a_margin():
+    for seed in range(50):
+        torch.manual_seed(seed)
+        x, y, _ = planted(16, seed=seed)
+        (call,) = calls_behind(F.cross_entropy(nn.Linear(D, K)(x) + mlp()(x), y), heads=True)
+        assert not needs_head(call.logits, y, call.head)
+
+
 class MarksZero(Pattern):
-    classes = 2
+    classes, lr = 2, 0.08
 
     def build(self):
         self.model = mlp(1)
@@ -114,6 +185,7 @@ def test_a_mask_of_class_zero_is_not_taken_for_the_labels():
 
 
 def test_a_short_batch_is_read_without_a_new_plan(monkeypatch):
+    monkeypatch.setattr(SimCLR, "epochs", 2)
     plans, plan = [], Planner._plan
     monkeypatch.setattr(Planner, "_plan", lambda *args: plans.append(1) or plan(*args))
     fit(SimCLR, CRTCallback(save_report=False, held_out=False))

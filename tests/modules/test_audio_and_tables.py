@@ -107,7 +107,7 @@ class SoundEvents(Pattern):
     dataset shuffles itself after each epoch.
     """
 
-    lr, epochs = 0.15, 8
+    lr, epochs = 0.1, 12
 
     def build(self):
         self.model, self.queue = Frames(), self.items("train")

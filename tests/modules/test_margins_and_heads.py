@@ -1,10 +1,12 @@
 """Metric learning, and networks with several heads."""
 
+import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
 from torch.utils.data import DataLoader, IterableDataset
 
+from lightning_symnoise import CRTCallback, RecordingError
 from tests.modules.harness import (
     D,
     H,
@@ -13,6 +15,7 @@ from tests.modules.harness import (
     body,
     check,
     first_error,
+    fit,
     hits,
     jitter,
     planted,
@@ -170,6 +173,19 @@ def test_two_heads_need_two_callbacks():
     line = 'callbacks=[CRTCallback(name="label"), CRTCallback(name="label_species")]'
     assert line in first_error(HappyWhale)
     check(HappyWhale, {"name": "label"}, {"name": "label_species"})
+
+
+def test_validation_labels_beyond_the_head_are_refused():
+    class NewAnimals(HappyWhale):
+        epochs = 2
+
+        def build(self):
+            super().build()
+            self.splits["val"].y[:5] = K
+
+    fit(NewAnimals, crt := CRTCallback(save_report=False, name="label"))
+    with pytest.raises(RecordingError, match="-100 if unlabelled"):
+        crt.report(split="val")
 
 
 class GeoEstimationWithIds(GeoEstimation):

@@ -145,7 +145,10 @@ def _zero_loss_chart(
         keys = [f"{k} {class_name(report, k)}".removesuffix(f" {k}") for k in used.tolist()]
         title = "Zero-loss fraction by class"
     else:
-        keys, lines = list(_QUANTILES), lines.quantile(torch.tensor([*_QUANTILES.values()]), dim=0)
+        keys, lines = (
+            list(_QUANTILES),
+            lines.quantile(lines.new_tensor([*_QUANTILES.values()]), dim=0),
+        )
         title = f"Zero-loss fraction over {len(used):,} classes"
     chart = wandb.plot.line_series(
         epochs[kept].tolist(), lines.tolist(), keys=keys, title=title, xname="epoch"

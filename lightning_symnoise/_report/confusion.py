@@ -26,7 +26,7 @@ def transition(report: BaseReport) -> Tensor:
     size = report.num_classes
     rows, wrong = class_counts(report)
     codes, counts = confusion_counts(report)
-    joint = torch.zeros(size * size).index_put((codes,), counts.float()).view(size, size)
+    joint = torch.zeros(size * size).float().index_put((codes,), counts.float()).view(size, size)
     # Wrong labels without a likely class are shared out like the others with that label.
     checked, answers = settled(report)
     nowhere = checked[(answers < 0) & judged(report)[checked]]
@@ -55,7 +55,7 @@ def confusion_counts(report: BaseReport) -> tuple[Tensor, Tensor]:
     checked, answers = settled(report)
     named = suspect[checked] & (answers >= 0)
     answered = answers[named] * size + report.labels[checked[named]]
-    parts = [(answered, torch.ones(len(answered)))]
+    parts = [(answered, torch.ones(len(answered)).float())]
     for rows in suspect.index_fill(0, checked, False).nonzero()[:, 0].split(_ROWS_AT_ONCE):
         labels, classes = report.labels[rows, None], report.top_classes[rows]
         weights = report.top_weights[rows] * ((classes != labels) & (classes >= 0))

@@ -61,7 +61,7 @@ def fitted(report: AnyReport, checked: Tensor, answers: Tensor) -> AnyReport:
     share = calibrate_shares(own.share, asked[told], right)
     scores = replace(
         own,
-        chance=torch.zeros(len(report)).masked_scatter(doubted, fit.chance),
+        chance=fit.chance.new_zeros(len(report)).masked_scatter(doubted, fit.chance),
         others=own.others._replace(probabilities=share[:, None]),
         rate_range=(fit.interval[0] * in_doubt_share, fit.interval[1] * in_doubt_share),
         learnt=True,

@@ -19,8 +19,8 @@ def steady_state(trajectory: Trajectory) -> tuple[int, int]:
     if not len(trajectory.epochs):
         return 0, 0
     sample = trajectory.rows(slice(None, None, 1 + len(trajectory.labels) // _MOST_ROWS))
-    visits, loss, contradiction = torch.zeros(3, len(sample.epochs))
-    draws = torch.zeros(sample.num_classes)
+    visits, loss, contradiction = torch.zeros(3, len(sample.epochs)).float()
+    draws = torch.zeros(sample.num_classes).float()
     for chunk in row_chunks(len(sample.labels), 4 * len(sample.epochs)):
         part = sample.rows(chunk)
         seen, own, other = _probabilities(part)

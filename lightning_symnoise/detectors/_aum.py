@@ -48,7 +48,7 @@ class AUM(Staged):
         share = torch.randperm(rows) // max(1, rows // (self.num_classes + 1))
         self.state["moved"] = torch.stack([share == 0, share == 1], 1)
         # Each network's sum of margins, and the visits: of all epochs, and of this one here.
-        self.state.update(sums=torch.zeros(rows, 3), fresh=torch.zeros(rows, 3))
+        self.state.update(sums=torch.zeros(rows, 3).float(), fresh=torch.zeros(rows, 3).float())
 
     def loss(self, batch: Batch) -> Tensor:
         moved = self.state["moved"][batch.index] & (batch.labels >= 0)[:, None]

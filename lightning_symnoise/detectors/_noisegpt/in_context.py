@@ -74,8 +74,8 @@ class InContext(Staged):
         super().start(rows)
         self.state.update(
             asked=torch.zeros(rows, dtype=torch.bool),
-            q=torch.zeros(rows),
-            icd=torch.zeros(rows),
+            q=torch.zeros(rows).float(),
+            icd=torch.zeros(rows).float(),
             targets=torch.full((rows,), _DROPPED),
         )
 

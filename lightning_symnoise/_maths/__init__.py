@@ -10,6 +10,7 @@ from lightning_symnoise._maths.classes import (
     rank_within,
 )
 from lightning_symnoise._maths.crt import crt_mass, crt_vote, zero_loss_fractions
+from lightning_symnoise._maths.devices import chosen_device, sent_to
 from lightning_symnoise._maths.hoc import (
     estimate,
     is_informative,
@@ -39,7 +40,7 @@ from lightning_symnoise._maths.persistence import (
     spanning_tree,
 )
 from lightning_symnoise._maths.precision import usual_torch
-from lightning_symnoise._maths.seeding import draw_seed, reseed, seeded
+from lightning_symnoise._maths.seeding import draw_seed, forked, reseed, seeded
 from lightning_symnoise._maths.sorting import stable_argsort
 from lightning_symnoise._maths.top_k import (
     Tally,

@@ -29,7 +29,7 @@ def rank_within(groups: Tensor, values: Tensor) -> Tensor:
     sizes = groups.index_select(0, order).unique_consecutive(return_counts=True)[1]
     places = torch.arange(len(groups), device=groups.device)
     places -= (sizes.cumsum(0) - sizes).repeat_interleave(sizes, output_size=len(groups))
-    return torch.empty_like(places).index_copy_(0, order, places)
+    return torch.empty_like(places).scatter_(0, order, places)
 
 
 def guessing_error(labels: Tensor) -> float:

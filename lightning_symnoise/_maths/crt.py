@@ -63,7 +63,8 @@ def crt_vote(predictions: Tensor, fractions: Tensor) -> Tensor:
     tensor([1])
     """
     _check(predictions, fractions)
-    return tally_votes(predictions.long(), fractions, keep=1).classes[:, 0]
+    tally = tally_votes(predictions.cpu().long(), fractions.cpu(), keep=1)  # MPS has no float64
+    return tally.classes[:, 0].to(predictions.device)
 
 
 def crt_mass(predictions: Tensor, fractions: Tensor, classes: Tensor) -> Tensor:
@@ -72,12 +73,13 @@ def crt_mass(predictions: Tensor, fractions: Tensor, classes: Tensor) -> Tensor:
     Takes the arguments of `crt_vote` and ``[N]`` classes. It is 0 where no vote had weight.
     """
     _check(predictions, fractions)
-    own, total = fractions.new_zeros(2, len(classes), dtype=torch.float64)
-    for voted, z in zip(predictions.long(), fractions, strict=True):
+    classes = classes.cpu()
+    own, total = classes.new_zeros(2, len(classes), dtype=torch.float64)
+    for voted, z in zip(predictions.cpu().long(), fractions.cpu(), strict=True):
         weights = z[voted].masked_fill(voted < 0, 0)
         own += weights * (voted == classes)
         total += weights
-    return (own / total).nan_to_num().float()
+    return (own / total).nan_to_num().float().to(predictions.device)
 
 
 def _check(predictions: Tensor, fractions: Tensor) -> None:

@@ -32,12 +32,15 @@ def strong_view(inputs: Tensor) -> Tensor:
     rows, _, height, width = images.shape
     turn, zoom, contrast, light, left, top = images.new_empty(6, rows, 1, 1).uniform_(-1, 1)
     # In pixels from the centre, so that turning does not shear an oblong image.
-    y = torch.arange(height).to(images)[:, None] - (height - 1) / 2
-    x = torch.arange(width).to(images) - (width - 1) / 2
+    y = torch.arange(height, device=images.device).float()[:, None] - (height - 1) / 2
+    x = torch.arange(width, device=images.device).float() - (width - 1) / 2
     cos, sin = (_TURN * turn).cos(), (_TURN * turn).sin()
     grid = torch.stack([(cos * x - sin * y) / width, (sin * x + cos * y) / height], 3)
     grid = 2 * (1 + _ZOOM * zoom[..., None]) * grid
-    images = F.grid_sample(images, grid, padding_mode="border", align_corners=False)
+    # This repeats the border, which grid_sample's own padding_mode cannot do on MPS.
+    sides = zip(grid.unbind(3), (width, height), strict=True)
+    grid = torch.stack([along.clamp(1 / side - 1, 1 - 1 / side) for along, side in sides], 3)
+    images = F.grid_sample(images, grid, align_corners=False)
     # Tones are relative to the image's own, since its normalisation is unknown.
     spread, mean = torch.std_mean(images, (1, 2, 3), correction=0, keepdim=True)
     images = images + _TONE * (contrast[:, None] * (images - mean) + light[:, None] * spread)

@@ -92,6 +92,9 @@ def _add_audit(commands: Any) -> None:
     add("--trusted", **several, metavar="CLASS", help="classes whose labels are all right")
     add("--model", metavar="NAME", help="the embedding model: a Hugging Face name, or a folder")
     add("--seed", type=int, metavar="N", help="the random seed (default: 0)")
+    add(
+        "--device", default="auto", help="cpu, mps, cuda or cuda:N (default: a GPU if there is one)"
+    )
     add("--sheet", metavar="NAME", help="the Excel sheet (default: the one with the label column)")
     add("--encoding", metavar="NAME", help="a text file's encoding (default: utf-8)")
 
@@ -122,7 +125,8 @@ def _run(options: argparse.Namespace, rest: list[str]) -> None:
         from lightning_symnoise._commands.audit import audit_path
         from lightning_symnoise._commands.options import AuditOptions
 
-        audit_path(options.path, options.out, AuditOptions.of(vars(options)), options.fixes)
+        settings = AuditOptions.of(vars(options))
+        audit_path(options.path, options.out, settings, options.fixes, options.device)
     elif options.command == "apply":
         from lightning_symnoise._commands.apply import apply_fixes
 

@@ -21,7 +21,7 @@ from lightning_symnoise._datasets import (
     row_ids,
     scaled,
 )
-from lightning_symnoise._maths import seeded, usual_torch
+from lightning_symnoise._maths import chosen_device, seeded, usual_torch
 from lightning_symnoise._relabel import note_inputs
 from lightning_symnoise._report import BaseReport
 from lightning_symnoise._samples import lookup, viewable
@@ -42,6 +42,7 @@ def audit(
     trusted_classes: Iterable[int | str] = (),
     ids: Any = None,
     progress: bool = True,
+    device: str | torch.device = "auto",
 ) -> NoiseReport:
     """Find the wrong labels of arrays, embeddings or a table.
 
@@ -55,6 +56,7 @@ def audit(
         trusted_classes: Classes, by number or name, whose labels are right wherever given.
         ids: What the report calls each row. By default, its position.
         progress: Whether to show a progress bar.
+        device: Where to train. ``"auto"`` is the current CUDA device, or MPS, or else the CPU.
     """
     encoded = encode(labels)
     given = encoded.labels
@@ -64,7 +66,7 @@ def audit(
     trusted = encoded.trusted(trusted_classes, classes)
     named = row_ids(ids, len(given))
     duplicates = duplicate_sets(matrix.values)
-    models = predict(matrix.values, given, units(duplicates, groups), seed, progress)
+    models = predict(matrix.values, given, units(duplicates, groups), seed, progress, device)
     conflict = conflicts(duplicates, given)
     report = from_held_out(
         Evidence(given, classes, models, trusted=trusted),
@@ -87,7 +89,12 @@ def audit(
 
 
 def predict(
-    values: Tensor, labels: Tensor, unit: Tensor, seed: int, progress: bool
+    values: Tensor,
+    labels: Tensor,
+    unit: Tensor,
+    seed: int,
+    progress: bool,
+    device: str | torch.device = "auto",
 ) -> list[Predictions]:
     """Held-out predictions for every row, which leave torch's random stream as it was."""
     if len(unit[labels >= 0].unique()) < 2:
@@ -95,11 +102,11 @@ def predict(
             "All labelled rows are in one group or have the same features, so none can be judged "
             "by the others."
         )
-    present = labels[labels >= 0].unique()
+    present, device = labels[labels >= 0].unique(), chosen_device(device)
     compact = torch.searchsorted(present, labels).masked_fill(labels < 0, -1)
-    with seeded(seed):
+    with seeded(seed), torch.autocast(device.type, enabled=False):
         features = scaled(values)
-        models = held_out(features, compact, unit, len(present), progress)
+        models = held_out(features, compact, unit, len(present), progress, device)
         models += probe(features, compact, len(present), deal(unit, compact, _PROBE_FOLDS))
     numbers = torch.cat([present, torch.tensor([-1])])
     return [Predictions(top._replace(classes=numbers[top.classes]), own) for top, own in models]

@@ -80,7 +80,7 @@ class CrossFitted:
             # Drawing normals afresh would cost as much as the networks do.
             self._normals = torch.randn(8192, widths[0]).to(folds.device)
         self._adam = torch.optim.AdamW(self._networks.parameters(), weight_decay=DECAY, fused=True)
-        self._predicted_shares = self._shares = torch.tensor(1 / widths[-1])
+        self._predicted_shares = self._shares = torch.tensor(1 / widths[-1]).to(folds.device)
         self._transition: Tensor | None = None  # transposed: [given, true]
         self._odds = 0.0
 

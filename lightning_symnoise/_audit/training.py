@@ -31,14 +31,19 @@ def jitter_for(level: float, rows: int, columns: int) -> float:
 
 
 def held_out(
-    features: Tensor, labels: Tensor, unit: Tensor, num_classes: int, progress: bool
+    features: Tensor,
+    labels: Tensor,
+    unit: Tensor,
+    num_classes: int,
+    progress: bool,
+    device: torch.device,
 ) -> list[Predictions]:
     """Each member's predictions. Draws from torch's global stream."""
     rows, width = features.shape
     size, epochs = schedule(rows)
     folds = [deal(unit, labels, FOLDS) for _ in MEMBERS]
     batches: Any = DataLoader(range(rows), size, shuffle=True)  # type: ignore[arg-type]
-    steps, device = epochs * len(batches), "cuda" if torch.cuda.is_available() else "cpu"
+    steps = epochs * len(batches)
     features, labels = features.to(device), labels.to(device)
     members = [
         CrossFitted(
@@ -53,8 +58,7 @@ def held_out(
     ]
     with tqdm(total=steps, desc="audit", leave=False, disable=not progress) as bar:
         for epoch in range(epochs):
-            for number, index in enumerate(batches):
-                index = index.to(device, non_blocking=True)
+            for number, index in enumerate(torch.cat(list(batches)).to(device).split(size)):
                 inputs, given = features[index], labels[index]
                 for member in members:
                     member.step(inputs, given, index, (number, epoch, 0))

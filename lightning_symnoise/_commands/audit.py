@@ -14,6 +14,7 @@ from lightning_symnoise._commands.plan import AuditPlan, make_plan
 from lightning_symnoise._commands.rows import following_images, table_rows
 from lightning_symnoise._embedding import IMAGE_MODEL, TEXT_MODEL
 from lightning_symnoise._export import summarise, write_csv
+from lightning_symnoise._maths import chosen_device
 from lightning_symnoise._report import ReportWarning
 from lightning_symnoise._review import (
     Labelled,
@@ -31,7 +32,10 @@ from lightning_symnoise.report import NoiseReport
 _FILES = ("report.safetensors", "report.csv", "report.html")
 
 
-def audit_path(path: Path, out: Path, settings: AuditOptions, fixes_path: Path | None) -> None:
+def audit_path(
+    path: Path, out: Path, settings: AuditOptions, fixes_path: Path | None, device: str = "auto"
+) -> None:
+    chosen_device(device)  # refuses it before anything is read
     saved, ranked, page = (out / name for name in _FILES)
     inputs = [path] if fixes_path is None or is_report(existing(fixes_path)) else [path, fixes_path]
     earlier = _earlier_report(out, inputs)
@@ -56,7 +60,7 @@ def audit_path(path: Path, out: Path, settings: AuditOptions, fixes_path: Path |
         print(f"Reusing {saved}, which has the same data and options.\n")
         report = replace(unreviewed(earlier), _record=None)
     else:
-        report = _judge(plan, settings)
+        report = _judge(plan, settings, device)
     report = replace(report, _data=rows.data, _content=rows.content)
 
     with FileLock(out / ".lock"):
@@ -108,16 +112,17 @@ def _earlier_report(out: Path, inputs: list[Path]) -> NoiseReport | None:
     raise FileExistsError(f"{out} already holds {taken[0].name}. Choose another folder for --out.")
 
 
-def _judge(plan: AuditPlan, settings: AuditOptions) -> NoiseReport:
+def _judge(plan: AuditPlan, settings: AuditOptions, device: str) -> NoiseReport:
     has_images = any(role.kind is Kind.IMAGES for role in plan.used)
     text_model = TEXT_MODEL if has_images else settings.model or TEXT_MODEL
     report = audit(
-        build_matrix(plan.used, text_model, settings.model or IMAGE_MODEL),
+        build_matrix(plan.used, text_model, settings.model or IMAGE_MODEL, device),
         plan.labels,
         seed=settings.seed or 0,
         groups=plan.groups,
         trusted_classes=plan.trusted,
         ids=plan.ids,
+        device=device,
     )
     notes = [ReportWarning(*one) for one in doubts(plan.table.texts(plan.label))]
     return replace(report, warnings=(*notes, *report.warnings))

@@ -6,5 +6,6 @@ from lightning_symnoise._embedding.encoders import (
     TEXT_MODEL,
     embed_images,
     embed_texts,
+    image_settings,
     import_transformers,
 )

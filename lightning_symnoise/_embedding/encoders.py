@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,15 +12,16 @@ from tqdm.auto import tqdm
 
 from lightning_symnoise._datasets import ImageSource, image_digest, open_image
 from lightning_symnoise._embedding.cache import cached
+from lightning_symnoise._maths import chosen_device, seeded
 
 TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 IMAGE_MODEL = "facebook/dinov2-small"
 _MOST_TOKENS = 256
 
 
-def embed_texts(texts: list[str], name: str) -> np.ndarray:
+def embed_texts(texts: list[str], name: str, device: str | torch.device = "auto") -> np.ndarray:
     """``[N, d]`` the mean over each text's first tokens, and NaN for an empty text."""
-    network = _network(name, "input_ids", "text")
+    network = _network(name, "input_ids", "text", device)
     tokenizer = _load(
         name, import_transformers().AutoTokenizer.from_pretrained, trust_remote_code=False
     )
@@ -46,11 +46,12 @@ def embed_texts(texts: list[str], name: str) -> np.ndarray:
     return cached(model, [hashlib.sha256(text).hexdigest() for text in encoded], order, embed)
 
 
-def embed_images(images: Sequence[ImageSource], name: str) -> np.ndarray:
+def embed_images(
+    images: Sequence[ImageSource], name: str, device: str | torch.device = "auto"
+) -> np.ndarray:
     """``[N, d]`` each image's class token, and NaN for one that can't be read."""
-    network = _network(name, "pixel_values", "images")
-    file = _load(name, import_transformers().utils.cached_file, filename="preprocessor_config.json")
-    settings = json.loads(Path(file).read_text(encoding="utf-8"))
+    network = _network(name, "pixel_values", "images", device)
+    settings = _load(name, image_settings)
     keys = [_key(one) for one in tqdm(images, "Checking", unit="file", delay=1, leave=False)]
     if not (order := [row for row, key in enumerate(keys) if key]):
         raise ValueError("None of the images can be read.")
@@ -64,11 +65,16 @@ def embed_images(images: Sequence[ImageSource], name: str) -> np.ndarray:
             for r in rows
         ]
         pixels = torch.from_numpy((np.stack(squares) / 255 - mean) / spread).permute(0, 3, 1, 2)
-        states = network(pixel_values=pixels.to(network.device, torch.float32)).last_hidden_state
+        states = network(pixel_values=pixels.float().to(network.device)).last_hidden_state
         # A convolutional network has a map of features, and no class token.
         return (states.mean((2, 3)) if states.ndim == 4 else states[:, 0]).cpu().numpy()
 
     return cached(_digest(network, [side, settings]), keys, order, embed)
+
+
+def image_settings(name: str) -> dict[str, Any]:
+    """Those of the model's image processor, which itself would need torchvision."""
+    return import_transformers().ImageProcessingMixin.get_image_processor_dict(name)[0]
 
 
 def import_transformers() -> Any:
@@ -86,6 +92,11 @@ def import_transformers() -> Any:
 def _load(name: str, load: Any, **options: Any) -> Any:
     try:
         return load(name, **options)
+    except ImportError as error:
+        raise ImportError(
+            f"The model {name!r} needs a package that is not installed. Install it, or choose "
+            f"another --model. {str(error).strip()}"
+        ) from error
     except (OSError, ValueError) as error:
         raise OSError(
             f"The model {name!r} can't be loaded. --model takes a name on the Hugging Face Hub, "
@@ -93,10 +104,15 @@ def _load(name: str, load: Any, **options: Any) -> Any:
         ) from error
 
 
-def _network(name: str, takes: str, what: str) -> Any:
+def _network(name: str, takes: str, what: str, device: str | torch.device) -> Any:
+    device = chosen_device(device)
+    if "pretrained_cfg" in _load(name, import_transformers().PreTrainedConfig.get_config_dict)[0]:
+        raise ValueError(
+            f"{name!r} is a timm model, and --model takes one for transformers, such as "
+            f"{IMAGE_MODEL}. To use it, compute its features yourself and audit those."
+        )
     # Weights that a checkpoint lacks are drawn at random, and must not change the cache's key.
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
+    with seeded(0):
         network = _load(
             name, import_transformers().AutoModel.from_pretrained, trust_remote_code=False
         )
@@ -104,7 +120,7 @@ def _network(name: str, takes: str, what: str) -> Any:
         network = getattr(network, "vision_model", network)
     if network.main_input_name != takes or network.config.is_encoder_decoder:
         raise ValueError(f"The model {name!r} is not an encoder of {what}. Choose another --model.")
-    return network.to("cuda" if torch.cuda.is_available() else "cpu", torch.float32).eval()
+    return network.float().to(device).eval()
 
 
 def _digest(network: Any, settings: list[Any]) -> str:

@@ -10,13 +10,17 @@ from lightning_symnoise._tables.roles import Kind, Role
 _MOST_COPIES = 32
 
 
-def build_matrix(roles: list[Role], text_model: str, image_model: str) -> np.ndarray:
+def build_matrix(
+    roles: list[Role], text_model: str, image_model: str, device: str = "auto"
+) -> np.ndarray:
     wide = [role.values for role in roles if role.kind is Kind.VECTORS]
-    wide += [embed_images(one.values, image_model) for one in roles if one.kind is Kind.IMAGES]
+    wide += [
+        embed_images(one.values, image_model, device) for one in roles if one.kind is Kind.IMAGES
+    ]
     if texts := [role.values for role in roles if role.kind is Kind.TEXT]:
         # A title and a body say more together, and take the room of one embedding.
         joined = ["\n".join(filter(None, cells)) for cells in zip(*texts, strict=True)]
-        wide.append(embed_texts(joined, text_model))
+        wide.append(embed_texts(joined, text_model, device))
     narrow = [
         _indicators(role.values) if role.kind is Kind.CATEGORIES else _centred(role.values)
         for role in roles

@@ -225,3 +225,16 @@ def test_a_gpu_is_used_and_its_random_stream_is_kept(small):
     assert torch.cuda.max_memory_allocated() > before
     assert torch.equal(torch.cuda.get_rng_state(), state)
     assert rows(report.flagged) == {0}
+
+
+@pytest.mark.parametrize("device", ["gpu", "cuda:99", "meta", "", 1.5])
+def test_a_device_that_cannot_be_used_is_named(small, device):
+    with pytest.raises(ValueError, match=r"can't be used .* device= or --device"):
+        audit(*small[:2], device=device)
+
+
+@pytest.mark.gpu
+def test_the_current_gpu_stays_the_current_one(small):
+    last, current = torch.cuda.device_count() - 1, torch.cuda.current_device()
+    report = audit(*small[:2], progress=False, device=f"cuda:{last}")
+    assert torch.cuda.current_device() == current and rows(report.flagged) == {0}

@@ -1,3 +1,4 @@
+import json
 import sys
 from pathlib import Path
 
@@ -88,3 +89,19 @@ def test_deep_and_transparent_pictures_keep_their_look():
     assert np.asarray(open_image(Path("deep.png")))[0, :, 0].tolist() == [0, 127, 255]
     Image.new("RGBA", (1, 1)).save("clear.png")
     assert open_image(Path("clear.png")).getpixel((0, 0)) == (255, 255, 255)
+
+
+def test_a_processor_as_transformers_5_saves_it(tmp_path):
+    name, picture = image_model(tmp_path / "model"), np.full((3, 28, 28), 90, np.uint8)
+    expected, old = embed_images([picture], name), Path(name, "preprocessor_config.json")
+    nested = {"image_processor": json.loads(old.read_text()), "processor_class": "CLIPProcessor"}
+    old.with_name("processor_config.json").write_text(json.dumps(nested))
+    old.unlink(), cache_path().unlink()
+    assert np.array_equal(embed_images([picture], name), expected)
+
+
+def test_a_timm_model_is_refused_by_name(tmp_path):
+    config = {"architecture": "resnet18", "num_classes": 2, "pretrained_cfg": {"tag": "a1_in1k"}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    with pytest.raises(ValueError, match=r"is a timm model.*dinov2"):
+        embed_images([], str(tmp_path))

@@ -14,7 +14,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from lightning_symnoise._embedding import import_transformers
+from lightning_symnoise._embedding import image_settings, import_transformers
 
 _ARCHITECTURES = ("idefics3", "smolvlm")
 _OPEN, _CLOSE = "<fake_token_around_image><global-img>", "<fake_token_around_image>"
@@ -47,8 +47,9 @@ class VisionLanguageModel:
         if self._side % (step := vision.patch_size * self._config.scale_factor):
             raise ValueError(f"image_size must be a multiple of {step} for {name!r}, not {side}.")
         self._file = Path(
-            self._load(import_transformers().utils.cached_file, filename="preprocessor_config.json")
+            self._load(import_transformers().utils.cached_file, filename="config.json")
         )
+        self._settings = self._load(image_settings)
         self._encoded: OrderedDict[Any, Tensor] = OrderedDict()
         self._prefixes: OrderedDict[Any, Any] = OrderedDict()
 
@@ -71,7 +72,7 @@ class VisionLanguageModel:
         """``[T, d]`` the vision encoder's tokens."""
 
         def encode() -> Tensor:
-            settings = json.loads(self._file.read_text(encoding="utf-8"))
+            settings = self._settings
             mean, spread = (np.array(settings.get(key, 0.5)) for key in ("image_mean", "image_std"))
             square = np.asarray(image.resize((self._side,) * 2, Image.Resampling.LANCZOS))
             pixels = torch.from_numpy((square / 255 - mean) / spread).permute(2, 0, 1)[None]

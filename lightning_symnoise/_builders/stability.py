@@ -61,7 +61,7 @@ def stability(ensemble: EnsembleState, true_labels: Any, most_rows: int | None =
         values = theorem_5([top_k.rows(known) for top_k in sampled], truth[known])
         theorem = dict(zip(("residual_correlation", "bound", "distance"), values, strict=True))
     return Stability(
-        errors={member.name: member.errors[-1] for member in ensemble.members},
+        errors={member.name: member.errors[-1] for member in ensemble.members if member.errors},
         agreement=agreement(sampled),
         changes=tuple(settling(sampled, ensemble.num_classes)),
         **theorem,

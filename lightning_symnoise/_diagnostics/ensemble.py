@@ -44,6 +44,6 @@ def _of_members(ensemble: EnsembleState, in_doubt: bool) -> Iterator[Note]:
     if diverged := named("diverged"):
         yield (
             "member_diverged",
-            f"{diverged} predicted NaN, and voted with their last sound epoch, if they had one. "
-            "Lower the learning rate.",
+            f"{diverged} overflowed or predicted NaN, and voted with their last sound epoch, if "
+            "they had one. Lower the learning rate.",
         )

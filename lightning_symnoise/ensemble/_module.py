@@ -27,7 +27,7 @@ from lightning_symnoise._capture import (
 )
 from lightning_symnoise._compat import check, logging_step
 from lightning_symnoise._datasets import checked_trusted
-from lightning_symnoise._maths import reseed, seeded
+from lightning_symnoise._maths import reseed, seeded, sent_to
 from lightning_symnoise._state import (
     MAX_ENTROPY,
     MAX_MEMBER_EPOCHS,
@@ -54,6 +54,7 @@ from lightning_symnoise.ensemble._members import (
 from lightning_symnoise.ensemble._noise_rate import NoiseEstimator
 from lightning_symnoise.ensemble._optimizer import Optimizers
 from lightning_symnoise.ensemble._outputs import EnsembleOutputs, ExceptionRelay
+from lightning_symnoise.ensemble._overflow import OverflowGuard
 from lightning_symnoise.ensemble._restoring import restored
 from lightning_symnoise.ensemble._same_data import check_same_data
 from lightning_symnoise.report import NoiseReport
@@ -134,6 +135,7 @@ class HSTEnsemble(LightningModule):
         )
         self._estimator = NoiseEstimator(features)
         self._batched = batched
+        self._overflow = OverflowGuard()
         self._provider = SampleProvider(samples, ids)
         self._outputs = EnsembleOutputs(save_report, log_samples)
         self._recipe: dict[str, Any] | None = None
@@ -311,7 +313,7 @@ class HSTEnsemble(LightningModule):
             self._group = MemberGroup(
                 [self._detectors[p] for p in active], self._batched, training=True
             )
-        index = torch.as_tensor(rows).to(self.device, non_blocking=True)
+        index = sent_to(torch.as_tensor(rows), self.device)
         moment = batch_idx, self._state.epochs, self.global_rank
         losses, logits = self._idle_losses(), []
         with seeded(0, self.device):
@@ -326,6 +328,11 @@ class HSTEnsemble(LightningModule):
             "loss": torch.stack([loss.float() for loss in losses]).sum(),
             "symnoise": {"logits": watched, "labels": split(batch)[1]},
         }
+
+    def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
+        scaler = getattr(self.trainer.precision_plugin, "scaler", None)
+        if scaler is not None and self._overflow.check(scaler, self._state, self._detectors):
+            self._group = None
 
     def configure_gradient_clipping(
         self,

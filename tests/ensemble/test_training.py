@@ -8,6 +8,7 @@ import lightning as L
 import pytest
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.plugins import MixedPrecision
 from torch import nn
 from torch.nn import functional as F
 from torch.utils import data as D
@@ -346,3 +347,35 @@ def tiny(outputs):
 def test_every_constructor_has_the_documented_max_entropy():
     pools = HSTEnsemble([tiny(K)]), HSTEnsemble.from_seeds(tiny, K), HSTEnsemble.from_paper(tiny, K)
     assert [pool.get_extra_state()["pool"]["max_entropy"] for pool in pools] == [0.95] * 3
+
+
+@pytest.mark.filterwarnings("error:.*could not")
+@pytest.mark.parametrize("batch_size", [8, 20])
+def test_one_members_overflow_in_half_precision_spares_the_others(batch_size):
+    """With 30 steps an epoch the scale falls to 1 within it, and with 12 it does not."""
+
+    def overflowing(outputs):
+        network = mlp(outputs)
+        nn.init.constant_(network[0].weight, 6e4)
+        return network
+
+    members = [Detector(one, K, seed=1, optimizer=quick) for one in (mlp, overflowing)]
+    pool, scaler = HSTEnsemble(members, 0.0), torch.amp.GradScaler("cpu", init_scale=2.0**14)
+    half = MixedPrecision("16-mixed", "cpu", scaler)
+    fit(pool, data=loader(batch_size=batch_size), plugins=half, max_epochs=4)
+    report = pool.report()
+    assert [member.stopped for member in pool._state.members] == [None, "diverged"]
+    assert "member_diverged" in [warning.code for warning in report.warnings]
+    assert report.flagged[blobs()[1] != blobs()[2]].float().mean() > 0.8
+    assert scaler.get_scale() >= 2**12
+
+
+def test_a_batch_on_which_all_members_overflow_stops_none():
+    class Unlucky(Detector):
+        def loss(self, batch):
+            return super().loss(batch) * (torch.inf if batch.number == 1 else 1)
+
+    pool = HSTEnsemble([Unlucky(mlp, K, seed=seed) for seed in (0, 1)], 0.0)
+    scaler = torch.amp.GradScaler("cpu", init_scale=1.0)
+    fit(pool, plugins=MixedPrecision("16-mixed", "cpu", scaler), max_epochs=1)
+    assert pool._state.active() == [0, 1]

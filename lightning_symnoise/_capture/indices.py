@@ -13,6 +13,7 @@ from lightning.pytorch import Trainer
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset
 
+from lightning_symnoise._capture.isolation import stop_side_workers
 from lightning_symnoise._compat import (
     active_loop,
     current_indices,
@@ -73,7 +74,8 @@ class IndexTap:
         if not self._users:
             self._latest = None
             while self._tapped:
-                set_tapped(self._tapped.pop(), False)
+                set_tapped(loader := self._tapped.pop(), False)
+                stop_side_workers(loader)
             self._undo()
 
     def __call__(self, loader: Any) -> Any:

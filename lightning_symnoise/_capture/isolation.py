@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from types import MethodType, ModuleType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -14,7 +15,13 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.utilities.seed import isolate_rng
 from torch.utils.data import DataLoader, Subset, TensorDataset, default_collate
 
+from lightning_symnoise._maths import chosen_device, forked
+
 _MOST_OBJECTS, _LONGEST_CONTAINER = 20_000, 200
+# For a loader with persistent workers: by collate function, our loader and the keys that it reads.
+# Borrowing the user's workers would advance their random streams.
+_lasting: WeakKeyDictionary[DataLoader[Any], dict[int, tuple[DataLoader[Any], list[Any]]]]
+_lasting = WeakKeyDictionary()
 
 
 def _rewinders(owners: Sequence[object]) -> Iterator[Callable[[], Any]]:
@@ -45,8 +52,10 @@ def _rewinders(owners: Sequence[object]) -> Iterator[Callable[[], Any]]:
 def preserve_rng(*owners: object) -> Iterator[None]:
     """Restore the global random streams, and the generators that ``owners`` keep as attributes."""
     rewinders = list(_rewinders(owners))
+    # Lightning covers CUDA and no other accelerator. Looking for CUDA would break a later fork.
+    other = torch.device("cpu") if torch.backends.cuda.is_built() else chosen_device()
     try:
-        with isolate_rng(include_cuda=torch.cuda.is_initialized()):
+        with isolate_rng(include_cuda=torch.cuda.is_initialized()), forked(other):
             yield
     finally:
         for rewind in rewinders:
@@ -78,11 +87,16 @@ def evaluating(trainer: Trainer) -> Iterator[None]:
 
 
 def side_loader(
-    loader: DataLoader[Any], keys: Sequence[Any], collate: Callable[[Any], Any] | None = None
+    loader: DataLoader[Any],
+    keys: Sequence[Any],
+    collate: Callable[[Any], Any] | None = None,
+    *,
+    each_epoch: bool = False,
 ) -> Iterable[Any]:
     """Loads ``keys``, each as the loader's own index sampler would give it.
 
     It uses workers where the loader does: a dataset may open files that must not cross a fork.
+    With ``each_epoch`` they persist if the loader's own do, until `stop_side_workers`.
     """
     collate = collate or loader.collate_fn
     if (
@@ -91,6 +105,24 @@ def side_loader(
         and _is_plain(loader.dataset)
     ):
         return (_take(loader.dataset, list(rows)) for rows in keys)
+    if not (each_epoch and loader.persistent_workers and keys):
+        return _like(loader, keys, collate, persistent=False)
+    kept = _lasting.setdefault(loader, {})
+    if id(collate) not in kept:
+        read = list(keys)
+        kept[id(collate)] = _like(loader, read, collate, persistent=True), read
+    side, read = kept[id(collate)]
+    read[:] = keys
+    return side
+
+
+def stop_side_workers(loader: DataLoader[Any]) -> None:
+    _lasting.pop(loader, None)
+
+
+def _like(
+    loader: DataLoader[Any], keys: Sequence[Any], collate: Callable[[Any], Any], *, persistent: bool
+) -> DataLoader[Any]:
     batching: dict[str, Any] = {"batch_sampler": keys}
     if loader.batch_sampler is None:
         batching = {"sampler": keys, "batch_size": None}
@@ -99,6 +131,7 @@ def side_loader(
         **batching,
         collate_fn=collate,
         num_workers=min(loader.num_workers, len(keys)),
+        persistent_workers=persistent,
         worker_init_fn=loader.worker_init_fn,
         multiprocessing_context=loader.multiprocessing_context,
         timeout=loader.timeout,

@@ -67,7 +67,7 @@ def batches_of(
         return
     size = loader.batch_size or getattr(loader.batch_sampler or loader.sampler, "batch_size", 32)
     chunks = rows.split(size * _BATCHES_AT_ONCE)
-    loaded = side_loader(loader, [chunk.tolist() for chunk in chunks])
+    loaded = side_loader(loader, [chunk.tolist() for chunk in chunks], each_epoch=True)
     for index, raw in zip(chunks, loaded, strict=True):
         yield index, to_device(trainer, raw)
 

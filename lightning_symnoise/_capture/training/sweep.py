@@ -134,7 +134,8 @@ class DatasetPredictor:
         if not batches:
             return
         with self._isolated():
-            loader = side_loader(self._loader, batches if self._batched else rows, self._collate)
+            keys = batches if self._batched else rows
+            loader = side_loader(self._loader, keys, self._collate, each_epoch=True)
             for indices, batch in zip(batches, loader, strict=True):
                 with torch.set_grad_enabled(features):
                     outputs, target = self._outputs(batch)

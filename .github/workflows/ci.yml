@@ -43,3 +43,23 @@ jobs:
           python-version: ${{ matrix.python }}
       - run: .ci/browsers
       - run: make test TORCH="${{ matrix.packages }}"
+
+  # An install as a user makes it, and the tests that need no browser, fork or gudhi.
+  systems:
+    name: ${{ matrix.system }}
+    runs-on: ${{ matrix.system }}
+    timeout-minutes: 30
+    strategy:
+      fail-fast: false
+      matrix:
+        system: [ubuntu-24.04-arm, macos-latest, windows-latest]
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: python -m pip install . pytest
+      - run: symnoise demo --out demo
+      - run: >-
+          python -m pytest tests/capture/test_losses.py tests/devices/test_default_dtype.py
+          tests/report/test_report.py tests/review/test_fixes.py tests/tables/test_reading_tables.py

@@ -1,6 +1,8 @@
 """Persistence diagrams for W&B, drawn by gudhi."""
 
+import warnings
 from collections.abc import Callable, Iterable, Mapping
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 from unittest.mock import patch
 
@@ -20,6 +22,13 @@ def log_diagrams(
     loggers: Iterable[Any], diagrams: Callable[[], Mapping[str, Tensor]], step: int
 ) -> None:
     for logger in filter(is_wandb, loggers):
+        if find_spec("gudhi") is None:
+            warnings.warn(
+                "PersistenceCallback logs its curves but no diagrams, because gudhi is not "
+                "installed. Where pip has no wheel for it, install it from conda-forge.",
+                stacklevel=2,
+            )
+            return
         with harmless(logger):
             import wandb
 

@@ -237,3 +237,11 @@ def test_curves_and_diagrams_in_wandb():
     ((_, picture),) = run.series("persistence/diagrams.path")
     assert (run.files / picture).read_bytes().startswith(b"\x89PNG")
     assert matplotlib.rcParams["font.family"] == fonts
+
+
+def test_without_gudhi_only_the_diagrams_are_missing(monkeypatch):
+    monkeypatch.setitem(sys.modules, "gudhi", None)
+    logger = WandbLogger(save_dir=".")
+    with pytest.warns(UserWarning, match="no diagrams, because gudhi is not installed"):
+        trainer(PersistenceCallback(), logger=logger).fit(Model(), loader())
+    assert len(finish_and_read(logger).series("persistence/mean")) == 3

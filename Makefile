@@ -6,7 +6,7 @@ WORKERS ?= 2
 
 BIN := .venv/bin
 
-.PHONY: demo test lint docs
+.PHONY: demo test lint docs gpu
 
 demo: .venv/.package
 	$(BIN)/symnoise demo --out demo
@@ -23,6 +23,13 @@ lint: .venv/.dev
 # From scratch each time, since Sphinx does not repeat the warnings of a page that it has cached.
 docs: .venv/.docs
 	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning docs site
+
+# This one installs nothing, so that it runs without a network. Its Python needs the package's
+# dependencies, pytest and transformers: .venv's if there is one, and otherwise $(PYTHON).
+gpu: RUN = PYTHONPATH=. $(firstword $(wildcard $(BIN)/python) $(PYTHON))
+gpu:
+	$(RUN) -m pytest -q -m gpu $$(grep -rl --include='*.py' mark.gpu tests); tests=$$?; \
+	$(RUN) examples/benchmarks/gpu.py $(GPU_OPTIONS) && exit $$tests
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -15,7 +15,7 @@ from lightning_symnoise.functional import symmetric_noise
 
 def against_cleanlab(size: float, _: int) -> Iterator[Figure]:
     def ours(task: Task) -> float:
-        return seconds(partial(audit, task.features, task.labels, progress=False))
+        return seconds(partial(audit, task.features, task.labels, progress=False, device="cpu"))
 
     def cleanlab() -> None:
         find_label_issues(task.labels.numpy(), five_folds(task, 0).numpy(), n_jobs=1)

@@ -17,14 +17,14 @@ from lightning_symnoise import CRTCallback
 CASES = {  # network, rows, their shape, batch size, epochs, accelerator
     "MLP 128-64": (mlp, 60_000, (784,), 256, 10, "cpu"),
     "small CNN": (cnn, 8_000, (3, 32, 32), 128, 5, "cpu"),
-    "ResNet-18 on a GPU": (resnet18, 50_000, (3, 32, 32), 256, 5, "cuda"),
+    "ResNet-18": (resnet18, 50_000, (3, 32, 32), 256, 5, "cuda"),
 }
 LONG_RUN = 50
 
 
 def overhead(size: float, repeats: int) -> Iterator[Figure]:
-    for name in CASES:
-        yield from _case(name, size, repeats)
+    for name, (*_, device) in CASES.items():
+        yield from on_device(name, device, size, repeats)
     # The report is made once, and curves get rarer, so a longer run pays less.
     crt = CRTCallback()
     inside = time_hooks(crt)
@@ -33,8 +33,9 @@ def overhead(size: float, repeats: int) -> Iterator[Figure]:
     yield Figure(what, "The same run outside its hooks", whole, whole - sum(inside))
 
 
-def _case(name: str, size: float, repeats: int) -> Iterator[Figure]:
-    network, rows, shape, batch_size, epochs, device = CASES[name]
+def on_device(name: str, device: str, size: float, repeats: int) -> Iterator[Figure]:
+    network, rows, shape, batch_size, epochs, _ = CASES[name]
+    name += " on a GPU" * (device == "cuda")
     if not has(device):
         yield Figure(f"`CRTCallback`, {name}", "No callback")
         return

@@ -12,17 +12,21 @@ SEEDS, EPOCHS = 10, 3
 
 
 def ten_seeds(size: float, _: int) -> Iterator[Figure]:
+    for device in ("cpu", "cuda"):
+        yield from seeds_on(device, size)
+
+
+def seeds_on(device: str, size: float) -> Iterator[Figure]:
+    what = "Ten MLP seeds in a pool" + " on a GPU" * (device == "cuda")
+    if not has(device):
+        yield Figure(what, "Ten separate runs")
+        return
     data = loader(60_000 * size, (784,), 256)
-    for device, where in ("cpu", ""), ("cuda", " on a GPU"):
-        if not has(device):
-            yield Figure(f"Ten MLP seeds in a pool{where}", "Ten separate runs")
-            continue
-        run(Model(mlp()), data, 1, device)
-        apart = sum(run(Model(mlp()), data, EPOCHS, device) for _ in range(SEEDS))
-        for batched, how in (True, ""), (False, ", `batched=False`"):
-            together = statistics.median(_state(data, device, batched) for _ in range(3))
-            what = f"Ten MLP seeds in a pool{where}{how}"
-            yield Figure(what, "Ten separate runs", together, apart)
+    run(Model(mlp()), data, 1, device)
+    apart = sum(run(Model(mlp()), data, EPOCHS, device) for _ in range(SEEDS))
+    for batched, how in (True, ""), (False, ", `batched=False`"):
+        together = statistics.median(_state(data, device, batched) for _ in range(3))
+        yield Figure(what + how, "Ten separate runs", together, apart)
 
 
 def _state(data: DataLoader, device: str, batched: bool) -> float:

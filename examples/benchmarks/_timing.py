@@ -11,6 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
 
+TITLES = ["What", "Ours", "Peer", "Its cost", "Ratio"]
+
 
 class Figure(NamedTuple):
     """Our cost and a peer's, in one unit. Both are None for what needs a GPU that is not there."""
@@ -20,6 +22,16 @@ class Figure(NamedTuple):
     ours: float | None = None
     theirs: float | None = None
     unit: str = "s"
+
+
+def line(figure: Figure) -> list[str]:
+    if figure.ours is None or figure.theirs is None:
+        return [figure.what, "", figure.peer, "", "not measured"]
+    ours, theirs = (
+        f"{value:.3g} {figure.unit}" if value < 100 else f"{value:,.0f} {figure.unit}"
+        for value in (figure.ours, figure.theirs)
+    )
+    return [figure.what, ours, figure.peer, theirs, f"{figure.ours / figure.theirs:.3f}"]
 
 
 def mlp() -> nn.Module:

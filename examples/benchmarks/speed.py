@@ -14,7 +14,7 @@ from _speed_callback import memory, overhead
 from _speed_own import against_libraries
 from _speed_persistence import against_peers, layer_memory, share_of_training
 from _speed_pool import ten_seeds
-from _timing import Figure
+from _timing import TITLES, line
 
 PARTS = {
     "memory": [memory, layer_memory],  # first, because a child inherits its parent's peak
@@ -24,16 +24,6 @@ PARTS = {
     "audit": [against_cleanlab],
     "libraries": [against_libraries],
 }
-
-
-def line(figure: Figure) -> list[str]:
-    if figure.ours is None or figure.theirs is None:
-        return [figure.what, "", figure.peer, "", "not measured"]
-    ours, theirs = (
-        f"{value:.3g} {figure.unit}" if value < 100 else f"{value:,.0f} {figure.unit}"
-        for value in (figure.ours, figure.theirs)
-    )
-    return [figure.what, ours, figure.peer, theirs, f"{figure.ours / figure.theirs:.3f}"]
 
 
 def main() -> None:
@@ -47,8 +37,7 @@ def main() -> None:
     torch.manual_seed(0)
     parts = [part for name in PARTS if name in arguments.parts for part in PARTS[name]]
     figures = (one for part in parts for one in part(arguments.size, arguments.repeats))
-    titles = ["What", "Ours", "Peer", "Its cost", "Ratio"]
-    table(titles, map(line, figures), arguments.results, "speed")
+    table(TITLES, map(line, figures), arguments.results, "speed")
 
 
 if __name__ == "__main__":

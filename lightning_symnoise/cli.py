@@ -92,9 +92,7 @@ def _add_audit(commands: Any) -> None:
     add("--trusted", **several, metavar="CLASS", help="classes whose labels are all right")
     add("--model", metavar="NAME", help="the embedding model: a Hugging Face name, or a folder")
     add("--seed", type=int, metavar="N", help="the random seed (default: 0)")
-    add(
-        "--device", default="auto", help="cpu, mps, cuda or cuda:N (default: a GPU if there is one)"
-    )
+    add("--device", default="auto", help="cpu, mps, cuda or cuda:N (default: a GPU, if any)")
     add("--sheet", metavar="NAME", help="the Excel sheet (default: the one with the label column)")
     add("--encoding", metavar="NAME", help="a text file's encoding (default: utf-8)")
 

@@ -1,14 +1,14 @@
 """Neural persistence by gudhi's general algorithm, as the reference."""
 
-import gudhi
 import numpy as np
+import pytest
 
 
 def intervals(weight, scale):
     """The 0-dimensional diagram with vertices at 0 and edges at 1 - |w| / scale."""
     magnitudes = np.abs(weight.detach().double().numpy()) / scale
     rows, columns = magnitudes.shape
-    tree = gudhi.SimplexTree()
+    tree = pytest.importorskip("gudhi").SimplexTree()  # Linux aarch64 has no wheel
     tree.insert_batch(np.arange(rows + columns)[None], np.zeros(rows + columns))
     ends = np.indices(magnitudes.shape).reshape(2, -1) + np.array([[0], [rows]])
     tree.insert_batch(ends, 1 - magnitudes.ravel())

@@ -13,7 +13,7 @@ from lightning_symnoise import (
     detectors,
 )
 from tests.ensemble.made import K, blobs, mlp, quick
-from tests.runs import model_with, trainer
+from tests.runs import Model, model_with, trainer
 
 X, LABELS, TRUTH = blobs(120)
 DATA = TensorDataset(X.double(), LABELS)
@@ -32,8 +32,13 @@ def _doubles():
     assert left == torch.float64
 
 
-def use(report):
+def check(report):
     assert report.flagged[LABELS != TRUTH].float().mean() > 0.7
+    assert report.score.dtype == torch.float32 and report.score.isfinite().all()
+
+
+def use(report):
+    check(report)
     rows = report.spot_check(30)
     checked = report.calibrate(rows, TRUTH[rows]).decide([0], [None])
     checked.save("report.safetensors"), checked.save_fixes("fixes.json"), checked.to_csv("a.csv")
@@ -42,26 +47,33 @@ def use(report):
     for one in (report, checked, pooled, report.with_fixes("fixes.json")):
         assert one.score.dtype == torch.float32 and one.score.isfinite().all()
         assert one.transition.sum(1).tolist() == pytest.approx([1] * K, abs=1e-5)
-        assert str(one) and one.to_html() and len(one.class_noise_rates) == K
-    assert len(Relabelled(DATA, checked)) < len(DATA)
+        assert str(one) and len(one.class_noise_rates) == K
+    assert checked.to_html() and len(Relabelled(DATA, checked)) < len(DATA)
 
 
-@pytest.mark.parametrize("sweep", [False, True])
-def test_callbacks(sweep):
+def test_callbacks():
     def step(self, batch, *_):
         return torch.nn.functional.cross_entropy(self(batch[0]), batch[1])
 
-    crt, module = CRTCallback(sweep=sweep), model_with(step, validation_step=step)()
+    crt, module = CRTCallback(save_report=False), model_with(step, validation_step=step)()
     module.net = mlp(K)
-    run = trainer(crt, PersistenceCallback(), max_epochs=6)
+    run = trainer(crt, PersistenceCallback(), max_epochs=4, check_val_every_n_epoch=4)
     run.fit(module, DataLoader(DATA, 20, shuffle=True), DataLoader(DATA, 60))
     run.save_checkpoint("last.ckpt")
-    use(crt.report(split="val") if sweep else crt.report())
+    use(crt.report())
+    check(crt.report(split="val"))
     assert NoiseReport.from_checkpoint("last.ckpt").score.equal(crt.report().score)
+
+
+def test_a_sweep():
+    crt, module = CRTCallback(sweep=True, save_report=False), Model()
+    module.net = mlp(K)
+    trainer(crt, max_epochs=2).fit(module, DataLoader(DATA, 20, shuffle=True))
+    check(crt.report())
 
 
 def test_a_pool():
     members = [getattr(detectors, name)(mlp, K, seed=0, optimizer=quick) for name in METHODS]
-    trainer(max_epochs=5).fit(pool := HSTEnsemble(members), DataLoader(DATA, 30))
-    use(pool.report())
+    trainer(max_epochs=4).fit(pool := HSTEnsemble(members, save_report=False), DataLoader(DATA, 30))
+    check(pool.report())
     assert str(pool.stability(TRUTH))

@@ -9,17 +9,21 @@ import torch
 from torch import Tensor
 
 from lightning_symnoise._audit.folds import conflicts, deal, units
+from lightning_symnoise._audit.limits import check_classes
 from lightning_symnoise._audit.training import held_out
 from lightning_symnoise._builders import from_held_out
 from lightning_symnoise._datasets import (
     Matrix,
     as_matrix,
     content_of,
+    digests,
     encode,
     frame_index,
+    is_sparse_tensor,
     reader_of,
     row_ids,
     scaled,
+    tensor_reader,
 )
 from lightning_symnoise._maths import seeded, usual_torch
 from lightning_symnoise._relabel import note_inputs
@@ -54,16 +58,16 @@ def audit(
         groups: One value for each row. Rows of one group never judge each other.
         trusted_classes: Classes, by number or name, whose labels are right wherever given.
         ids: What the report calls each row. By default, its position.
-        progress: Whether to show a progress bar.
+        progress: Whether to show a progress bar in a terminal or a notebook.
     """
     encoded = encode(labels)
     given = encoded.labels
-    _check_classes(given)
+    check_classes(given)
     matrix = as_matrix(features, given)
     classes = int(given.max()) + 1
     trusted = encoded.trusted(trusted_classes, classes)
     named = row_ids(ids, len(given))
-    duplicates = duplicate_sets(matrix.values)
+    duplicates = _duplicates(matrix.values)
     models = predict(matrix.values, given, units(duplicates, groups), seed, progress)
     conflict = conflicts(duplicates, given)
     report = from_held_out(
@@ -75,12 +79,13 @@ def audit(
         notes=_notes(conflict, matrix),
     )
     samples = _samples(report, features)
+    read = tensor_reader(features) if is_sparse_tensor(features) else reader_of(features)
     report = replace(
         report,
         conflicts=conflict,
         _data=note_inputs(features),
         _samples=samples,
-        _content=content_of(reader_of(features), named, given),
+        _content=content_of(read, named, given),
         _index=frame_index(features, labels),
     )
     return NoiseReport(**vars(report))
@@ -118,15 +123,12 @@ def _samples(report: BaseReport, features: Any) -> Callable[[int], Any] | None:
     return None
 
 
-def _check_classes(labels: Tensor) -> None:
-    sizes = labels[labels >= 0].unique(return_counts=True)[1]
-    if len(sizes) < 2:
-        raise ValueError(f"An audit needs two classes or more, but the labels have {len(sizes)}.")
-    if 2 * (once := int((sizes == 1).sum())) > sizes.sum():
-        raise ValueError(
-            f"{once:,} of the {int(sizes.sum()):,} labels occur only once, so they look like ids "
-            "or measurements rather than classes."
-        )
+def _duplicates(values: Any) -> Tensor:
+    import pandas as pd
+
+    if isinstance(values, Tensor):
+        return duplicate_sets(values)
+    return torch.from_numpy(pd.factorize(digests(values).keys)[0])
 
 
 def _notes(conflict: Tensor, matrix: Matrix) -> Iterator[tuple[str, str]]:

@@ -38,5 +38,6 @@ from lightning_symnoise._datasets.images import (
 )
 from lightning_symnoise._datasets.labels import encode
 from lightning_symnoise._datasets.npz import CLASS_KEYS, FEATURE_KEYS, read_array
+from lightning_symnoise._datasets.sparse import is_sparse_tensor, tensor_reader
 from lightning_symnoise._datasets.subsets import Selection, chosen, is_selection, resolve
 from lightning_symnoise._datasets.values import frame_index, is_unlabelled, plain_values, row_ids

@@ -1,5 +1,6 @@
 """Arrays, embeddings and tables, turned into one well-scaled matrix."""
 
+import math
 import re
 import warnings
 from typing import Any, NamedTuple
@@ -8,10 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_symnoise._datasets import sparse
 from lightning_symnoise._maths import row_chunks
 
 MOST_COLUMNS = 256
 _SAMPLE = 10_000
+_WIDEST, _WIDEST_SPARSE = 1_000_000, 20_000_000
 MOST_LEVELS = 100
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|idx|index)$)|[a-z]I[dD]$|^Unnamed: ")
 _ADVICE = "Embed texts or images first, or use the command `symnoise audit`, which does."
@@ -21,11 +24,12 @@ class Matrix(NamedTuple):
     """``[N, d]`` float32 values with NaN for an empty cell, and the columns that were left out.
 
     Attributes:
+        values: A tensor or, of wide sparse features, a SciPy CSR matrix.
         ignored: Those that look like ids or free text.
         leaks: Those that repeat the labels, and so would vouch for every one of them.
     """
 
-    values: Tensor
+    values: Any
     ignored: list[str]
     leaks: list[str]
 
@@ -34,6 +38,9 @@ def as_matrix(features: Any, labels: Tensor) -> Matrix:
     """Tensors and arrays are flattened to one vector a row. Categories become indicators."""
     import pandas as pd
 
+    columns = _checked_width(features)
+    if columns > MOST_COLUMNS and (hasattr(features, "tocsr") or sparse.is_sparse_tensor(features)):
+        return _from_sparse(sparse.as_csr(features), labels.numpy())
     table = (
         pd.DataFrame(features)
         if isinstance(features, pd.DataFrame | pd.Series)
@@ -41,8 +48,8 @@ def as_matrix(features: Any, labels: Tensor) -> Matrix:
     )
     if table.ndim == 0 or table.size == 0:
         raise ValueError(f"Expected features [N, d], but got shape {list(table.shape)}.")
-    if len(table) != len(labels):
-        raise ValueError(f"There are {len(table):,} rows of features for {len(labels):,} labels.")
+    _check_rows(len(table), len(labels))
+    _checked_width(table)
     if isinstance(table, np.ndarray):
         table = table.reshape(len(table), -1)
     read = (
@@ -52,18 +59,17 @@ def as_matrix(features: Any, labels: Tensor) -> Matrix:
     values = _single_precision(array)
     for chunk in row_chunks(*values.shape):
         if len(places := values[chunk].isinf().nonzero()):
-            raise ValueError(
-                f"Row {chunk.start + int(places[0, 0])} of the features holds a value that is "
-                "infinite or beyond 1e38. Use NaN for a missing one."
-            )
+            raise _infinite(chunk.start + int(places[0, 0]))
     return Matrix(values, ignored, leaks)
 
 
-def scaled(values: Tensor) -> Tensor:
+def scaled(values: Any) -> Tensor:
     """``[N, at most MOST_COLUMNS]`` with mean 0 and an overall deviation of 1.
 
     The result does not depend on any column's unit. It draws from torch's global stream.
     """
+    if not isinstance(values, Tensor):
+        return _standardised(sparse.components(values, MOST_COLUMNS))
     sample = values[torch.randperm(len(values))[:_SAMPLE]]
     centre = sample.nanmedian(0).values.nan_to_num()
     distances = (sample - centre).abs().nan_to_num()
@@ -83,7 +89,49 @@ def scaled(values: Tensor) -> Tensor:
     for chunk in row_chunks(*values.shape):
         centred = tamed(values[chunk]) - mean
         result[chunk] = centred if axes is None else centred @ axes
-    return result.div_(result.std().nan_to_num().clamp(min=1e-12))
+    return _standardised(result)
+
+
+def _standardised(values: Tensor) -> Tensor:
+    return values.div_(values.std().nan_to_num().clamp(min=1e-12))
+
+
+def _checked_width(features: Any) -> int:
+    columns = math.prod(getattr(features, "shape", ())[1:])
+    if columns > (_WIDEST_SPARSE if hasattr(features, "tocsr") else _WIDEST):
+        raise ValueError(
+            f"The features have {columns:,} columns. An audit takes {_WIDEST:,} at most, or "
+            f"{_WIDEST_SPARSE:,} in a SciPy sparse matrix. Select or embed them first."
+        )
+    return columns
+
+
+def _check_rows(rows: int, labels: int) -> None:
+    if rows != labels:
+        raise ValueError(f"There are {rows:,} rows of features for {labels:,} labels.")
+
+
+def _infinite(row: int) -> ValueError:
+    return ValueError(
+        f"Row {row} of the features holds a value that is infinite or beyond 1e38. Use NaN for a "
+        "missing one."
+    )
+
+
+def _from_sparse(matrix: Any, labels: np.ndarray) -> Matrix:
+    _check_rows(matrix.shape[0], len(labels))
+    if len(places := np.flatnonzero(np.abs(matrix.data) > np.finfo(np.float32).max)):
+        raise _infinite(int(matrix.indptr.searchsorted(places[0], "right")) - 1)
+    if not matrix.nnz:
+        return Matrix(torch.zeros(len(labels), 1), [], [])
+    columns, numbers = sparse.used_columns(matrix)
+    # A copy of the labels is 0 in the rows of one class, or in none.
+    zeros = (labels >= 0).sum() - np.diff(columns[labels >= 0].indptr)
+    fitting = np.flatnonzero(np.isin(zeros, [0, *np.bincount(labels[labels >= 0])]))
+    leaks = [k for k in fitting if repeats_labels(columns[:, [k]].toarray()[:, 0], labels)]
+    leaks = leaks if len(leaks) < len(numbers) else []
+    kept = columns[:, np.delete(np.arange(len(numbers)), leaks)]
+    return Matrix(sparse.centred(kept).astype(np.float32), [], list(map(str, numbers[leaks])))
 
 
 def _array(features: Any) -> np.ndarray:

@@ -7,6 +7,7 @@ from lightning_symnoise._report.base import BaseReport
 from lightning_symnoise._report.rows import judged, settled
 
 _ROWS_AT_ONCE = 250_000
+_MOST_DENSE = 25_000  # classes, which take 2.5 GB
 
 
 def class_counts(report: BaseReport) -> tuple[Tensor, Tensor]:
@@ -23,20 +24,33 @@ def class_noise_rates(report: BaseReport) -> Tensor:
 
 
 def transition(report: BaseReport) -> Tensor:
+    """Worked out on its entries alone, and returned sparse where K by K numbers would not fit."""
     size = report.num_classes
     rows, wrong = class_counts(report)
     codes, counts = confusion_counts(report)
-    joint = torch.zeros(size * size).index_put((codes,), counts.float()).view(size, size)
-    # Wrong labels without a likely class are shared out like the others with that label.
+    true, given = codes // size, codes % size
     checked, answers = settled(report)
     nowhere = checked[(answers < 0) & judged(report)[checked]]
-    placeable = wrong - report.labels[nowhere].bincount(minlength=size)
-    joint += (joint.sum(0) == 0) * rows[:, None]
-    joint.fill_diagonal_(0)
-    joint *= placeable.clamp(min=0).float() / joint.sum(0).clamp(min=1e-30)
-    joint.diagonal().copy_(rows - wrong)
-    joint.diagonal().add_(joint.sum(1) == 0)
-    return joint.div_(joint.sum(1, keepdim=True))
+    placeable = (wrong - report.labels[nowhere].bincount(minlength=size)).clamp(min=0)
+    # Wrong labels without a likely class are shared out like the others with that label or,
+    # if there are none, by the sizes of the classes.
+    lost = (placeable > 0).index_fill(0, given, False)
+    more = torch.cartesian_prod(rows.nonzero()[:, 0], lost.nonzero()[:, 0])
+    true, given = torch.cat([true, more[:, 0]]), torch.cat([given, more[:, 1]])
+    counts = torch.cat([counts, rows[more[:, 0]]]).double() * (true != given)
+
+    def sums(classes: Tensor, values: Tensor) -> Tensor:
+        return torch.zeros_like(wrong).index_add(0, classes, values)
+
+    counts *= (placeable / sums(given, counts).clamp(min=1e-30))[given]
+    right = rows - wrong
+    right += right + sums(true, counts) == 0
+    every = torch.arange(size)
+    true, given, counts = map(torch.cat, ([true, every], [given, every], [counts, right]))
+    shares = (counts / sums(true, counts)[true]).float()
+    places = torch.stack([true, given])
+    matrix = torch.sparse_coo_tensor(places, shares, (size, size), check_invariants=True)
+    return matrix.to_dense() if size <= _MOST_DENSE else matrix.coalesce()
 
 
 def confused_pairs(report: BaseReport, limit: int) -> list[tuple[int, int, float]]:

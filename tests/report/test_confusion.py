@@ -59,3 +59,13 @@ def test_pairs_need_no_square_array():
     given, true, count = confused_pairs(report, 1)[0]
     assert (true, count) == (given + 1, report.score.max())
     assert "Commonest mistakes" in str(report)
+
+
+def test_class_numbers_far_apart_give_a_sparse_matrix():
+    labels, score = torch.tensor([0, 0, 1, 1]), torch.tensor([0.5, 0.5, 0, 0])
+    labels *= 99_999
+    report = random_report(4, 100_000, labels=labels, score=score, top_classes=labels[:, None])
+    matrix = report.transition
+    assert matrix.is_sparse
+    cells = [float(matrix[i, j]) for i, j in [(0, 0), (5, 5), (99_999, 0), (99_999, 99_999)]]
+    assert cells == pytest.approx([1, 1, 1 / 3, 2 / 3])

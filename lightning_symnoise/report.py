@@ -40,7 +40,7 @@ from lightning_symnoise._review import (
     with_fixes,
     write_html,
 )
-from lightning_symnoise._samples import lookup_by
+from lightning_symnoise._samples import lookup_by, texts_of
 from lightning_symnoise._scoring import Window
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ class NoiseReport(BaseReport):
 
     @property
     def transition(self) -> Tensor:
-        """``[K, K]`` the chance that a row of true class ``i`` has label ``j``, built on demand."""
+        """``[K, K]`` the chance that true class ``i`` has label ``j``; sparse if K > 25,000."""
         return transition(self)
 
     @property
@@ -248,8 +248,8 @@ class NoiseReport(BaseReport):
         return cls(**vars(pool_reports(reports)))
 
     def to_csv(self, path: PathLike) -> None:
-        """Write one line a row, most suspect first, atomically."""
-        write_csv(self, path)
+        """Write one line a row, most suspect first, atomically. Samples that are text come last."""
+        write_csv(self, path, texts=texts_of(self))
 
     def to_html(
         self,
@@ -271,7 +271,7 @@ class NoiseReport(BaseReport):
         return write_html(self, path, lookup_by(self, samples, samples_by), max_rows=max_rows)
 
     def to_pandas(self) -> "pd.DataFrame":
-        """The columns of `to_csv`, in the dataset's order. An audited DataFrame lends its index."""
+        """`to_csv`'s columns but ``text``, in the dataset's order, with a DataFrame's index."""
         return to_pandas(self)
 
     def _repr_html_(self) -> str:

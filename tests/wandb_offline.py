@@ -12,6 +12,8 @@ class OfflineRun:
     files: Path
     history: list[dict]
     config: dict
+    summary: dict  # what was set there directly
+    metrics: dict[str, dict]  # as they were defined, by name
     artifacts: dict[str, dict[str, Path]]  # the staged copy of each file, by artifact
 
     def series(self, key: str) -> list[tuple[int, float]]:
@@ -31,14 +33,18 @@ def finish_and_read(logger) -> OfflineRun:
     logger.experiment.finish()
     command = [sys.executable, "-m", "wandb", "leet", "inspect", "--json", str(files.parent)]
     lines = subprocess.run(command, capture_output=True, check=True).stdout.splitlines()
-    history, config, artifacts = [], {}, {}
+    history, config, summary, metrics, artifacts = [], {}, {}, {}, {}
     for record in map(json.loads, lines):
         if record["type"] == "history":
             history.append(record["history"]["item"])
         elif record["type"] == "config":
             config.update(record["config"].get("update", {}))
+        elif record["type"] == "summary":
+            summary.update(record["summary"].get("update", {}))
+        elif record["type"] == "metric":
+            metrics[record["metric"].get("name")] = record["metric"]
         elif record["type"] == "artifact":
             entries = record["artifact"]["manifest"]["contents"]
             staged = {one["path"]: Path(one["local_path"]) for one in entries}
             artifacts[record["artifact"]["name"]] = staged
-    return OfflineRun(files, history, config, artifacts)
+    return OfflineRun(files, history, config, summary, metrics, artifacts)

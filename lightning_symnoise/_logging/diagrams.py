@@ -7,8 +7,7 @@ from unittest.mock import patch
 import torch
 from torch import Tensor
 
-from lightning_symnoise._logging.loggers import harmless
-from lightning_symnoise._logging.wandb import is_wandb
+from lightning_symnoise._logging.loggers import harmless, is_wandb
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

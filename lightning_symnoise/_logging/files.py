@@ -9,8 +9,10 @@ import fsspec
 
 from lightning_symnoise._errors import only_warn
 from lightning_symnoise._export import headline, write_csv
+from lightning_symnoise._files import atomic_write
 from lightning_symnoise._report import BaseReport, write_report
 from lightning_symnoise._review import PAGE_ROWS, write_html
+from lightning_symnoise._samples import texts_of
 
 
 def save_beside(reports: Mapping[str, BaseReport], log_dir: str, name: str, pages: bool) -> str:
@@ -33,6 +35,15 @@ def save_beside(reports: Mapping[str, BaseReport], log_dir: str, name: str, page
     return folder
 
 
+def save_bytes(url: str, content: bytes) -> None:
+    files, path = fsspec.url_to_fs(url)
+    if "local" in files.protocol:
+        with atomic_write(path) as file:
+            file.write(content)
+    else:
+        files.pipe_file(path, content)
+
+
 def announcement(author: str, report: BaseReport, folder: str) -> str:
     lines = [
         f"{author}: {headline(report)}. The report is in {folder}",
@@ -44,7 +55,9 @@ def announcement(author: str, report: BaseReport, folder: str) -> str:
 def write_files(reports: Mapping[str, BaseReport], folder: Path, pages: bool) -> None:
     for stem, report in reports.items():
         write_report(report, folder / f"{stem}.safetensors")
-        write_csv(report, folder / f"{stem}.csv")
     for stem, report in reports.items() if pages else ():
         with only_warn(f"The page {stem}.html could not be written"):
             write_html(report, folder / f"{stem}.html", max_rows=PAGE_ROWS)
+    # After the pages, since the time for reading samples may not last for every row's text.
+    for stem, report in reports.items():
+        write_csv(report, folder / f"{stem}.csv", texts=texts_of(report))

@@ -1,7 +1,7 @@
 """Talking to loggers without any effect on the training run."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 from weakref import WeakValueDictionary
@@ -10,12 +10,34 @@ import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.utilities.seed import isolate_rng
 
+from lightning_symnoise._logging.panels import hide_details
+
 # By id, because a user's logger need not be hashable.
 _warned_about: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 
+def is_wandb(logger: Any) -> bool:
+    return _is_a(logger, "WandbLogger")
+
+
+def _is_a(logger: Any, name: str) -> bool:
+    # By name, because each Lightning namespace has its own class.
+    return any(base.__name__ == name for base in type(logger).__mro__)
+
+
+def run_suffix(loggers: Sequence[Any]) -> str:
+    """The run's id for a folder's name, where the first logger keeps all runs in one place."""
+    for logger in loggers[:1]:
+        if is_wandb(logger) or _is_a(logger, "MLFlowLogger"):
+            with harmless(logger):
+                return f"-{logger.version}" if logger.version else ""
+    return ""
+
+
 def log_dir(trainer: Trainer) -> str:
     """The first logger's folder, or else the Trainer's. Every rank must call this together."""
+    if _is_a(trainer.logger, "MLFlowLogger"):  # it takes each folder in its own for an experiment
+        return str(trainer.default_root_dir)
     try:
         return str(trainer.log_dir or trainer.default_root_dir)
     except Exception as error:
@@ -38,6 +60,9 @@ def publish_curves(trainer: Trainer, values: Mapping[str, float], epoch: int, st
 def log_curves(loggers: Iterable[Any], values: Mapping[str, float], step: int) -> None:
     """Send numbers to Lightning loggers of either namespace."""
     for logger in loggers:
+        if is_wandb(logger):
+            with harmless(logger):
+                hide_details(logger.experiment, values)
         with harmless(logger):
             try:
                 logger.log_metrics(dict(values), step=step)
@@ -49,7 +74,7 @@ def log_curves(loggers: Iterable[Any], values: Mapping[str, float], step: int) -
 
 def _take_back(logger: Any, values: Mapping[str, float]) -> None:
     """A CSVLogger keeps a row that it could not write, and Lightning would then fail on it."""
-    if any(base.__name__ == "CSVLogger" for base in type(logger).__mro__):
+    if _is_a(logger, "CSVLogger"):
         waiting = logger.experiment.metrics
         if waiting and values.keys() <= waiting[-1].keys():
             waiting.pop()

@@ -15,10 +15,10 @@ from lightning.pytorch.utilities import rank_zero_info
 
 from lightning_symnoise._errors import only_warn
 from lightning_symnoise._logging.files import announcement, save_beside
-from lightning_symnoise._logging.loggers import log_dir
-from lightning_symnoise._logging.wandb import is_wandb, log_report
+from lightning_symnoise._logging.loggers import is_wandb, log_dir, run_suffix
+from lightning_symnoise._logging.wandb import log_report
 from lightning_symnoise._report import AnyReport, BaseReport
-from lightning_symnoise._samples import Viewable, viewable
+from lightning_symnoise._samples import kept
 
 _SECONDS_OF_READING = 10
 _WANDB_RUN = re.compile(r"(offline-)?run-\d{8}_\d{6}-.+")
@@ -76,12 +76,15 @@ class Publisher:
             with only_warn(f"{self.author} could not save its report"):
                 private = not self.log_samples and not interrupted and _is_uploaded(root)
                 folder = self.report_dir = save_beside(
-                    bare if private else shown, root, self.folder_name, pages=not interrupted
+                    bare if private or interrupted else shown,
+                    root,
+                    self.folder_name + run_suffix(loggers),
+                    pages=not interrupted,
                 )
                 rank_zero_info(announcement(self.author, reports["report"], folder))
                 if private:
                     rank_zero_info(
-                        "That folder leaves this machine, so its page shows no samples. "
+                        "That folder leaves this machine, so its files hold no samples. "
                         "log_samples=True adds them, and report().to_html(path) has them."
                     )
         sent = shown if self.log_samples and not interrupted else bare
@@ -99,18 +102,19 @@ class _Clock:
             return report
 
         @cache
-        def timed(row: int) -> Viewable | None:
+        def timed(row: int) -> Any:
             if self._spent > _SECONDS_OF_READING:
                 return None
             start = time.monotonic()
             try:
-                return viewable(fetch(row))
+                return kept(fetch(row))
             finally:
                 self._spent += time.monotonic() - start
                 if self._spent > _SECONDS_OF_READING:
                     warnings.warn(
                         f"Samples took over {_SECONDS_OF_READING} s to load, so some are left out "
-                        "of what is saved and logged now. report().to_html(path) shows them all.",
+                        "of what is saved and logged now. report().to_html(path) and to_csv(path) "
+                        "have them all.",
                         stacklevel=1,
                     )
 

@@ -10,10 +10,11 @@ import torch
 from lightning.pytorch.utilities import rank_zero_info
 from torch import Tensor
 
-from lightning_symnoise._export import plot_confusion
+from lightning_symnoise._export import headline, plot_confusion
 from lightning_symnoise._logging.curves import MOST_CLASSES_SHOWN
 from lightning_symnoise._logging.files import write_files
-from lightning_symnoise._logging.loggers import harmless
+from lightning_symnoise._logging.loggers import harmless, is_wandb
+from lightning_symnoise._logging.panels import hide
 from lightning_symnoise._report import BaseReport, class_name, columns, suspects
 from lightning_symnoise._review import PAGE_ROWS
 from lightning_symnoise._samples import Fields, Text, Thumbnail, viewables
@@ -31,14 +32,17 @@ def log_report(
     step: int,
     interrupted: bool = False,
 ) -> None:
-    """Give each W&B logger the top suspects and, unless interrupted, the heat map and the files.
+    """Give W&B the verdicts, the top suspects and, unless interrupted, the heat map and the files.
 
     Whatever samples the reports hold are sent. The training set's report is under "report".
     """
     report = reports["report"]
     for logger in filter(is_wandb, loggers):
         with harmless(logger):
-            logger.log_metrics(_suspects(report, prefix), step=step)
+            _log_verdict(logger, prefix, reports, step)
+        for stem, one in reports.items():
+            with harmless(logger):
+                _log_suspects(logger, _keys(prefix, stem), one, step)
         if interrupted:
             continue
         with harmless(logger):
@@ -61,12 +65,49 @@ def log_zero_loss(
     """Give each W&B logger a chart of ``[E, K]`` zero-loss fractions."""
     for logger in filter(is_wandb, loggers):
         with harmless(logger):
+            hide(logger.experiment, [f"{prefix}/zero_loss_chart_table"])  # the chart's own data
             logger.log_metrics(_zero_loss_chart(prefix, report, epochs, fractions), step=step)
 
 
-def is_wandb(logger: Any) -> bool:
-    # By name, because each Lightning namespace has its own class.
-    return any(base.__name__ == "WandbLogger" for base in type(logger).__mro__)
+def _log_verdict(logger: Any, prefix: str, reports: Mapping[str, BaseReport], step: int) -> None:
+    """A table with a line for each split, and its gist in the summary, to compare runs by."""
+    import wandb
+
+    lines = []
+    summary: dict[str, Any] = {}
+    for stem, report in reports.items():
+        low, high = report.noise_rate_range
+        numbers = {
+            "noise_rate": report.noise_rate,
+            "noise_rate_low": low,
+            "noise_rate_high": high,
+            "worth_reviewing": int(report.flagged.sum()),
+        }
+        warned = "\n\n".join(f"{one.code}: {one.message}" for one in report.warnings)
+        lines.append([_split(stem) or "train", headline(report), warned, *numbers.values()])
+        codes = ", ".join(one.code for one in report.warnings) or "none"
+        # The training set's numbers are there already, as the ends of its curves.
+        gist = {"warnings": codes, **(numbers if _split(stem) else {})}
+        summary.update({f"{_keys(prefix, stem)}/{name}": value for name, value in gist.items()})
+    hide(logger.experiment, summary)
+    logger.experiment.summary.update(summary)
+    table = wandb.Table(columns=["split", "verdict", "warnings", *numbers], data=lines)
+    logger.log_metrics({f"{prefix}/verdict": table}, step=step)
+
+
+def _split(stem: str) -> str:
+    """Such as "val" or "val-1", and empty for the training set."""
+    return stem.removesuffix("report").removesuffix("-")
+
+
+def _keys(prefix: str, stem: str) -> str:
+    return f"{prefix}/{_split(stem)}".removesuffix("/")
+
+
+def _log_suspects(logger: Any, prefix: str, report: BaseReport, step: int) -> None:
+    values = _suspects(report, prefix)
+    hide(logger.experiment, values.keys() - {f"{prefix}/suspects"})
+    logger.log_metrics(values, step=step)
 
 
 def _log_files(run: Any, prefix: str, reports: Mapping[str, BaseReport]) -> None:

@@ -2,6 +2,7 @@
 
 from lightning_symnoise._samples.inputs import dataset_content
 from lightning_symnoise._samples.inspector import DatasetInspector
+from lightning_symnoise._samples.texts import kept, texts_of
 from lightning_symnoise._samples.thumbnails import (
     Fields,
     Text,

@@ -59,3 +59,28 @@ def test_other_text_is_kept_exactly(text):
 
 def test_a_file_name_that_is_not_utf8_is_spelt_out():
     assert read(small_report(ids=["a\udcff"] * 6))[0]["id"] == r"a\udcff"
+
+
+TEXTS = ["=SUM(A1) is the total", 'a "b",\nc', "猫", "", "x" * 5_000, "one two three four"]
+
+
+@pytest.mark.parametrize(
+    "form", [str, lambda text: (text, 1), lambda text: {"id": "a", "body": text, "n": 1}]
+)
+def test_texts_come_last_and_stay_text(form):
+    rows = read(small_report(_samples=lambda row: form(TEXTS[row])))
+    assert list(rows[0]) == [*read(small_report())[0], "text"]
+    assert {int(row["index"]): row["text"] for row in rows} == dict(
+        enumerate([f"'{TEXTS[0]}", *TEXTS[1:]])
+    )
+
+
+@pytest.mark.parametrize("sample", [[1.0, 2.0], {"colour": "dark red", "size": 3}, None])
+def test_other_samples_give_no_text(sample):
+    assert "text" not in read(small_report(_samples=lambda row: sample))[0]
+
+
+def test_a_text_that_cannot_be_loaded_costs_only_its_cell():
+    with pytest.warns(UserWarning, match="1 of the texts.*row 0"):
+        rows = read(small_report(_samples=lambda row: f"text {1 // row}"))
+    assert [row["index"] for row in rows if not row["text"]] == ["0"]

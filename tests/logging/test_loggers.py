@@ -36,7 +36,7 @@ def test_curves_reach_the_disk_at_once_and_tables_stay_out(namespace):
     log_curves([logger], {"crt/x": 0.5}, 7)
     assert logged(logger) == [(7, 0.5)]
     log_report([logger], "crt", {"report": small_report()}, 8)
-    log_zero_loss([logger], small_report(), torch.arange(2), torch.ones(2, 3), 8)
+    log_zero_loss([logger], "crt", small_report(), torch.arange(2), torch.ones(2, 3), 8)
     logger.save()
     assert logged(logger) == [(7, 0.5)]
 

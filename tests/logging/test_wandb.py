@@ -15,7 +15,7 @@ from tests.wandb_offline import finish_and_read
 
 def log_crt_summary(loggers, report, epochs, fractions, step):
     log_report(loggers, "crt", {"report": report}, step, interrupted=True)
-    log_zero_loss(loggers, report, epochs, fractions, step)
+    log_zero_loss(loggers, "crt", report, epochs, fractions, step)
 
 
 def lines_of(table):

@@ -1,9 +1,11 @@
 """Open a Lightning checkpoint without running any code from it."""
 
+import io
 import os
 import zipfile
-from typing import Any
+from typing import Any, BinaryIO
 
+import fsspec
 import torch
 from lightning.fabric.utilities import move_data_to_device
 
@@ -31,13 +33,17 @@ def refuse_damaged(path: Any) -> None:
     if not isinstance(path, str | os.PathLike) or not os.path.isfile(path := _file_of(path)):
         return
     with open(path, "rb") as file:
-        try:
-            if b"PK\x03\x04".startswith(file.read(4)) or zipfile.is_zipfile(file):
-                _check_parts(zipfile.ZipFile(file))
-        except Exception as error:
-            raise ValueError(
-                f"{path} is damaged or cut short ({error}). Use an earlier checkpoint."
-            ) from error
+        _check_file(file, path)
+
+
+def _check_file(file: BinaryIO, path: PathLike) -> None:
+    try:
+        if b"PK\x03\x04".startswith(file.read(4)) or zipfile.is_zipfile(file):
+            _check_parts(zipfile.ZipFile(file))
+    except Exception as error:
+        raise ValueError(
+            f"{path} is damaged or cut short ({error}). Use an earlier checkpoint."
+        ) from error
 
 
 def _check_parts(archive: zipfile.ZipFile) -> None:
@@ -56,14 +62,26 @@ def _file_of(path: PathLike) -> PathLike:
     return inside if os.path.isfile(inside) else path
 
 
+def _fetched(url: str) -> bytes:
+    files, path = fsspec.url_to_fs(url)
+    return files.cat_file(inside if files.isfile(inside := f"{path}/meta.pt") else path)
+
+
 def read_checkpoint(path: PathLike) -> dict[str, Any]:
-    with open(path := _file_of(path), "rb"):  # a missing file is not a damaged one
-        refuse_damaged(path)
+    """From a local file, which is only mapped into memory, or from any URL that fsspec opens."""
+    content = _fetched(str(path)) if "://" in str(path) else None
+    path = _file_of(path)
+
+    def source() -> Any:
+        return path if content is None else io.BytesIO(content)
+
+    with open(path, "rb") if content is None else source() as file:
+        _check_file(file, path)
     try:
-        foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+        foreign = torch.serialization.get_unsafe_globals_in_checkpoint(source())
         stand_ins: list[Any] = [(type("Ignored", (_Ignored,), {}), name) for name in foreign]
         with torch.serialization.safe_globals(stand_ins):
-            checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+            checkpoint = torch.load(source(), "cpu", weights_only=True, mmap=content is None)
     except Exception as error:
         raise ValueError(
             f"{path} cannot be read as a Lightning checkpoint: it is damaged, of another kind, or "

@@ -34,6 +34,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print(f"symnoise {options.command}: interrupted", file=sys.stderr)
         return 130
+    except SystemExit as stop:
+        # Lightning turns the signal into an exit with status 0.
+        if type(stop).__name__ != "SIGTERMException":
+            raise
+        print(f"symnoise {options.command}: terminated", file=sys.stderr)
+        return 143
     except Exception as error:
         # jsonargparse buries a constructor's error in a list of the types that it tried.
         cause = (_raiser(error) == "jsonargparse" and error.__cause__) or error
@@ -67,8 +73,8 @@ def _parser() -> argparse.ArgumentParser:
 def _add_audit(commands: Any) -> None:
     text = "Find the wrong labels in a table or a folder of images, and write a review page."
     limits = (
-        "Limits: 1,000,000 rows or 200,000 images; 250 MB of CSV, JSON Lines or unpacked Excel; "
-        "2,000 MB of unpacked Parquet or .npz."
+        "Limits: 1,000,000 rows or 200,000 images; 25,000 classes; 250 MB of CSV, JSON Lines or "
+        "unpacked Excel; 2,000 MB of unpacked Parquet or .npz."
     )
     parser = commands.add_parser(
         "audit", help=text, description=text, epilog=limits, allow_abbrev=False

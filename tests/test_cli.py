@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import fsspec
 import numpy as np
 import pytest
 import torch
@@ -217,3 +218,57 @@ def test_user_errors_are_short(arguments, cause, capsys):
     assert stop.value.code
     assert cause in message
     assert len(message.splitlines()) < 20
+
+
+KILLER = """
+import os, signal
+import lightning as L
+
+class Killer(L.Callback):
+    def {hook}(self, *_):
+        os.kill(os.getpid(), signal.SIGTERM)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows ends the process outright")
+@pytest.mark.parametrize("hook", ["on_train_batch_end", "on_train_end"])
+def test_a_terminated_fit_says_so(hook, capsys):
+    Path("users_code.py").write_text(USERS_CODE + KILLER.format(hook=hook))
+    killer = "--trainer.callbacks=[users_code.Killer]"
+    assert main(["fit", "--model=users_code.Model", killer, *SHORT]) == 143
+    assert "terminated" in capsys.readouterr().err
+
+
+def test_a_bad_folder_is_noticed_before_training(capsys):
+    Path("users_code.py").write_text(USERS_CODE)
+    failing = ["fit", "--model=users_code.Model", "--model.fail=true", "--trainer.logger=false"]
+    assert main([*failing, "--trainer.default_root_dir=users_code.py/logs"]) == 1
+    assert main(["audit", "missing.csv", "--out", "users_code.py/out"]) == 1
+    assert capsys.readouterr().err.count("Nothing can be written in") == 2
+
+
+def test_a_fit_that_cannot_save_its_report_fails(monkeypatch, capsys):
+    Path("users_code.py").write_text(USERS_CODE)
+    monkeypatch.setattr("lightning_symnoise._logging.files.write_report", lambda *_: 1 / 0)
+    with pytest.warns(UserWarning, match="could not save"):
+        assert main(["fit", "--model=users_code.Model", *SHORT]) == 1
+    assert "NoiseReport" in capsys.readouterr().out
+
+
+def test_a_remote_run_leaves_nothing_here_and_draws_no_bar_in_a_log(capsys):
+    Path("users_code.py").write_text(USERS_CODE)
+    root = "--trainer.default_root_dir=memory://fit"
+    assert main(["fit", "--model=users_code.Model", root, "--trainer.logger=false", SHORT[0]]) == 0
+    assert "Epoch" not in "".join(capsys.readouterr())
+    assert {path.name for path in Path().iterdir()} <= {"users_code.py", "__pycache__"}
+    files = fsspec.filesystem("memory")
+    assert yaml.safe_load(files.cat("fit/symnoise/config.yaml"))["trainer"]["max_epochs"] == 2
+    files.get("fit/symnoise/report.safetensors", "report.safetensors")
+    (path,) = files.glob("fit/checkpoints/*.ckpt")
+    url = f"memory://{path}"
+    assert NoiseReport.from_checkpoint(url) == NoiseReport.load("report.safetensors")
+    files.pipe(path, files.cat(path)[:-99])
+    with pytest.raises(ValueError, match=r"memory://.*cut short"):
+        NoiseReport.from_checkpoint(url)
+    with pytest.raises(FileNotFoundError):
+        NoiseReport.from_checkpoint("memory://fit/missing.ckpt")

@@ -51,7 +51,7 @@ def held_out(
         )
         for fold, (hidden, level) in zip(folds, MEMBERS, strict=True)
     ]
-    with tqdm(total=steps, desc="audit", leave=False, disable=not progress) as bar:
+    with tqdm(total=steps, desc="audit", leave=False, disable=None if progress else True) as bar:
         for epoch in range(epochs):
             for number, index in enumerate(batches):
                 index = index.to(device, non_blocking=True)

@@ -2,13 +2,16 @@
 
 import os
 import shlex
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+import torch
 from filelock import FileLock
 
-from lightning_symnoise._audit import audit
+from lightning_symnoise._audit import audit, check_classes
 from lightning_symnoise._commands.downloads import existing, read_download
+from lightning_symnoise._commands.folders import check_writable
 from lightning_symnoise._commands.options import AuditOptions
 from lightning_symnoise._commands.plan import AuditPlan, make_plan
 from lightning_symnoise._commands.rows import following_images, table_rows
@@ -32,6 +35,7 @@ _FILES = ("report.safetensors", "report.csv", "report.html")
 
 
 def audit_path(path: Path, out: Path, settings: AuditOptions, fixes_path: Path | None) -> None:
+    check_writable(out, "--out")
     saved, ranked, page = (out / name for name in _FILES)
     inputs = [path] if fixes_path is None or is_report(existing(fixes_path)) else [path, fixes_path]
     earlier = _earlier_report(out, inputs)
@@ -46,6 +50,7 @@ def audit_path(path: Path, out: Path, settings: AuditOptions, fixes_path: Path |
     print(f"Read {len(table):,} rows from {path}.\n{plan}\n", flush=True)
 
     rows = table_rows(table, settings, plan.id, plan.id in plan.roles)
+    check_classes(torch.from_numpy(rows.labels))
     if fixes is not None and path.is_dir():
         fixes = following_images(fixes, rows)
     if fixes is not None:
@@ -68,7 +73,7 @@ def audit_path(path: Path, out: Path, settings: AuditOptions, fixes_path: Path |
                 report = with_fixes(report, one)
         # This file goes first, because it marks the other two as ours.
         report.save(saved)
-        write_csv(report, ranked, by_name=True)
+        write_csv(report, ranked, by_name=True, texts=_texts(plan))
         report.to_html(page, samples=plan.sample)
     print(
         f"{summarise(report, python=False)}\n\n"
@@ -77,6 +82,12 @@ def audit_path(path: Path, out: Path, settings: AuditOptions, fixes_path: Path |
         f"Saved report:  {saved}\n\n"
         f"{_next_steps(path, out, fixes_path or download_name(report))}"
     )
+
+
+def _texts(plan: AuditPlan) -> Callable[[list[int]], list[str]] | None:
+    if not (columns := [role.values for role in plan.used if role.kind is Kind.TEXT]):
+        return None
+    return lambda rows: ["\n".join(filter(None, (one[row] for one in columns))) for row in rows]
 
 
 def _next_steps(path: Path, out: Path, download: Path | str) -> str:

@@ -8,6 +8,7 @@ import torch
 from lightning.fabric.utilities.warnings import PossibleUserWarning
 from lightning.pytorch import Trainer
 
+from lightning_symnoise._commands.folders import check_writable
 from lightning_symnoise._export import plot_suspects
 from lightning_symnoise.callbacks import CRTCallback
 from lightning_symnoise.data import DigitsDataModule
@@ -20,6 +21,7 @@ _FILES = ("report.csv", "report.safetensors", "suspects.png", "report.html")
 
 
 def demo(out: Path) -> None:
+    check_writable(out, "--out")
     data = DigitsDataModule(batch_size=64, noise_rate=_NOISE_RATE)
     table, saved, image, page = (out / name for name in _FILES)
     out.mkdir(parents=True, exist_ok=True)

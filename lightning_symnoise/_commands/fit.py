@@ -7,9 +7,12 @@ from typing import Any
 
 import yaml
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.cli import LightningCLI
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 
-from lightning_symnoise._files import atomic_write
+from lightning_symnoise._commands.folders import check_writable
+from lightning_symnoise._logging import log_dir, save_bytes
 from lightning_symnoise.callbacks import CRTCallback
 from lightning_symnoise.ensemble import HSTEnsemble
 
@@ -44,25 +47,50 @@ class _CLI(LightningCLI):
         return {"fit": LightningCLI.subcommands()["fit"]}
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
-        callbacks = self.config_init["fit"]["trainer"].get("callbacks") or []
+        settings = self.config_init["fit"]["trainer"]
+        callbacks = settings.get("callbacks") or []
         callbacks = [*callbacks] if isinstance(callbacks, list) else [callbacks]
         self._reporters = [one for one in (self.model, *callbacks) if isinstance(one, Reporter)]
         if not self._reporters:
             self._reporters.append(crt := CRTCallback())
             callbacks.append(crt)
-        handover = _TrueLabels(self._reporters)
-        return super().instantiate_trainer(**kwargs, callbacks=[handover, *callbacks])
+        own_bar = any(isinstance(one, ProgressBar) for one in callbacks)
+        if settings.get("enable_progress_bar") is None and not own_bar:
+            kwargs["enable_progress_bar"] = sys.stdout.isatty()
+        ours = [_TrueLabels(self._reporters), _LogFolder(self._reporters)]
+        return super().instantiate_trainer(**kwargs, callbacks=[*ours, *callbacks])
 
     def after_fit(self) -> None:
-        if not self.trainer.is_global_zero:
-            return
+        if self.trainer.is_global_zero:
+            self._finish()
+        if self.trainer.received_sigterm:  # after the last step, where Lightning no longer looks
+            raise SIGTERMException
+
+    def _finish(self) -> None:
         config = yaml.safe_dump(self.config_dump, sort_keys=False)
         for reporter in self._reporters:
             print(f"\n{reporter.report()}")
             if reporter.report_dir is not None:
-                with atomic_write(Path(reporter.report_dir, "config.yaml")) as file:
-                    file.write(config.encode())
+                save_bytes(f"{reporter.report_dir}/config.yaml", config.encode())
                 print(f"\nThe report and this run's config are in {reporter.report_dir}")
+        if any(_saves(one, self.trainer) and one.report_dir is None for one in self._reporters):
+            raise OSError("The report could not be saved. The warning above gives the cause.")
+
+
+def _saves(reporter: Reporter, trainer: Trainer) -> bool:
+    return reporter._outputs.save and not vars(trainer)["fast_dev_run"]
+
+
+class _LogFolder(Callback):
+    """Refuses a run whose report, which is what the command is for, could not be saved."""
+
+    def __init__(self, reporters: list[Reporter]) -> None:
+        self._reporters = reporters
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        folder, saved = log_dir(trainer), any(_saves(one, trainer) for one in self._reporters)
+        if saved and trainer.is_global_zero and "://" not in folder:
+            check_writable(Path(folder).expanduser(), "--trainer.default_root_dir or the logger")
 
 
 class _TrueLabels(Callback):

@@ -35,7 +35,8 @@ class AuditOptions:
             )
         for name, value in table.items():
             kind = {"columns": list, "ignore": list, "trusted": list, "seed": int}.get(name, str)
-            if not isinstance(value, kind):
+            names = value if isinstance(value, list) else []
+            if not isinstance(value, kind) or not all(isinstance(one, str) for one in names):
                 raise ValueError(f"{path} is damaged: its option {name!r} is {value!r:.60}.")
         return cls.of(table)
 

@@ -50,7 +50,9 @@ def _fill(
     query = "SELECT key, vector FROM vectors WHERE key = ?"
     found = dict(pair for key in rows for pair in store.execute(query, [key]))
     missing = [key for key in rows if key not in found]
-    with tqdm(desc="Embedding", total=len(rows), initial=len(found), unit="row") as bar:
+    with tqdm(
+        desc="Embedding", total=len(rows), initial=len(found), unit="row", disable=None
+    ) as bar:
         for start in range(0, len(missing), _BATCH):
             batch = missing[start : start + _BATCH]
             vectors = embed([rows[key] for key in batch]).astype("<f4")

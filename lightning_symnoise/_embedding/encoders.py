@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -51,7 +52,7 @@ def embed_images(images: Sequence[ImageSource], name: str) -> np.ndarray:
     network = _network(name, "pixel_values", "images")
     file = _load(name, import_transformers().utils.cached_file, filename="preprocessor_config.json")
     settings = json.loads(Path(file).read_text(encoding="utf-8"))
-    keys = [_key(one) for one in tqdm(images, "Checking", unit="file", delay=1, leave=False)]
+    keys = [_key(one) for one in tqdm(images, "Checking", delay=1, leave=False, disable=None)]
     if not (order := [row for row, key in enumerate(keys) if key]):
         raise ValueError("None of the images can be read.")
     side = _side(settings)
@@ -80,6 +81,8 @@ def import_transformers() -> Any:
             "pip install '.[embed]'. `symnoise audit` can also --ignore a column of text."
         ) from error
     transformers.logging.set_verbosity_error()
+    if not sys.stderr.isatty():
+        transformers.logging.disable_progress_bar()
     return transformers
 
 

@@ -18,7 +18,7 @@ _SPLITS = {"train", "test", "val", "valid", "validation"}
 def read_folder(root: Path) -> Table:
     files = _files(root)
     images, contents, notes = [], [], []
-    for file in tqdm(files, "Reading", unit="file", delay=1, leave=False):
+    for file in tqdm(files, "Reading", unit="file", delay=1, leave=False, disable=None):
         try:
             if any(part.startswith((".", "__MACOSX")) for part in file.parts):
                 raise ValueError("hidden")

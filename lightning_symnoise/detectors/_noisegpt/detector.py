@@ -140,7 +140,7 @@ class NoiseGPT(InContext):
             ]
         # Row by row, so that an image's tokens are still at hand for its other candidates.
         rows = list(zip(samples.split(1), labels.split(1), logits.split(1), strict=True))
-        bar = tqdm(rows, "Asking about a batch", unit="image", delay=5, leave=False)
+        bar = tqdm(rows, "Asking about a batch", unit="image", delay=5, leave=False, disable=None)
         return torch.cat([InContext._judge(self, *row) for row in bar])
 
     def _answers(self, samples: Tensor, classes: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -52,7 +53,7 @@ def embed_images(
     """``[N, d]`` each image's class token, and NaN for one that can't be read."""
     network = _network(name, "pixel_values", "images", device)
     settings = _load(name, image_settings)
-    keys = [_key(one) for one in tqdm(images, "Checking", unit="file", delay=1, leave=False)]
+    keys = [_key(one) for one in tqdm(images, "Checking", delay=1, leave=False, disable=None)]
     if not (order := [row for row, key in enumerate(keys) if key]):
         raise ValueError("None of the images can be read.")
     side = _side(settings)
@@ -86,6 +87,8 @@ def import_transformers() -> Any:
             "pip install '.[embed]'. `symnoise audit` can also --ignore a column of text."
         ) from error
     transformers.logging.set_verbosity_error()
+    if not sys.stderr.isatty():
+        transformers.logging.disable_progress_bar()
     return transformers
 
 

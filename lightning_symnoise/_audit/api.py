@@ -9,19 +9,23 @@ import torch
 from torch import Tensor
 
 from lightning_symnoise._audit.folds import conflicts, deal, units
+from lightning_symnoise._audit.limits import check_classes
 from lightning_symnoise._audit.training import held_out
 from lightning_symnoise._builders import from_held_out
 from lightning_symnoise._datasets import (
     Matrix,
     as_matrix,
     content_of,
+    digests,
     encode,
     frame_index,
+    is_sparse_tensor,
     reader_of,
     row_ids,
     scaled,
+    tensor_reader,
 )
-from lightning_symnoise._maths import seeded, usual_torch
+from lightning_symnoise._maths import chosen_device, seeded, usual_torch
 from lightning_symnoise._relabel import note_inputs
 from lightning_symnoise._report import BaseReport
 from lightning_symnoise._samples import lookup, viewable
@@ -42,6 +46,7 @@ def audit(
     trusted_classes: Iterable[int | str] = (),
     ids: Any = None,
     progress: bool = True,
+    device: str | torch.device = "auto",
 ) -> NoiseReport:
     """Find the wrong labels of arrays, embeddings or a table.
 
@@ -54,17 +59,18 @@ def audit(
         groups: One value for each row. Rows of one group never judge each other.
         trusted_classes: Classes, by number or name, whose labels are right wherever given.
         ids: What the report calls each row. By default, its position.
-        progress: Whether to show a progress bar.
+        progress: Whether to show a progress bar in a terminal or a notebook.
+        device: Where to train. ``"auto"`` is the current CUDA device, or MPS, or else the CPU.
     """
     encoded = encode(labels)
     given = encoded.labels
-    _check_classes(given)
+    check_classes(given)
     matrix = as_matrix(features, given)
     classes = int(given.max()) + 1
     trusted = encoded.trusted(trusted_classes, classes)
     named = row_ids(ids, len(given))
-    duplicates = duplicate_sets(matrix.values)
-    models = predict(matrix.values, given, units(duplicates, groups), seed, progress)
+    duplicates = _duplicates(matrix.values)
+    models = predict(matrix.values, given, units(duplicates, groups), seed, progress, device)
     conflict = conflicts(duplicates, given)
     report = from_held_out(
         Evidence(given, classes, models, trusted=trusted),
@@ -75,19 +81,25 @@ def audit(
         notes=_notes(conflict, matrix),
     )
     samples = _samples(report, features)
+    read = tensor_reader(features) if is_sparse_tensor(features) else reader_of(features)
     report = replace(
         report,
         conflicts=conflict,
         _data=note_inputs(features),
         _samples=samples,
-        _content=content_of(reader_of(features), named, given),
+        _content=content_of(read, named, given),
         _index=frame_index(features, labels),
     )
     return NoiseReport(**vars(report))
 
 
 def predict(
-    values: Tensor, labels: Tensor, unit: Tensor, seed: int, progress: bool
+    values: Tensor,
+    labels: Tensor,
+    unit: Tensor,
+    seed: int,
+    progress: bool,
+    device: str | torch.device = "auto",
 ) -> list[Predictions]:
     """Held-out predictions for every row, which leave torch's random stream as it was."""
     if len(unit[labels >= 0].unique()) < 2:
@@ -95,11 +107,11 @@ def predict(
             "All labelled rows are in one group or have the same features, so none can be judged "
             "by the others."
         )
-    present = labels[labels >= 0].unique()
+    present, device = labels[labels >= 0].unique(), chosen_device(device)
     compact = torch.searchsorted(present, labels).masked_fill(labels < 0, -1)
-    with seeded(seed):
+    with seeded(seed), torch.autocast(device.type, enabled=False):
         features = scaled(values)
-        models = held_out(features, compact, unit, len(present), progress)
+        models = held_out(features, compact, unit, len(present), progress, device)
         models += probe(features, compact, len(present), deal(unit, compact, _PROBE_FOLDS))
     numbers = torch.cat([present, torch.tensor([-1])])
     return [Predictions(top._replace(classes=numbers[top.classes]), own) for top, own in models]
@@ -118,15 +130,12 @@ def _samples(report: BaseReport, features: Any) -> Callable[[int], Any] | None:
     return None
 
 
-def _check_classes(labels: Tensor) -> None:
-    sizes = labels[labels >= 0].unique(return_counts=True)[1]
-    if len(sizes) < 2:
-        raise ValueError(f"An audit needs two classes or more, but the labels have {len(sizes)}.")
-    if 2 * (once := int((sizes == 1).sum())) > sizes.sum():
-        raise ValueError(
-            f"{once:,} of the {int(sizes.sum()):,} labels occur only once, so they look like ids "
-            "or measurements rather than classes."
-        )
+def _duplicates(values: Any) -> Tensor:
+    import pandas as pd
+
+    if isinstance(values, Tensor):
+        return duplicate_sets(values)
+    return torch.from_numpy(pd.factorize(digests(values).keys)[0])
 
 
 def _notes(conflict: Tensor, matrix: Matrix) -> Iterator[tuple[str, str]]:

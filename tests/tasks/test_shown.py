@@ -4,6 +4,7 @@ import csv
 import pickle
 from functools import partial
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -171,7 +172,7 @@ def test_every_export_lists_a_finding_once_and_speaks_of_no_class(task):
     assert "label" not in top
     assert len(top["findings"].split("; ")) == (findings["index"] == int(top["index"])).sum()
 
-    logged, run = {}, SimpleNamespace(id="run", log_artifact=lambda artifact: None)
+    logged, run = {}, mock.Mock(id="run")
     record = {"log_metrics": lambda _, values, step: logged.update(values), "experiment": run}
     log_report([type("WandbLogger", (), record)()], "crt", {"report": report}, 0)
     assert isinstance(logged["crt/findings"], wandb.Image) and "crt/confusion" not in logged

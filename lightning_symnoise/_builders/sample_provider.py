@@ -325,8 +325,9 @@ def _unpacked(packed: Any) -> Any:
     if isinstance(packed, dict) and "words" in packed:
         return Sentence(**packed)
     if isinstance(packed, dict):
-        arrays = {k: one.numpy() for k, one in packed.items() if isinstance(one, Tensor)}
-        return Masks(**packed | arrays | {k: _unpacked(packed[k]) for k in ("image", "sample")})
+        arrays: Any = {k: one.numpy() for k, one in packed.items() if isinstance(one, Tensor)}
+        samples: Any = {k: _unpacked(packed[k]) for k in ("image", "sample")}
+        return Masks(**{**packed, **arrays, **samples})
     if isinstance(packed, tuple):
         return Fields(packed[0], _unpacked(packed[1]), _unpacked(packed[2]))
     if isinstance(packed, Tensor):

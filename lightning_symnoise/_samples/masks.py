@@ -84,4 +84,4 @@ def side_by_side(found: Masks) -> Thumbnail:
     image = found.image.image if found.image else Image.new("L", (1, 1), 64)
     image = image.resize((width, height)).convert("RGBA")
     panels = [image, *(Image.alpha_composite(image, one) for one in layers(found).values())]
-    return Thumbnail(Image.fromarray(np.hstack(panels)).convert("RGB"))
+    return Thumbnail(Image.fromarray(np.hstack([*map(np.asarray, panels)])).convert("RGB"))

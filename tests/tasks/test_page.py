@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from lightning_symnoise import NoiseReport
 from tests.review.page.conftest import browser, reviewer  # noqa: F401
-from tests.tasks.planted import planted, trained
+from tests.tasks.planted import Module, fit, planted
 
 # ruff: noqa: F811
 
@@ -21,7 +21,7 @@ NAMES = {"multilabel": ["cat", "dog", "<b>fox", "owl"], "tokens": ["O", "B-X", "
 @cache
 def made(task):
     """From predictions that know the truth."""
-    data = planted(task)
+    data = planted(task, 120)
     noise = torch.rand(data.true.shape, generator=torch.Generator().manual_seed(1))
     if task == "tokens":
         shares = ((5 + noise[..., None]) * F.one_hot(data.true.clamp(min=0))).softmax(-1)
@@ -192,7 +192,8 @@ _OPAQUE = """async (image) => {
 
 
 def test_masks_show_where_they_differ_and_outlast_a_saved_report(reviewer):
-    data, report = trained("pixels")
+    data = planted("pixels", 60)
+    report = fit(Module("pixels"), data.dataset, epochs=12).report()
     page = reviewer.open(report)
     row = reviewer.current()
     drawn = torch.tensor(page.get_by_alt_text("Difference").evaluate(_OPAQUE)) > 0

@@ -13,6 +13,7 @@ import torch
 from _common import add_results_option, set_up, table
 from _speed_callback import CASES, on_device
 from _speed_pool import seeds_on
+from _speed_tasks import tasks_on
 from _timing import TITLES, Figure, has, line, seconds
 
 from lightning_symnoise import audit
@@ -22,6 +23,7 @@ from lightning_symnoise.functional import neural_persistence, symmetric_noise
 def figures(device: str, size: float, repeats: int) -> Iterator[Figure]:
     for name in CASES:
         yield from on_device(name, device, size, repeats)
+    yield from tasks_on(device, size)
     yield from seeds_on(device, size)
 
     side = round(4096 * size**0.5)

@@ -14,11 +14,13 @@ from _speed_callback import memory, overhead
 from _speed_own import against_libraries
 from _speed_persistence import against_peers, layer_memory, share_of_training
 from _speed_pool import ten_seeds
+from _speed_tasks import state_sizes, task_overhead
 from _timing import TITLES, line
 
 PARTS = {
     "memory": [memory, layer_memory],  # first, because a child inherits its parent's peak
     "callback": [overhead],
+    "tasks": [task_overhead, state_sizes],
     "pool": [ten_seeds],
     "persistence": [share_of_training, against_peers],
     "audit": [against_cleanlab],

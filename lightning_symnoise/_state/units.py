@@ -47,7 +47,8 @@ class UnitMeans:
         new, rows = units.moved(rows).ordered(), rows[rows >= 0]
         if not len(new.rows):
             return self
-        weight = max(self.task.merit(new, len(rows)) ** _POWER, 1e-200)
+        alone = new._replace(rows=new.rows.unique_consecutive(return_inverse=True)[1].int())
+        weight = max(self.task.merit(alone, len(rows)) ** _POWER, 1e-200)
         weights = self.weights.index_put((rows,), self.weights[rows] + weight)
         shares = torch.zeros(size).index_put_((rows,), (weight / weights[rows]).float())
         old, new = _aligned(self.units, new)

@@ -96,7 +96,8 @@ def test_one_logit(name):
 @pytest.mark.parametrize("loss", [soft_entropy, F.binary_cross_entropy_with_logits])
 def test_one_hot_labels_in_the_dataset(loss):
     targets, labels = hot(Y), Y.clone()
-    targets[5], labels[5] = 0, -1
+    if loss is not F.binary_cross_entropy_with_logits:  # there, such a row has no tags
+        targets[5], labels[5] = 0, -1
     crt, module = recorded(with_loss(loss), loader(D.TensorDataset(X, targets)))
     assert crt.predictions.equal(module.expected())
     assert crt.report().labels.equal(labels)
@@ -106,14 +107,13 @@ def triplet(z, y):
     return (torch.cdist(z, z) * (2.0 * (y[:, None] == y) - 1)).mean()
 
 
-@pytest.mark.parametrize("loss", [triplet, lambda z, y: F.mse_loss(z[:, 0], y.float())])
-def test_an_output_that_is_no_classifier_is_refused(loss):
-    assert "Regression" in refusal(with_loss(loss))
+def test_an_output_that_is_no_classifier_is_refused():
+    assert "No term of the loss" in refusal(with_loss(triplet))
 
 
-def test_a_hand_written_multi_label_loss_is_refused_by_name():
+def test_a_hand_written_multi_label_loss_is_no_single_label():
     data = loader(D.TensorDataset(X, (X[:, 1 : K + 1] > -0.5).float()))
-    assert "Multi-label" in refusal(with_loss(BINARY["by hand"]), data)
+    assert "multi-label" in refusal(with_loss(BINARY["by hand"]), data, task="multiclass")
 
 
 def two_terms(loss):

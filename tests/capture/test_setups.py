@@ -194,18 +194,18 @@ def flattened_tokens(z, y):
 @pytest.mark.parametrize(
     ("loss", "name"),
     [
-        (lambda z, y: F.binary_cross_entropy_with_logits(z, (z > 0).float()), "Multi-label"),
-        (lambda z, y: F.cross_entropy(*spread(z, y, 4)), "Per-token"),
-        (flattened_tokens, "Per-token"),
-        (lambda z, y: F.cross_entropy(*spread(z, y, 4, 4)), "Per-pixel"),
+        (lambda z, y: F.binary_cross_entropy_with_logits(z, (z > -9).float()), "multi-label"),
+        (lambda z, y: F.cross_entropy(*spread(z, y, 4)), "per-token"),
+        (flattened_tokens, '"tokens"'),
+        (lambda z, y: F.cross_entropy(*spread(z, y, 4, 4)), "per-pixel"),
         (
             lambda z, y: F.binary_cross_entropy_with_logits(*[spread(z, y, 4, 4)[0]] * 2),
-            "Per-pixel",
+            "per-pixel",
         ),
     ],
 )
-def test_other_tasks_are_refused_by_name(loss, name):
-    assert name in refusal(with_loss(loss))
+def test_other_tasks_are_refused_by_name_if_one_class_is_asked_for(loss, name):
+    assert name in refusal(with_loss(loss), task="multiclass")
 
 
 class Stream(D.IterableDataset):

@@ -271,7 +271,7 @@ def test_refusals():
     x = rows()[0]
     multi = model_with(lambda m, b: F.binary_cross_entropy_with_logits(m.net(b[0]), b[1]))
     hot = loader(D.TensorDataset(x, (x[:, :K] > 0).float()))
-    assert "Multi-label" in refusal(multi, hot, sweep=True)
+    assert "multi-label" in refusal(multi, hot, sweep=True)
 
 
 def test_a_sweep_that_fails_later_does_not_stop_training():

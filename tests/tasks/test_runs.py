@@ -228,3 +228,11 @@ def test_predictions_that_are_not_finite_are_left_out_and_named(task):
     report = fit(Diverging(task), data.dataset).report()
     assert "not_finite" in [warning.code for warning in report.warnings]
     assert finds(data, report)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("task", TASKS)
+def test_steps_leave_a_gpu_in_the_background(task):
+    data = planted(task)
+    callback = fit(Module(task), data.dataset, data.dataset, accelerator="cuda", devices=1)
+    assert finds(data, callback.report()) and finds(data, callback.report(split="val"))

@@ -171,6 +171,9 @@ class PartsPlanner:
             refuse_language_model(target, task.width, self.batch, reader.field)
         if is_reconstruction(target, self.batch):
             return False
+        if isinstance(task, Regression) and reader.origin != "loss":
+            # A hand-written loss on two classes may square something too.
+            return len(target.unique()) > min(2, len(target) - 1) or bool((target % 1).any())
         if isinstance(task, MultiLabel | Pixels) and reader.layout.axis is None:
             known = target[(target >= 0) & (target <= 1)].float()
             soft = (known % 1 > 0).float().mean() > (0.5 if isinstance(task, Pixels) else 0)

@@ -11,6 +11,7 @@ from lightning_symnoise._capture.outputs import Output
 from lightning_symnoise._capture.parts.layouts import Layout, Shaped
 from lightning_symnoise._datasets import Path, follow
 from lightning_symnoise._errors import RecordingError
+from lightning_symnoise._maths import sent_to
 from lightning_symnoise._tasks import Regression
 
 
@@ -39,7 +40,7 @@ class PartsReader:
         try:
             values = given["logits"].detach() if "logits" in given else own[0].values
             target = given["labels"].detach() if "labels" in given else self._target(own, batch)
-            return self.layout(values, target.to(values.device, non_blocking=values.is_cuda))
+            return self.layout(values, sent_to(target, values.device))
         except (IndexError, KeyError, RuntimeError) as error:
             raise RecordingError(
                 f"A later step has another loss or other shapes than the first ({error}). End "
@@ -53,11 +54,11 @@ class PartsReader:
         if self.from_loss and field is not None:
             target = target.reshape(field.shape)
             if self.from_field:
-                field = field.to(target.device).float()
+                field = sent_to(field, target.device).float()
                 known = (field >= 0) & (field <= 1) if self.layout.axis is None else field >= 0
                 target = target.float().where(known, -1)
         if self.mask is None:
             return target
         unknown = float("nan") if isinstance(self.layout.task, Regression) else -1
-        known = follow(batch, self.mask).to(target.device).reshape(target.shape) != 0
+        known = sent_to(follow(batch, self.mask), target.device).reshape(target.shape) != 0
         return target.float().where(known, unknown)

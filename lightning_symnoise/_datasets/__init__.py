@@ -40,4 +40,5 @@ from lightning_symnoise._datasets.labels import encode, without_zeros
 from lightning_symnoise._datasets.leaks import Leak, cuts, leak_of
 from lightning_symnoise._datasets.npz import CLASS_KEYS, FEATURE_KEYS, read_array
 from lightning_symnoise._datasets.subsets import Selection, chosen, is_selection, resolve
+from lightning_symnoise._datasets.target_leaks import target_copies
 from lightning_symnoise._datasets.values import frame_index, is_unlabelled, plain_values, row_ids

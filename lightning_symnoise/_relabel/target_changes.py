@@ -13,7 +13,15 @@ from lightning_symnoise._relabel.matching import by_row
 from lightning_symnoise._relabel.plan import FixPlan
 from lightning_symnoise._relabel.target_matching import TargetMatch, match_targets
 from lightning_symnoise._report import Decision, Record
-from lightning_symnoise._review import GONE, Numbering, OtherDataError, Placed, standing, task_in
+from lightning_symnoise._review import (
+    GONE,
+    Numbering,
+    OtherDataError,
+    Placed,
+    asked_edits,
+    standing,
+    task_in,
+)
 from lightning_symnoise._tasks import Edits, Task
 
 _UNCOMPARED = (
@@ -37,7 +45,7 @@ def carry_out_edits(
     rows = _Rows(finder.dataset, first._replace(exact=all(one.exact for _, one in matches)))
     edits, weights, missed = _proposed(plan, rows, numbering)
     placed: dict[tuple[Decision, int], Placed] = {}
-    asked = _asked(record, numbering)
+    asked = asked_edits(record, numbering)
     for plan, found in (pair for pair in matches if pair[1].field == first.field):
         decisions: dict[int, list[Decision]] = {}
         for one in plan.decisions:
@@ -115,21 +123,3 @@ def _proposed(
             ours = numbering.edits(plan.parts.proposed(entry), plan.identity) or ()
             edits[row] = tuple((k, a, round(b) if rows.found.whole else b) for k, a, b in ours)
     return edits, weights, int(missed.sum())
-
-
-def _asked(record: Record, numbering: Numbering) -> dict[Decision, Edits | None]:
-    """Each decision's edits, after the earlier ones that its row had when the person saw it."""
-    own = {
-        one: numbering.edits(one.edits, record.datasets[one.dataset]) for one in record.decisions
-    }
-    by_uid = {one.uid: one for one in record.decisions}
-    made = {
-        digest: by_uid.keys() & one.data.get("made", ()) for digest, one in record.datasets.items()
-    }
-    asked: dict[Decision, Edits | None] = {}
-    for one in record.decisions:  # by time
-        earlier = [by_uid[uid] for uid in one.replaces if uid in made[one.dataset]]
-        earlier.sort(key=lambda other: other.time or "")
-        before = tuple(edit for other in earlier for edit in asked.get(other) or ())
-        asked[one] = None if (edits := own[one]) is None else before + edits
-    return asked

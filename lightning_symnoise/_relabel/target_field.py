@@ -1,7 +1,7 @@
 """Where a sample keeps tags, token labels or numbers, and how edits are written into them."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_symnoise._report import is_same
+from lightning_symnoise._report import outstanding
 from lightning_symnoise._review import Given, Numbering, fits
 from lightning_symnoise._tasks import Edits, MultiLabel, Regression, Tokens, number_of
 
@@ -54,24 +54,10 @@ class TargetField:
         return torch.from_numpy(values).to(self.precision).double().numpy()
 
     def fits(self, target: Any, given: Given) -> bool:
-        values = self.values(target)
-        return values is not None and fits(given, lambda k: values[k] if k < len(values) else None)
+        return fits(given, self._value_of(target))
 
     def outstanding(self, target: Any, edits: Edits) -> Edits | None:
-        """Those still to be made, or None if the target has changed in another way.
-
-        A part may be edited more than once, and have any of the values along the way.
-        """
-        values, left = self.values(target), []
-        for part, last in {part: after for part, _, after in edits}.items():
-            if values is None or part >= len(values):
-                return None
-            earlier = (one for edit in edits if edit[0] == part for one in edit[1:])
-            if not any(is_same(values[part], one) for one in earlier):
-                return None
-            if not is_same(values[part], last):
-                left.append((part, float(values[part]), last))
-        return tuple(left)
+        return outstanding(edits, self._value_of(target))
 
     def edited(self, target: Any, edits: Edits) -> Any:
         """A new target of the same type."""
@@ -85,6 +71,10 @@ class TargetField:
                 alike = known[(known > 0.5) == value].tolist()
                 new[part] = (max if value else min)(alike, default=1 - float(old[part]))
         return _with_values(target, new)
+
+    def _value_of(self, target: Any) -> Callable[[int], float | None]:
+        values = self.values(target)
+        return lambda part: None if values is None or part >= len(values) else values[part]
 
     def _number(self, entry: Any) -> int:
         """-1 for padding."""

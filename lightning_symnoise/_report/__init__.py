@@ -17,7 +17,7 @@ from lightning_symnoise._report.origin import (
     split_of,
     unapplied_line,
 )
-from lightning_symnoise._report.parts import Parts, is_same, renumbered
+from lightning_symnoise._report.parts import Parts, is_same, outstanding, renumbered
 from lightning_symnoise._report.record import ACTIONS, VIEWS, Decision, Identity, Record, merged
 from lightning_symnoise._report.rows import (
     by_score,

@@ -1,7 +1,7 @@
 """A report's verdict on each tag, token, mask class or output, where targets have such parts."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -67,16 +67,10 @@ class Parts:
         )
         return tuple(zip(*columns, strict=True))
 
-    def outstanding(self, row: int, edits: Edits) -> Edits | None:
-        """Those still to be made, or None if the row's target has changed in another way."""
-        given, left = self.given(row), []
-        for part, before, after in edits:
-            now = given.get(part, self.task.absent if part < self.task.width else None)
-            if now is None or not (is_same(now, before) or is_same(now, after)):
-                return None
-            if not is_same(now, after):
-                left.append((part, before, after))
-        return tuple(left)
+    def values(self, row: int) -> Callable[[int], float | None]:
+        """From a part to its label in this row, if it has one."""
+        given, task = self.given(row), self.task
+        return lambda part: given.get(part, task.absent if part < task.width else None)
 
     def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         tensors = {f"part_{name}": getattr(self, name).clone() for name in COLUMNS}
@@ -91,6 +85,25 @@ class Parts:
 def is_same(one: float, other: float) -> bool:
     """Targets are kept in single precision."""
     return bool(np.float32(one) == np.float32(other))
+
+
+def outstanding(edits: Edits, value_of: Callable[[int], float | None]) -> Edits | None:
+    """Those still to be made, or None if the target has changed in another way.
+
+    A part may be edited more than once, and have any of the values along the way.
+    """
+    steps: dict[int, list[float]] = {}
+    for part, before, after in edits:
+        steps.setdefault(part, []).extend((before, after))
+    left = []
+    for part, values in sorted(steps.items()):
+        now = value_of(part)
+        reached = [one for one in values if now is not None and is_same(now, one)]
+        if not reached:
+            return None
+        if not is_same(reached[0], values[-1]):
+            left.append((part, reached[0], values[-1]))
+    return tuple(left)
 
 
 def renumbered(

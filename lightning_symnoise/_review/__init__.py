@@ -43,6 +43,7 @@ from lightning_symnoise._review.standing import Standing, standing
 from lightning_symnoise._review.targets import (
     Given,
     Numbering,
+    asked_edits,
     check_targets,
     fits,
     noted_targets,

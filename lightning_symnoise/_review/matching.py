@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from lightning_symnoise._datasets import without_zeros
-from lightning_symnoise._report import BaseReport, Decision, Identity, Parts, Record, renumbered
+from lightning_symnoise._report import BaseReport, Decision, Identity, Parts, Record, outstanding
 from lightning_symnoise._review.alignment import (
     Alignment,
     OtherDataError,
@@ -20,7 +20,13 @@ from lightning_symnoise._review.alignment import (
     witnesses,
 )
 from lightning_symnoise._review.identity import identity_of, rounded
-from lightning_symnoise._review.targets import Numbering, check_targets, fits, noted_targets
+from lightning_symnoise._review.targets import (
+    Numbering,
+    asked_edits,
+    check_targets,
+    fits,
+    noted_targets,
+)
 from lightning_symnoise._tasks import MULTICLASS, Edits
 
 GONE = -2  # a class that the data no longer has
@@ -77,9 +83,12 @@ class Labelled(Rows):
 def place(record: Record, ours: Labelled) -> tuple[list[Placed], dict[str, OtherDataError]]:
     """The decisions whose rows are here, and why each of the record's datasets is not this one."""
     placed, refusals = [], {}
+    parts = ours.parts
+    asked = {} if parts is None else asked_edits(record, Numbering(parts.task, ours.class_names))
     for digest, decisions in by_dataset(record).items():
         try:
-            placed += _place(record.datasets[digest], decisions, ours)
+            found = _place(record.datasets[digest], decisions, ours)
+            placed += found if parts is None else _with_edits(found, asked, parts)
         except OtherDataError as error:
             refusals[digest] = error
     return placed, refusals
@@ -127,26 +136,25 @@ def _place(theirs: Identity, decisions: list[Decision], ours: Labelled) -> list[
         for one, was in zip(decisions, acted, strict=True)
     )
     repeats = _repeats(ours, rows) if identity and theirs.dataset != identity.dataset else {}
-    placed = [
+    return [
         Placed(one, each, target, fair and one.spot_check)
         for one, row, target in zip(decisions, rows.tolist(), targets.tolist(), strict=True)
         if row >= 0
         for each in repeats.get(row, [row])
     ]
-    return placed if ours.parts is None else _with_edits(placed, theirs, ours, ours.parts)
 
 
 def _with_edits(
-    placed: list[Placed], theirs: Identity, ours: Labelled, parts: Parts
+    placed: list[Placed], asked: dict[Decision, Edits | None], parts: Parts
 ) -> list[Placed]:
     """A row whose edits have been made is kept, and one that has changed otherwise is left."""
     found, fair = [], True
     for one in placed:
-        if one.decision.edits:
-            edits = renumbered(one.decision.edits, parts.task, theirs.class_names, ours.class_names)
-            left = None if edits is None else parts.outstanding(one.row, edits)
+        if one.decision.action in ("keep", "relabel") and (edits := asked[one.decision]) != ():
+            left = None if edits is None else outstanding(edits, parts.values(one.row))
             one = one._replace(target=GONE if left is None else int(bool(left)), edits=left or ())
-            fair &= left == edits or not one.decision.spot_check
+            as_asked = left is not None and len(left) == len(one.decision.edits)
+            fair &= as_asked or not one.decision.spot_check
         found.append(one)
     return [one._replace(calibrates=one.calibrates and fair) for one in found]
 
@@ -226,8 +234,7 @@ def _compared_targets(
     for one, row in zip(marked, alignment.find(References.of(marked)).tolist(), strict=True):
         if row >= 0 and ours.labels[row] >= 0:
             given.append(numbering.given(noted[one.index], theirs))
-            now = defaultdict(lambda: parts.task.absent, parts.given(row))
-            same.append(bool(given[-1]) and fits(given[-1], now.__getitem__))
+            same.append(bool(given[-1]) and fits(given[-1], parts.values(row)))
     if not given:
         raise OtherDataError(
             _OTHER_INPUTS if alignment.proof else "This data has none of their ids."

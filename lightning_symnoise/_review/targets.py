@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lightning_symnoise._report import Identity, is_same, renumbered
+from lightning_symnoise._report import Decision, Identity, Record, is_same, renumbered
 from lightning_symnoise._review.alignment import OtherDataError
 from lightning_symnoise._tasks import TASKS, Edits, Task
 
@@ -64,3 +64,21 @@ def check_targets(given: Sequence[Given], same: Sequence[bool], proven: bool) ->
                 "another dataset, or the targets were scaled, renumbered or reordered."
             )
     return kinds
+
+
+def asked_edits(record: Record, numbering: Numbering) -> dict[Decision, Edits | None]:
+    """Each decision's edits, after the earlier ones that its row had when the person saw it."""
+    own = {
+        one: numbering.edits(one.edits, record.datasets[one.dataset]) for one in record.decisions
+    }
+    by_uid = {one.uid: one for one in record.decisions}
+    made = {
+        digest: by_uid.keys() & one.data.get("made", ()) for digest, one in record.datasets.items()
+    }
+    asked: dict[Decision, Edits | None] = {}
+    for one in record.decisions:  # by time
+        earlier = [by_uid[uid] for uid in one.replaces if uid in made[one.dataset]]
+        earlier.sort(key=lambda other: other.time or "")
+        before = tuple(edit for other in earlier for edit in asked.get(other) or ())
+        asked[one] = None if (edits := own[one]) is None else before + edits
+    return asked

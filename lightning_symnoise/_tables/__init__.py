@@ -8,3 +8,4 @@ from lightning_symnoise._tables.matrix import build_matrix
 from lightning_symnoise._tables.read import read_table
 from lightning_symnoise._tables.roles import Kind, Role, assign_roles
 from lightning_symnoise._tables.table import Edits, Reading, Table, find_name, listing
+from lightning_symnoise._tables.targets import Targets, target_columns, task_of_columns

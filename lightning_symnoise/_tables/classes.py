@@ -39,7 +39,8 @@ def check_classes(column: str, labels: list[str], as_classes: bool) -> None:
     if 2 * sum(size == 1 for size in sizes.values()) > sizes.total():
         raise ValueError(
             f"Most values of {column!r} occur only once ({listing(sizes, 3)}), so they look like "
-            "ids or measurements rather than classes."
+            "ids or measurements rather than classes. For measurements, pass --task regression, "
+            "and for lists of tags --task multilabel."
         )
     if as_classes:
         return
@@ -47,13 +48,13 @@ def check_classes(column: str, labels: list[str], as_classes: bool) -> None:
     if fractions and len(sizes) > 2 and sum(not _NUMBER.fullmatch(one) for one in sizes) <= 1:
         raise ValueError(
             f"{column!r} holds numbers such as {listing(fractions, 3)}, which look like ratings or "
-            "measurements. As classes, a near miss would count as a wrong label, so round them "
-            f"to a few classes first. {_AS_CLASSES}"
+            "measurements. As classes, a near miss would count as a wrong label, so pass "
+            f"--task regression. {_AS_CLASSES}"
         )
     if lists := _lists(list(sizes)):
         raise ValueError(
-            f"{column!r} holds lists of labels, such as {listing(lists, 3)}, but an audit takes "
-            f"one label a row. Give each label a yes-or-no column, and audit those. {_AS_CLASSES}"
+            f"{column!r} holds lists of labels, such as {listing(lists, 3)}, which --task multilabel "
+            f"reads as tags. {_AS_CLASSES}"
         )
 
 

@@ -1,6 +1,7 @@
 """A corrected copy, which gets its name only once it has been read back and found right."""
 
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -9,13 +10,23 @@ from lightning_symnoise._tables.read import read_table
 from lightning_symnoise._tables.table import Column, Edits, Reading, Table, as_cell
 
 
-def write_copy(table: Table, reading: Reading, edits: Edits, out: Path) -> None:
+def write_copy(
+    table: Table,
+    reading: Reading,
+    edits: Edits,
+    out: Path,
+    check: Callable[[Table], None] | None = None,
+) -> None:
+    """``check`` raises a ``ValueError`` unless the copy's new ``cells`` read as they should."""
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", dir=out.parent) as scratch:
         draft = Path(scratch, out.name)
         table.write(edits, draft)
         try:
-            _compare(table, edits, read_table(draft, reading._replace(quotes=table.quotes)))
+            copy = read_table(draft, reading._replace(quotes=table.quotes))
+            _compare(table, edits, copy)
+            if check is not None:
+                check(copy)
         except ValueError as error:
             cause = str(error).replace(str(draft), "It")
             raise ValueError(
@@ -39,7 +50,11 @@ def _compare(table: Table, edits: Edits, copy: Table) -> None:
     for name, column in table.columns.items():
         wanted = _taken(column, donors if name == edits.label else kept)
         # A column that has no name or no key is gone with its last filled cell.
-        if not _same(wanted, copy.columns.get(name, [""] * len(kept))):
+        now = copy.columns.get(name, [""] * len(kept))
+        if new := edits.cells.get(name):
+            others = [place for place, row in enumerate(kept) if row not in new]
+            wanted, now = _taken(wanted, others), _taken(now, others)
+        if not _same(wanted, now):
             raise ValueError(f"The column {name!r} holds other values.")
 
 

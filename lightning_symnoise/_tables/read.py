@@ -33,7 +33,7 @@ def _read(path: Path, reading: Reading) -> Table:
 
         return read_parquet(path)
     if suffix == ".npz":
-        return read_arrays(path, reading.label)
+        return read_arrays(path, reading.label, reading.classes)
     if not is_text(path):
         raise ValueError(
             f"Can't read {path}. Save it as .csv, .tsv, .xlsx, .parquet, .json, .jsonl or .npz, or "

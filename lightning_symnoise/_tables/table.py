@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,6 +24,26 @@ class Reading(NamedTuple):
     encoding: str | None = None
     header: bool | None = None
     quotes: bool | None = None
+    classes: bool = True  # whether whole numbers in that column stand for classes
+
+
+class Cell(NamedTuple):
+    """A new cell as text, and as a value. A dict changes some places of a vector."""
+
+    text: str
+    value: Any
+
+    def like(self, old: Any) -> Any:
+        """In the type of the value that the file stores there."""
+        if isinstance(old, str):
+            return self.text
+        if isinstance(self.value, dict):
+            return [
+                self.value[k].like(one) if k in self.value else one for k, one in enumerate(old)
+            ]
+        if isinstance(old, int | float) and isinstance(self.value, int | float):
+            return self.value if self.value % 1 else type(old)(self.value)
+        return self.value
 
 
 class Edits(NamedTuple):
@@ -32,11 +52,13 @@ class Edits(NamedTuple):
     Attributes:
         donors: For each row to relabel, a row that has the new label. Copying that cell keeps
             the file's own type, spelling and quoting.
+        cells: New tags or numbers, by column and row.
     """
 
     label: str
     donors: dict[int, int]
     dropped: set[int]
+    cells: Mapping[str, Mapping[int, Cell]] = {}
 
 
 @dataclass(eq=False)

@@ -33,6 +33,21 @@ from lightning_symnoise.detectors import Detector
 from lightning_symnoise.ensemble._members import names, split
 from lightning_symnoise.ensemble._same_data import input_checksums, refuse_other_rows
 
+_SINGLE_LABEL = (
+    "HSTEnsemble is single-label: it takes one class number for each sample. Multi-label, token, "
+    "pixel and regression targets are checked by a CRTCallback, in your own module's training."
+)
+
+
+def refuse_other_tasks(target: Tensor) -> None:
+    if target.shape[1:].numel() > 1:
+        raise RecordingError(
+            f"The targets have the shape {list(target.shape)}, but {_SINGLE_LABEL} Of one-hot "
+            "labels, serve their argmax."
+        )
+    if target.is_floating_point() and (target.nan_to_num() % 1).any():
+        raise ValueError(f"Labels must be whole numbers, but some have a fraction. {_SINGLE_LABEL}")
+
 
 def refuse_strategy(trainer: Trainer) -> None:
     """The ensemble runs each member by itself, and merges what the processes found."""
@@ -80,6 +95,7 @@ def check_first_batch(
             "row. Give it one DataLoader with a batch size, over a dataset with a length."
         )
     inputs, target = split(batch)
+    refuse_other_tasks(target)
     with evaluating(trainer), trainer.precision_plugin.forward_context():
         for name, member in zip(names(members), members, strict=True):
             _refuse_probabilities(name, member, inputs)
@@ -89,7 +105,9 @@ def check_first_batch(
         raise ValueError(f"Members must predict the same classes, but their outputs are {widths}.")
     rows, labels = current_rows(tap), class_labels(target.flatten(), outputs[0])
     if (labels < -1).any():
-        raise ValueError(f"Labels must be whole numbers below {outputs[0]}, or negative.")
+        raise ValueError(
+            f"Labels must be whole numbers below {outputs[0]}, or negative. {_SINGLE_LABEL}"
+        )
     if len(rows) != len(labels) or is_reordered(
         tap.loader, rows, row_sums(batch, len(rows)), labels
     ):

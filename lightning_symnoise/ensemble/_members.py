@@ -64,7 +64,8 @@ def split(batch: Any) -> tuple[Any, Tensor]:
     if len(keys) != 1 or not isinstance(batch[keys[0]], Tensor):
         raise ValueError(
             "HSTEnsemble takes batches (inputs, labels) whose labels are a tensor of class "
-            'numbers, or dicts of inputs with a "label" or "labels" field.'
+            'numbers, or dicts of inputs with a "label" or "labels" field. It is single-label; '
+            "for other targets, train your own module with a CRTCallback."
         )
     return inputs_of(batch), batch[keys[0]]
 

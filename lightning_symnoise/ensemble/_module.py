@@ -40,7 +40,12 @@ from lightning_symnoise._state import (
 from lightning_symnoise.detectors import Detector
 from lightning_symnoise.ensemble import _recipes
 from lightning_symnoise.ensemble._adapters import LightningMember, as_detector
-from lightning_symnoise.ensemble._checks import check_first_batch, refuse_strategy, size_lazy_layers
+from lightning_symnoise.ensemble._checks import (
+    check_first_batch,
+    refuse_other_tasks,
+    refuse_strategy,
+    size_lazy_layers,
+)
 from lightning_symnoise.ensemble._epochs import close_epoch
 from lightning_symnoise.ensemble._members import (
     MemberGroup,
@@ -413,6 +418,8 @@ class HSTEnsemble(LightningModule):
 
     def _evaluate(self, batch: Any, stage: str) -> None:
         inputs, target = split(batch)
+        if self.trainer.sanity_checking:  # which comes before the first training batch
+            refuse_other_tasks(target)
         logits, labels = self(inputs), with_ignore_index(target)
         if rows := int((labels >= 0).sum()):
             values = {

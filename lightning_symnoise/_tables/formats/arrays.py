@@ -3,7 +3,7 @@
 import re
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,7 @@ from lightning_symnoise._datasets import CLASS_KEYS, FEATURE_KEYS, read_array
 from lightning_symnoise._files import atomic_write
 from lightning_symnoise._tables.table import (
     MOST_UNPACKED_MB,
+    Cell,
     Column,
     Edits,
     Table,
@@ -25,7 +26,7 @@ from lightning_symnoise._tables.table import (
 _SPLIT = re.compile(r"(?:^|_)(test|val|valid|validation)(?:_|$)", re.IGNORECASE)
 
 
-def read_arrays(path: Path, label: str | None) -> Table:
+def read_arrays(path: Path, label: str | None, as_classes: bool = True) -> Table:
     try:
         with path.open("rb") as file, NpzFile(file) as archive:
             members = archive.zip.infolist() if archive.zip else []
@@ -47,7 +48,7 @@ def read_arrays(path: Path, label: str | None) -> Table:
         and (name == label or not (name.lower() in CLASS_KEYS or name.endswith("_scale")))
     ]
     columns = {name: _column(arrays[name]) for name in own}
-    if labels.dtype.kind in "iu" and labels.size == len(labels):
+    if as_classes and labels.dtype.kind in "iu" and labels.size == len(labels):
         classes = next((arrays[name] for name in CLASS_KEYS if name in arrays), np.empty(0))
         columns[label] = _named(labels.ravel().tolist(), classes.ravel().tolist())
     # The flat arrays beside a matrix tend to be other versions of the labels.
@@ -58,6 +59,7 @@ def read_arrays(path: Path, label: str | None) -> Table:
     def write(edits: Edits, out: Path) -> None:
         copy = arrays | {label: labels.copy()}
         copy[label][list(edits.donors)] = labels[list(edits.donors.values())]
+        copy |= {name: _with_cells(arrays[name], cells) for name, cells in edits.cells.items()}
         copy |= {name: np.delete(copy[name], list(edits.dropped), 0) for name in own}
         # Not numpy.savez, which can't store an array that is called "file".
         with atomic_write(out) as file, zipfile.ZipFile(file, "w", members[0].compress_type) as to:
@@ -68,6 +70,23 @@ def read_arrays(path: Path, label: str | None) -> Table:
     rest = [f"{name} {list(arrays[name].shape)}" for name in arrays if name not in own]
     notes = [f"These arrays don't belong to the {len(labels):,} rows: {', '.join(rest)}."]
     return Table(columns, write, notes * bool(rest), features or None)
+
+
+def _with_cells(array: np.ndarray, cells: Mapping[int, Cell]) -> np.ndarray:
+    texts = array.dtype.kind in "SU"  # a longer one would be cut short
+    copy = array.astype(str).astype(object) if texts else array.copy()
+    rows = copy.reshape(len(copy), -1)
+    for row, cell in cells.items():
+        old = rows[row].tolist()
+        new = cell.like(old if isinstance(cell.value, dict) else old[0])
+        if np.size(new) != len(old):
+            raise ValueError(
+                f"Each row of the array lists {len(old)} tags, so row {row} cannot list "
+                f"{np.size(new)}. Store a 0 or a 1 for each tag, and audit that."
+            )
+        rows[row] = new
+    rows = rows.reshape(array.shape)
+    return rows.astype(array.dtype.kind) if texts else rows
 
 
 def _column(array: np.ndarray) -> Column:

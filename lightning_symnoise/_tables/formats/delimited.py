@@ -72,11 +72,15 @@ def read_delimited(text: Text, reading: Reading) -> Table:
         records = ["".join(lines[starts[n] : starts[n + 1]]) for n in range(len(starts) - 1)]
         place = places[edits.label]
         cells = {one: _split(records[rows[one]], dialect)[0] for one in set(edits.donors.values())}
-        for row, donor in edits.donors.items():
+        new = [(row, place, cells[donor][place]) for row, donor in edits.donors.items()]
+        for name, own in edits.cells.items():
+            for row, one in own.items():
+                old = _split(records[rows[row]], dialect)[0][places[name] :][:1]
+                new.append((row, places[name], _field(one.text, "".join(old), dialect)))
+        for row, place, cell in new:
             fields, end = _split(records[rows[row]], dialect)
             fields += [""] * (place + 1 - len(fields))
             indent = re.match(" *", fields[place]) if dialect.separator == " " else None
-            cell = cells[donor][place]
             fields[place] = indent[0] + cell.lstrip(" ") if indent else cell
             records[rows[row]] = dialect.separator.join(fields) + end
         for row in edits.dropped:
@@ -174,6 +178,15 @@ def _parse(lines: list[str], dialect: _Dialect, path: Path) -> tuple[list[list[s
             f'or one inside a cell that isn\'t doubled as "" ({error}).'
         ) from error
     return grid, starts
+
+
+def _field(text: str, old: str, dialect: _Dialect) -> str:
+    """Indented as the old field is, and quoted if that is or if it must be."""
+    bare, text = old.lstrip(" "), text.strip()
+    special = dialect.separator in text or '"' in text or (not text and dialect.separator == " ")
+    if dialect.quoted and (special or bare.startswith('"')):
+        text = '"' + text.replace('"', '""') + '"'
+    return old[: len(old) - len(bare)] * (dialect.spaced or not text.startswith('"')) + text
 
 
 def _split(record: str, dialect: _Dialect) -> tuple[list[str], str]:

@@ -63,11 +63,17 @@ def read_excel(path: Path, reading: Reading) -> Table:
         for cell, value in formulas:
             if cell.column == place + 1 and copies.search(str(cell.value)):
                 _set(cell, value)
-        for row, donor in edits.donors.items():
+        new = [(row, place, values[layout.rows[k]][place]) for row, k in edits.donors.items()]
+        for name, own in edits.cells.items():
+            place = layout.places[name]
+            for row, one in own.items():
+                old = next(iter(values[layout.rows[row]][place:]), None)
+                new.append((row, place, one.like("" if old is None else old)))
+        for row, place, value in new:
             cell = sheet.cell(layout.rows[row] + 1, place + 1)
             if isinstance(cell, openpyxl.cell.MergedCell):
                 raise ValueError(f"The label in {cell.coordinate} is part of a merged cell.")
-            _set(cell, values[layout.rows[donor]][place])
+            _set(cell, None if value == "" else value)
         gone = {layout.rows[row] + 1 for row in edits.dropped}
         formulas = [one for one in formulas if one[0].row not in gone and one[0].data_type == "f"]
         remove_rows(sheet, sorted(gone))

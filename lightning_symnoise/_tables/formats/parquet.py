@@ -1,6 +1,7 @@
 """Parquet. The copy has the schema of the original."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import pyarrow.parquet as pq
 from lightning_symnoise._files import atomic_write
 from lightning_symnoise._tables.table import (
     MOST_UNPACKED_MB,
+    Cell,
     Column,
     Edits,
     Table,
@@ -40,6 +42,12 @@ def read_parquet(path: Path) -> Table:
         sources[list(edits.donors)] = list(edits.donors.values())
         place = stored.column_names.index(edits.label)
         copy = stored.set_column(place, stored.field(place), stored[place].take(sources))
+        for name, cells in edits.cells.items():
+            place, sources = stored.column_names.index(name), np.arange(len(stored))
+            sources[list(cells)] = len(stored) + np.arange(len(cells))
+            copy = copy.set_column(
+                place, stored.field(place), _extended(stored, name, cells).take(sources)
+            )
         kept = np.delete(np.arange(len(stored)), list(edits.dropped))
         if implied and not edits.dropped:
             copy = copy.drop_columns(implied).replace_schema_metadata(metadata)
@@ -47,6 +55,19 @@ def read_parquet(path: Path) -> Table:
             pq.write_table(copy.take(kept), file)
 
     return Table(columns, write, implied=implied)
+
+
+def _extended(stored: Any, name: str, cells: Mapping[int, Cell]) -> Any:
+    """A column, followed by its new cells."""
+    column, kind = stored[name], stored[name].type
+    old = column.take(list(cells)).to_pylist()
+    new = [cell.like(value) for cell, value in zip(cells.values(), old, strict=True)]
+    try:
+        return pa.chunked_array([*column.chunks, pa.array(new).cast(kind)], kind)
+    except pa.ArrowException as error:
+        raise ValueError(
+            f"The column {name!r} holds {kind}, which an edit is not ({error})."
+        ) from error
 
 
 def _with_index(stored: Any) -> tuple[Any, list[str]]:

@@ -26,13 +26,20 @@ def read_records(text: Text) -> Table:
 
     def write(edits: Edits, out: Path) -> None:
         rows = [body[place] for place in places]
-        for row, donor in edits.donors.items():
-            source = body[places[donor]]
-            value = source[_members(source, 0)[edits.label]]
+        new = [
+            (row, edits.label, rows[donor][_members(rows[donor], 0)[edits.label]])
+            for row, donor in edits.donors.items()
+        ]
+        new += [
+            (row, name, json.dumps(cell.like(records[row].get(name)), ensure_ascii=body.isascii()))
+            for name, cells in edits.cells.items()
+            for row, cell in cells.items()
+        ]
+        for row, name, value in new:
             spans = _members(rows[row], 0)
-            if (span := spans.get(edits.label)) is None:
+            if (span := spans.get(name)) is None:
                 span = slice(len(rows[row]) - 1, len(rows[row]) - 1)
-                value = f"{', ' * bool(spans)}{json.dumps(edits.label)}: {value}"
+                value = f"{', ' * bool(spans)}{json.dumps(name)}: {value}"
             rows[row] = rows[row][: span.start] + value + rows[row][span.stop :]
         ends = [place.start for place in places[1:]] + [len(body)]
         gaps = [body[place.stop : end] for place, end in zip(places, ends, strict=True)]

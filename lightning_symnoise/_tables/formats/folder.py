@@ -25,7 +25,7 @@ def read_folder(root: Path) -> Table:
     depth = int(bool(splits))
     notes = [f"Read the splits {listing(splits)} together."] * depth
     notes += [f"Skipped {listing(others)}: no split with a folder for each class."] * bool(others)
-    for file in tqdm(files, "Reading", unit="file", delay=1, leave=False):
+    for file in tqdm(files, "Reading", unit="file", delay=1, leave=False, disable=None):
         if file.parts[0] in others:
             continue
         try:

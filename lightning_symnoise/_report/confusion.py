@@ -69,7 +69,7 @@ def confusion_counts(report: BaseReport) -> tuple[Tensor, Tensor]:
     checked, answers = settled(report)
     named = suspect[checked] & (answers >= 0)
     answered = answers[named] * size + report.labels[checked[named]]
-    parts = [(answered, torch.ones(len(answered)))]
+    parts = [(answered, torch.ones(len(answered)).float())]
     for rows in suspect.index_fill(0, checked, False).nonzero()[:, 0].split(_ROWS_AT_ONCE):
         labels, classes = report.labels[rows, None], report.top_classes[rows]
         weights = report.top_weights[rows] * ((classes != labels) & (classes >= 0))

@@ -88,6 +88,18 @@ def _add_audit(commands: Any) -> None:
         "subfolder for each class or split",
     )
     add("--label", metavar="COLUMN", help="the column of labels; not needed for a folder")
+    add(
+        "--labels",
+        nargs="+",
+        action="extend",
+        metavar="COLUMN",
+        help="in its place, a column for each tag or regression output; * matches any text",
+    )
+    add(
+        "--task",
+        choices=["multiclass", "multilabel", "regression"],
+        help="what the labels are (default: told from them, where they leave no doubt)",
+    )
     add("--out", type=Path, required=True, metavar="DIR", help="the folder for the results")
     add("--fixes", type=Path, metavar="FILE", help="decisions from the page, to follow and learn")
     add("--id", metavar="COLUMN", help="the column that names each row")

@@ -3,15 +3,17 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from lightning_symnoise._audit.folds import conflicts, deal, units
 from lightning_symnoise._audit.limits import check_classes
+from lightning_symnoise._audit.multi_output import predict_numbers, predict_tags
+from lightning_symnoise._audit.targets import TAGS, Targets, read_targets, task_of_labels
 from lightning_symnoise._audit.training import held_out
-from lightning_symnoise._builders import from_held_out
+from lightning_symnoise._builders import from_held_out, from_predictions
 from lightning_symnoise._datasets import (
     Matrix,
     as_matrix,
@@ -20,6 +22,7 @@ from lightning_symnoise._datasets import (
     encode,
     frame_index,
     is_sparse_tensor,
+    matrix_without_copies,
     reader_of,
     row_ids,
     scaled,
@@ -30,6 +33,7 @@ from lightning_symnoise._relabel import note_inputs
 from lightning_symnoise._report import BaseReport
 from lightning_symnoise._samples import lookup, viewable
 from lightning_symnoise._scoring import Evidence, Predictions, duplicate_sets, probe
+from lightning_symnoise._tasks import MULTICLASS
 from lightning_symnoise.report import NoiseReport
 
 _SETS_SHOWN = 5
@@ -46,6 +50,7 @@ def audit(
     trusted_classes: Iterable[int | str] = (),
     ids: Any = None,
     progress: bool = True,
+    task: str = "auto",
     device: str | torch.device = "auto",
 ) -> NoiseReport:
     """Find the wrong labels of arrays, embeddings or a table.
@@ -55,14 +60,45 @@ def audit(
             Columns need no scaling, and may hold NaN or, in a DataFrame, categories and dates.
             Ids, free text and a copy of the labels are left out, with a warning.
         labels: Class numbers or names. None, NaN, ``""`` and negative numbers are unlabelled.
+            Tags are ``[N, K]`` zeros and ones, or a list for each row. Regression targets are
+            ``[N]`` or ``[N, D]``. NaN is an unknown tag or output.
         seed: The same seed gives the same report on one machine.
         groups: One value for each row. Rows of one group never judge each other.
         trusted_classes: Classes, by number or name, whose labels are right wherever given.
         ids: What the report calls each row. By default, its position.
         progress: Whether to show a progress bar in a terminal or a notebook.
+        task: ``"multiclass"``, ``"multilabel"`` or ``"regression"``. By default the labels tell,
+            and one whole number a row is a class.
         device: Where to train. ``"auto"`` is the current CUDA device, or MPS, or else the CPU.
     """
-    encoded = encode(labels)
+    options = _Options(seed, groups, ids, progress, device)
+    if (task := task_of_labels(labels, task)) == MULTICLASS:
+        report = _of_classes(features, labels, trusted_classes, options)
+    elif list(trusted_classes):
+        raise ValueError(f'trusted_classes does not suit the task "{task}".')
+    else:
+        report = _of_targets(features, read_targets(labels, task), task, options)
+    read = tensor_reader(features) if is_sparse_tensor(features) else reader_of(features)
+    report = replace(
+        report,
+        _data=note_inputs(features),
+        _samples=_samples(report, features),
+        _content=content_of(read, report.ids, report.labels),
+        _index=frame_index(features, labels),
+    )
+    return NoiseReport(**vars(report))
+
+
+class _Options(NamedTuple):
+    seed: int
+    groups: Any
+    ids: Any
+    progress: bool
+    device: str | torch.device
+
+
+def _of_classes(features: Any, labels: Any, trusted_classes: Any, options: _Options) -> BaseReport:
+    encoded, (seed, groups, ids, progress, device) = encode(labels), options
     given = encoded.labels
     check_classes(given)
     matrix = as_matrix(features, given)
@@ -80,17 +116,40 @@ def audit(
         source="audit",
         notes=_notes(conflict, matrix),
     )
-    samples = _samples(report, features)
-    read = tensor_reader(features) if is_sparse_tensor(features) else reader_of(features)
-    report = replace(
-        report,
-        conflicts=conflict,
-        _data=note_inputs(features),
-        _samples=samples,
-        _content=content_of(read, named, given),
-        _index=frame_index(features, labels),
+    return replace(report, conflicts=conflict)
+
+
+def _of_targets(features: Any, targets: Targets, task: str, options: _Options) -> BaseReport:
+    values, matrix = targets.values, matrix_without_copies(features, targets.values)
+    named, device = row_ids(options.ids, len(values)), chosen_device(options.device)
+    duplicates, labelled = _duplicates(matrix.values), values.isfinite().any(1)
+    unit = units(duplicates, options.groups)
+    _check_units(unit[labelled])
+    with seeded(options.seed), torch.autocast(device.type, enabled=False):
+        inputs, fit = scaled(matrix.values), predict_tags if task == TAGS else predict_numbers
+        predictions = fit(inputs, values, unit, options.progress, device)
+    # Two measurements of one thing may both be right.
+    kinds = duplicate_sets(values) if task == TAGS else torch.zeros_like(duplicates)
+    conflict = conflicts(duplicates, kinds.masked_fill(values.isnan().any(1), -1))
+    report = from_predictions(
+        task,
+        predictions,
+        values,
+        ids=named,
+        class_names=targets.names,
+        features=inputs,
+        source="audit",
+        notes=_notes(conflict, matrix),
     )
-    return NoiseReport(**vars(report))
+    return replace(report, conflicts=conflict if task == TAGS else None)
+
+
+def _check_units(unit: Tensor) -> None:
+    if len(unit.unique()) < 2:
+        raise ValueError(
+            "All labelled rows are in one group or have the same features, so none can be judged "
+            "by the others."
+        )
 
 
 def predict(
@@ -102,11 +161,7 @@ def predict(
     device: str | torch.device = "auto",
 ) -> list[Predictions]:
     """Held-out predictions for every row, which leave torch's random stream as it was."""
-    if len(unit[labels >= 0].unique()) < 2:
-        raise ValueError(
-            "All labelled rows are in one group or have the same features, so none can be judged "
-            "by the others."
-        )
+    _check_units(unit[labels >= 0])
     present, device = labels[labels >= 0].unique(), chosen_device(device)
     compact = torch.searchsorted(present, labels).masked_fill(labels < 0, -1)
     with seeded(seed), torch.autocast(device.type, enabled=False):

@@ -167,6 +167,9 @@ def _numbers(labels: Any) -> np.ndarray | None:
         return labels.detach().cpu().to_dense().float().numpy()
     try:
         if isinstance(labels, pd.DataFrame | pd.Series):
+            if all(map(pd.api.types.is_numeric_dtype, pd.DataFrame(labels).dtypes)):
+                with np.errstate(over="ignore"):
+                    return labels.to_numpy(np.float32, na_value=np.nan)
             labels = labels.to_numpy(object, na_value=None).tolist()
         array = np.asarray(labels)
         if array.dtype.kind not in "biufO" or (

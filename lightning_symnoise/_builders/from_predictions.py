@@ -66,6 +66,7 @@ def from_predictions(
     class_names: Iterable[Any] | None = None,
     features: Tensor | None = None,
     source: str = "probabilities",
+    notes: Iterable[tuple[str, str]] = (),
 ) -> BaseReport:
     size = _length(predictions)
     if not size or size != _length(labels):
@@ -87,7 +88,13 @@ def from_predictions(
     known, units = torch.cat(seen), Units.join(parts)
     evidence = Evidence(units.take(known[units.rows]), size, True, features)
     report = from_units(
-        task, evidence, ids=row_ids(ids, size), seen=known, class_names=names, source=source
+        task,
+        evidence,
+        ids=row_ids(ids, size),
+        seen=known,
+        class_names=names,
+        source=source,
+        notes=notes,
     )
     return replace(report, _index=frame_index(labels, predictions))
 

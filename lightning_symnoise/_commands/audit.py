@@ -29,6 +29,7 @@ from lightning_symnoise._review import (
     with_fixes,
 )
 from lightning_symnoise._tables import Kind, build_matrix, ending, read_table
+from lightning_symnoise._tasks import MULTICLASS
 from lightning_symnoise.report import NoiseReport
 
 _FILES = ("report.safetensors", "report.csv", "report.html")
@@ -43,17 +44,25 @@ def audit_path(
     inputs = [path] if fixes_path is None or is_report(existing(fixes_path)) else [path, fixes_path]
     earlier = _earlier_report(out, inputs)
     fixes = None if fixes_path is None else read_download(fixes_path)
+    if settings.label is not None and settings.labels is not None:
+        raise ValueError("Pass --label for one column or --labels for several, but not both.")
+    if path.is_dir() and (settings.labels or settings.task not in (None, MULTICLASS)):
+        raise ValueError(
+            "A folder gives each image one class. For tags or numbers, audit a table that has "
+            "them beside a column of the images' paths."
+        )
     if fixes is not None and fixes_path is not None:
         settings = settings.after(AuditOptions.stored_in(fixes.identity.data, fixes_path))
     if path.is_dir():
         settings = replace(settings, label="label")
     table = read_table(path, settings.reading)
     plan = make_plan(table, path, settings)
-    settings = replace(settings, label=plan.label, digest=table.digest())
+    settings = replace(settings, label=plan.label, task=plan.task, digest=table.digest())
     print(f"Read {len(table):,} rows from {path}.\n{plan}\n", flush=True)
 
-    rows = table_rows(table, settings, plan.id, plan.id in plan.roles)
-    check_classes(torch.from_numpy(rows.labels))
+    rows = table_rows(table, settings, plan.id, plan.id in plan.roles, plan.targets)
+    if plan.targets is None:
+        check_classes(torch.from_numpy(rows.labels))
     if fixes is not None and path.is_dir():
         fixes = following_images(fixes, rows)
     if fixes is not None:
@@ -127,11 +136,12 @@ def _judge(plan: AuditPlan, settings: AuditOptions, device: str) -> NoiseReport:
     text_model = TEXT_MODEL if has_images else settings.model or TEXT_MODEL
     report = audit(
         build_matrix(plan.used, text_model, settings.model or IMAGE_MODEL, device),
-        plan.labels,
+        plan.given,
         seed=settings.seed or 0,
         groups=plan.groups,
         trusted_classes=plan.trusted,
         ids=plan.ids,
+        task=plan.task or MULTICLASS,
         device=device,
     )
     return replace(report, warnings=plan.warnings(report.warnings))

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from lightning_symnoise._tables import Reading
+from lightning_symnoise._tasks import MULTICLASS
 
 _TYPES: dict[str, type] = {
-    **dict.fromkeys(["columns", "ignore", "trusted", "unlabelled"], list),
+    **dict.fromkeys(["columns", "ignore", "trusted", "unlabelled", "labels"], list),
     **dict.fromkeys(["header", "quotes", "as_classes"], bool),
     "seed": int,
 }
@@ -15,9 +16,14 @@ _TYPES: dict[str, type] = {
 
 @dataclass(frozen=True)
 class AuditOptions:
-    """``None`` is an option that was not given. ``digest`` is that of the table's cells."""
+    """``None`` is an option that was not given. ``digest`` is that of the table's cells.
+
+    Once a table has been read, ``label`` is the first of ``labels``, and classes have no ``task``.
+    """
 
     label: str | None = None
+    labels: list[str] | None = None
+    task: str | None = None
     id: str | None = None
     group: str | None = None
     columns: list[str] | None = None
@@ -36,7 +42,12 @@ class AuditOptions:
 
     @property
     def reading(self) -> Reading:
-        return Reading(self.label, self.sheet, self.encoding, self.header, self.quotes)
+        label = self.label if self.labels is None else self.labels[0]
+        label = None if self.labels and "*" in self.labels[0] else label
+        layout = self.sheet, self.encoding, self.header, self.quotes
+        return Reading(
+            label, *layout, classes=self.task in (None, MULTICLASS) and len(self.labels or ()) < 2
+        )
 
     @classmethod
     def of(cls, values: dict[str, Any]) -> "AuditOptions":
@@ -61,4 +72,6 @@ class AuditOptions:
 
     def after(self, earlier: "AuditOptions") -> "AuditOptions":
         """Options that were not given again stay as they were."""
+        if self.label is not None:
+            earlier = replace(earlier, labels=None)
         return replace(earlier, **self.given())

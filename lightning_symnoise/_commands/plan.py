@@ -9,14 +9,23 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from lightning_symnoise._commands.options import AuditOptions
+from lightning_symnoise._commands.targets import (
+    copies_of,
+    label_columns,
+    tag_sets,
+    targets_line,
+    targets_of,
+)
 from lightning_symnoise._datasets import open_image
 from lightning_symnoise._report import ReportWarning
 from lightning_symnoise._tables import (
     Kind,
     Role,
     Table,
+    Targets,
     assign_roles,
     check_classes,
     classes_of,
@@ -24,6 +33,7 @@ from lightning_symnoise._tables import (
     find_name,
     listing,
 )
+from lightning_symnoise._tasks import MULTICLASS
 
 _NOTES_SHOWN = 50
 _LEAK = "labels_among_features"
@@ -40,6 +50,18 @@ class AuditPlan:
     group: str | None
     trusted: list[str]
     roles: dict[str, Role]
+    targets: Targets | None = None
+
+    @property
+    def task(self) -> str | None:
+        return None if self.targets is None else self.targets.task
+
+    @property
+    def given(self) -> Any:
+        """The labels as `audit` takes them."""
+        if self.targets is None:
+            return self.labels
+        return pd.DataFrame(self.targets.values, columns=self.targets.names, copy=False)
 
     @property
     def used(self) -> list[Role]:
@@ -68,7 +90,8 @@ class AuditPlan:
 
     def warnings(self, later: Iterable[ReportWarning]) -> tuple[ReportWarning, ...]:
         """Those about the file, and then the audit's, which knows no column by its name."""
-        later, notes = list(later), list(doubts(self.table.texts(self.label), self.labels))
+        later = list(later)
+        notes = [] if self.targets else list(doubts(self.table.texts(self.label), self.labels))
         if copies := [name for name, role in self.roles.items() if role.kind is Kind.LEAK]:
             cause = "would vouch for every label, as copies do, and were not used"
             notes.append((_LEAK, f"The columns {listing(copies)} {cause}."))
@@ -86,6 +109,7 @@ class AuditPlan:
         classes = sorted(set(self.labels) - {""})
         empty = f", and {n:,} empty" if (n := self.labels.count("")) else ""
         lines = [f"Labels: {self.label!r}, {len(classes):,} classes ({listing(classes)}){empty}"]
+        lines = lines if self.targets is None else [targets_line(self.targets)]
         lines += [f"Ids: {self.id!r}"] * (self.id is not None)
         lines += [f"Groups: {self.group!r}"] * (self.group is not None)
         names = defaultdict(list)
@@ -111,11 +135,16 @@ def make_plan(table: Table, path: Path, settings: AuditOptions) -> AuditPlan:
     if table.doubt:
         raise ValueError(table.doubt)
     try:
-        label = table.find(settings.label, "--label")
+        columns = label_columns(table, settings)
     except ValueError as error:
         raise ValueError(f"{error} {table.hint}".strip()) from None
-    labels = classes_of(table.texts(label), settings.unlabelled or ())
-    check_classes(label, labels, bool(settings.as_classes) or path.is_dir())
+    label, targets = columns[0], targets_of(table, columns, settings)
+    if targets is None:
+        labels = classes_of(table.texts(label), settings.unlabelled or ())
+        sure = settings.as_classes or settings.task == MULTICLASS or path.is_dir()
+        check_classes(label, labels, bool(sure))
+    else:
+        labels = tag_sets(targets)
     id_ = None if settings.id is None else table.find(settings.id, "--id")
     group = None if settings.group is None else table.find(settings.group, "--group")
     if id_ is not None and not _names_rows(table, id_):
@@ -129,12 +158,14 @@ def make_plan(table: Table, path: Path, settings: AuditOptions) -> AuditPlan:
     chosen = [table.find(name, "--columns") for name in settings.columns or ()]
     ignored = {table.find(name, "--ignore") for name in settings.ignore or ()}
     # The path of an image can be both its id and its content.
-    others = [name for name in table.columns if name not in (label, group)]
+    others = [name for name in table.columns if name not in (*columns, group)]
     wanted = set(chosen or table.features or others) - ignored
     folder = path if path.is_dir() else Path(settings.image_root or path.parent)
     flat = [name for name in others if np.ndim(table.columns[name][0]) == 0]
     read = [name for name in others if name in wanted or (name in flat and not chosen)]
     found = assign_roles(table, read, labels, folder, set(chosen))
+    if targets is not None:
+        found |= dict.fromkeys(copies_of(targets, found), Role(Kind.LEAK))
     if id_ is None:
         named = (
             name
@@ -151,7 +182,7 @@ def make_plan(table: Table, path: Path, settings: AuditOptions) -> AuditPlan:
             _check_images(name, role.values)
     if id_ in roles and roles[id_].kind is not Kind.IMAGES:
         del roles[id_]
-    plan = AuditPlan(table, label, labels, id_, group, trusted, roles)
+    plan = AuditPlan(table, label, labels, id_, group, trusted, roles, targets)
     if not plan.used:
         raise ValueError(f"No column describes the rows. Name some with --columns.\n{plan}")
     return plan

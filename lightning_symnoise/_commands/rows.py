@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from lightning_symnoise._commands.options import AuditOptions
+from lightning_symnoise._commands.targets import parts_of
 from lightning_symnoise._datasets import (
     Reader,
     content_of,
@@ -17,25 +18,40 @@ from lightning_symnoise._datasets import (
     of_files,
     reference_rows,
 )
-from lightning_symnoise._review import Fixes, Labelled, variety
-from lightning_symnoise._tables import Table, classes_of, homes
+from lightning_symnoise._review import Fixes, Labelled, has_varied_targets, variety
+from lightning_symnoise._tables import Table, Targets, classes_of, homes
 
 
-def table_rows(table: Table, settings: AuditOptions, id_: str | None, is_input: bool) -> Labelled:
+def table_rows(
+    table: Table,
+    settings: AuditOptions,
+    id_: str | None,
+    is_input: bool,
+    targets: Targets | None = None,
+) -> Labelled:
     """``is_input`` says that the column ``id_`` holds more than a name: an image's path."""
-    encoded = encode(classes_of(table.texts(settings.label or ""), settings.unlabelled or ()))
+    parts = None if targets is None else parts_of(targets)
+    if targets is None:
+        labels, names, _ = encode(
+            classes_of(table.texts(settings.label or ""), settings.unlabelled or ())
+        )
+    else:
+        labels, names = torch.from_numpy(targets.values).isfinite().any(1).long() - 1, targets.names
     ids = torch.arange(len(table)) if id_ is None else [one.strip() for one in table.texts(id_)]
-    left_out = {settings.label, None if is_input else id_}
+    left_out = {settings.label, *(targets.columns if targets else ()), None if is_input else id_}
     data = {
         "table": settings.given(),
         "ids": "position" if id_ is None else "own",
         "id_field": id_,
         "id_is_input": is_input,
-        **variety(ids, encoded.labels, reference_rows(ids, encoded.labels)),
+        **variety(ids, labels, reference_rows(ids, labels)),
     }
-    content = content_of(_reader(table, left_out), ids, encoded.labels)
-    names = encoded.names or []
-    return Labelled(ids, content, data, encoded.labels.numpy(), names, len(names))
+    content = content_of(_reader(table, left_out), ids, labels)
+    names = names or []
+    if parts is None:
+        return Labelled(ids, content, data, labels.numpy(), names, len(names))
+    data |= {"task": parts.task.name, "varied_labels": has_varied_targets(parts)}
+    return Labelled(ids, content, data, labels.numpy(), names, max(len(names), 2), parts=parts)
 
 
 def following_images(fixes: Fixes, rows: Labelled) -> Fixes:

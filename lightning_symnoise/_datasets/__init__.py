@@ -24,6 +24,7 @@ from lightning_symnoise._datasets.digests import Digests, digests, of_files
 from lightning_symnoise._datasets.features import (
     MOST_COLUMNS,
     MOST_LEVELS,
+    MOST_TARGETS,
     Matrix,
     as_matrix,
     repeats_labels,
@@ -41,5 +42,5 @@ from lightning_symnoise._datasets.leaks import Leak, cuts, leak_of
 from lightning_symnoise._datasets.npz import CLASS_KEYS, FEATURE_KEYS, read_array
 from lightning_symnoise._datasets.sparse import is_sparse_tensor, tensor_reader
 from lightning_symnoise._datasets.subsets import Selection, chosen, is_selection, resolve
-from lightning_symnoise._datasets.target_leaks import target_copies
+from lightning_symnoise._datasets.target_leaks import matrix_without_copies, target_copies
 from lightning_symnoise._datasets.values import frame_index, is_unlabelled, plain_values, row_ids

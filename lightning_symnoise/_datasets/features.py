@@ -14,6 +14,7 @@ from lightning_symnoise._datasets.leaks import is_near_copy
 from lightning_symnoise._maths import row_chunks
 
 MOST_COLUMNS = 256
+MOST_TARGETS = 100_000_000  # rows times tags or outputs, which an audit holds several times over
 _SAMPLE = 10_000
 _WIDEST, _WIDEST_SPARSE = 1_000_000, 20_000_000
 MOST_LEVELS = 100
@@ -254,4 +255,6 @@ def repeats_labels(column: Any, labels: np.ndarray) -> bool:
 
     known = labels >= 0
     # Both are numbered in the order of first appearance.
-    return np.array_equal(pd.factorize(column[known])[0], pd.factorize(labels[known])[0])
+    return known.any() and np.array_equal(
+        pd.factorize(column[known])[0], pd.factorize(labels[known])[0]
+    )

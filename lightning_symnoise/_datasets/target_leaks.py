@@ -3,10 +3,34 @@
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_symnoise._datasets.features import Matrix, as_matrix
 
 _MOST_ROWS, _MOST_CELLS = 2_000, 20_000_000
 _FEWEST = 5  # rows off a target's commonest value, below which a column can agree by chance
 _SAME_ORDER = 1 - 1e-6
+
+
+def matrix_without_copies(features: Any, targets: Tensor) -> Matrix:
+    """As `as_matrix`, for targets ``[N, K]``."""
+    import pandas as pd
+
+    leaks, unlabelled = [], torch.full((len(targets),), -1)
+    if named := isinstance(features, pd.DataFrame) and len(features) == len(targets):
+        places = np.flatnonzero([one.kind in "biuf" for one in features.dtypes])
+        cells = features.iloc[:, places].to_numpy(float, na_value=np.nan)
+        if len(places := places[target_copies(cells, targets.numpy())]) == features.shape[1] > 0:
+            raise ValueError("No column can be used: each repeats a target.")
+        leaks = list(map(str, features.columns[places]))
+        features = features.iloc[:, np.delete(np.arange(features.shape[1]), places)]
+    values, ignored, _ = as_matrix(features, unlabelled)
+    if not named and isinstance(values, Tensor):
+        copies = target_copies(values.numpy(), targets.numpy())
+        if copies.any() and not copies.all():
+            values, leaks = values[:, ~copies], list(map(str, copies.nonzero()[0]))
+    return Matrix(values, ignored, leaks)
 
 
 def target_copies(cells: Any, targets: np.ndarray) -> np.ndarray:

@@ -26,7 +26,12 @@ from lightning_symnoise._review.decisions import (
 )
 from lightning_symnoise._review.fixes_file import Fixes, is_report, read_fixes
 from lightning_symnoise._review.following import unreviewed
-from lightning_symnoise._review.identity import download_name, identity_of, variety
+from lightning_symnoise._review.identity import (
+    download_name,
+    has_varied_targets,
+    identity_of,
+    variety,
+)
 from lightning_symnoise._review.matching import (
     GONE,
     NO_DIGESTS,

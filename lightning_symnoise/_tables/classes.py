@@ -53,8 +53,8 @@ def check_classes(column: str, labels: list[str], as_classes: bool) -> None:
         )
     if lists := _lists(list(sizes)):
         raise ValueError(
-            f"{column!r} holds lists of labels, such as {listing(lists, 3)}, which --task multilabel "
-            f"reads as tags. {_AS_CLASSES}"
+            f"{column!r} holds lists of labels, such as {listing(lists, 3)}, which --task "
+            f"multilabel reads as tags. {_AS_CLASSES}"
         )
 
 

@@ -12,6 +12,7 @@ from lightning_symnoise._tables.table import Cell, Column, as_cell, listing
 
 _PAIRS = (("0", "1"), ("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"), ("-1", "1"))
 _DIGITS = re.compile(r"\d(?:[\d.,'\u2019 ]*\d)?(?:[eE][-+]?\d+)?|[.,]\d+")
+_UNKNOWN = "--unlabelled names values that mean unknown."
 _MOST_DIGITS = 6  # that single precision keeps
 
 
@@ -29,7 +30,7 @@ class Marks:
         if (pair := next((one for one in _PAIRS if said <= set(one)), None)) is None:
             raise ValueError(
                 f"A tag's column holds 0 and 1, true and false or yes and no, but {name!r} has "
-                f"{listing(sorted(said), 5)}. --unlabelled names values that mean unknown."
+                f"{listing(sorted(said), 5)}. {_UNKNOWN}"
             )
         values = {cell: pair.index(word) for cell, word in words.items() if word in said}
         self.values = np.array([values.get(cell, np.nan) for cell in cells], np.float32)
@@ -57,7 +58,7 @@ class Numbers:
             if stray:
                 raise ValueError(
                     f"A regression target is a number, but {name!r} has "
-                    f"{listing(dict.fromkeys(stray), 3)}. --unlabelled names values that mean unknown."
+                    f"{listing(dict.fromkeys(stray), 3)}. {_UNKNOWN}"
                 )
         else:
             values = column.astype(np.float64)

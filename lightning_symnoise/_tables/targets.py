@@ -5,13 +5,12 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
+from lightning_symnoise._datasets import MOST_TARGETS
 from lightning_symnoise._tables.numbers import decimal_mark, is_missing, is_number
 from lightning_symnoise._tables.table import Cell, Column, Table, as_cell, folded, listing
 from lightning_symnoise._tables.tag_lists import Lists
 from lightning_symnoise._tables.target_cells import Marks, Numbers
 from lightning_symnoise._tasks import Edits, MultiLabel, Regression
-
-_MOST_CELLS = 250_000_000
 
 
 class Targets:
@@ -105,10 +104,10 @@ class Targets:
     def _read_tags(self, lists: Lists, unlabelled: Collection[str]) -> None:
         rows = [None if row and set(row) <= set(unlabelled) else row for row in lists.rows]
         self.names = sorted({tag for row in rows for tag in row or ()})
-        if len(rows) * len(self.names) > _MOST_CELLS:
+        if len(rows) * len(self.names) > MOST_TARGETS:
             raise ValueError(
-                f"{self.columns[0]!r} lists {len(self.names):,} tags in {len(rows):,} rows, and the "
-                f"limit is {_MOST_CELLS:,} for their product. Audit it in parts."
+                f"{self.columns[0]!r} lists {len(self.names):,} tags in {len(rows):,} rows, and "
+                f"the limit is {MOST_TARGETS:,} for their product. Audit it in parts."
             )
         places = {name: part for part, name in enumerate(self.names)}
         self.values = np.zeros((len(rows), len(places)), np.float32)

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from lightning.fabric.utilities import move_data_to_device
 from lightning.pytorch import Trainer
+from torch import Tensor
 from torch.nn.parameter import is_lazy
 from torch.utils.data import DataLoader, IterableDataset
 

@@ -287,7 +287,7 @@ def test_refusals():
     stream = type("Stream", (D.IterableDataset,), {"__iter__": lambda _: zip(x, y, strict=True)})
     with pytest.raises(RecordingError, match="IterableDataset"):
         fit(seeds(), data=D.DataLoader(stream(), 8))
-    with pytest.raises(RecordingError, match="Multi-label"):
+    with pytest.raises(RecordingError, match="single-label"):
         fit(seeds(), data=D.DataLoader(D.TensorDataset(x, F.one_hot(y).float()), 8))
     with pytest.raises(ValueError, match="below 3"):
         fit(seeds(), data=D.DataLoader(D.TensorDataset(x, y + 1), 40))

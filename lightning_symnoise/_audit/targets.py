@@ -144,7 +144,7 @@ def _checked(values: np.ndarray, names: list[str] | None) -> Targets:
 
 
 def _rows(labels: Any) -> Sequence[Any]:
-    return list(labels.to_numpy() if hasattr(labels, "to_numpy") else labels)
+    return list(labels.to_numpy() if hasattr(labels, "iloc") else labels)
 
 
 def _are_lists(labels: Any) -> bool:
@@ -152,6 +152,8 @@ def _are_lists(labels: Any) -> bool:
     if not hasattr(labels, "__len__") or isinstance(labels, str) or getattr(labels, "ndim", 1) < 1:
         return False
     rows = _rows(labels)
+    if not any(issubclass(kind, _LISTS) for kind in set(map(type, rows))):
+        return False
     lists = [row for row in rows if isinstance(row, _LISTS) and getattr(row, "ndim", 1)]
     return bool(lists) and (len(lists) < len(rows) or any(len(row) != 1 for row in lists))
 
@@ -171,6 +173,8 @@ def _numbers(labels: Any) -> np.ndarray | None:
                 with np.errstate(over="ignore"):
                     return labels.to_numpy(np.float32, na_value=np.nan)
             labels = labels.to_numpy(object, na_value=None).tolist()
+        if isinstance(labels, list | tuple) and str in map(type, labels):
+            return None
         array = np.asarray(labels)
         if array.dtype.kind not in "biufO" or (
             array.dtype == object and any(isinstance(one, str | bytes) for one in array.flat)

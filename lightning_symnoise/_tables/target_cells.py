@@ -70,6 +70,8 @@ class Numbers:
 
     def cell(self, row: int, value: float) -> Cell:
         """A currency, a percent sign or a unit stays."""
+        if value % 1 and float(np.float32(value)) == value:  # 0.1, and not 0.10000000149011612
+            value = float(str(np.float32(value)))
         digits = np.format_float_positional(abs(value), trim="-")
         old = self._cells[row] if isinstance(self._cells, list) else ""
         before = after = ""

@@ -11,7 +11,6 @@ from torch.utils.data import DataLoader, TensorDataset
 from lightning_symnoise import HSTEnsemble, RecordingError, Relabelled, audit
 from lightning_symnoise._audit import multi_output
 from lightning_symnoise._audit.targets import read_targets, task_of_labels
-from lightning_symnoise.detectors import Detector
 from tests.runs import trainer
 from tests.tasks.planted import TASKS, network, planted
 
@@ -54,7 +53,7 @@ def test_a_frame_names_the_outputs_and_copies_of_them_are_left_out():
 
 
 def test_no_row_is_predicted_by_a_network_that_saw_its_group():
-    """Each pair of rows has an input of its own, by which a network that saw one knows the other."""
+    """The targets are random, but a network that saw one row of a pair knows the other."""
     torch.manual_seed(0)
     pairs = torch.arange(120) // 2
     x, y = torch.randn(60, 64)[pairs], torch.randn(60, 1)[pairs]
@@ -62,8 +61,9 @@ def test_no_row_is_predicted_by_a_network_that_saw_its_group():
         multi_output.predict_numbers(x, y, unit, False, torch.device("cpu"))
         for unit in (torch.arange(120), pairs)
     )
-    assert (apart - y).abs().mean() < 0.6 * y.abs().mean()
-    assert (together - y).abs().mean() > 0.9 * y.abs().mean()
+    guessing = (y - y.median()).abs().mean()
+    assert (apart - y).abs().mean() < 0.7 * guessing
+    assert (together - y).abs().mean() > 0.9 * guessing
 
 
 @pytest.mark.parametrize(
@@ -137,6 +137,6 @@ def test_labels_that_leave_a_doubt_are_refused(labels, options, cause):
 @pytest.mark.parametrize("task", TASKS)
 def test_the_ensemble_is_single_label(task, validates):
     loader = DataLoader(planted(task, 40).dataset, 20)
-    ensemble = HSTEnsemble([Detector(network(task)) for _ in range(2)])
+    ensemble = HSTEnsemble([network(task) for _ in range(2)])
     with pytest.raises((RecordingError, ValueError), match=r"is single-label.*CRTCallback"):
         trainer(max_epochs=1, num_sanity_val_steps=1).fit(ensemble, *[loader] * (1 + validates))

@@ -84,6 +84,8 @@ def _with_cells(array: np.ndarray, cells: Mapping[int, Cell]) -> np.ndarray:
                 f"Each row of the array lists {len(old)} tags, so row {row} cannot list "
                 f"{np.size(new)}. Store a 0 or a 1 for each tag, and audit that."
             )
+        if array.dtype.kind in "biu" and np.any(np.array(new) % 1):
+            raise ValueError(f"The array holds whole numbers, so row {row} cannot be {new}.")
         rows[row] = new
     rows = rows.reshape(array.shape)
     return rows.astype(array.dtype.kind) if texts else rows

@@ -13,8 +13,8 @@ from lightning_symnoise._audit.folds import deal
 from lightning_symnoise._audit.training import jitter_for, schedule
 from lightning_symnoise._maths import row_chunks
 
-# Hidden widths and jitter. The first follows a precise target, and the second a noisy one.
-_MEMBERS = (((192, 96), 0.1), ((256,), 0.65))
+# Hidden widths and jitter. They suit a precise target, a noisy one, and few rows.
+_MEMBERS = (((192, 96), 0.1), ((256,), 0.65), ((), 0.1))
 _HUBER = 0.1  # of the targets' spread, beyond which a wrong one pulls no harder
 
 
@@ -46,13 +46,13 @@ def _blend(
     device: torch.device,
     tags: bool,
 ) -> Tensor:
-    """For each output, whichever fits best of the two members and their mean."""
+    """For each output, whichever fits best of the members and their mean."""
     size, epochs = schedule(len(features))
     batches: Any = DataLoader(range(len(features)), size, shuffle=True)  # type: ignore[arg-type]
     steps, features, on_device = epochs * len(batches), features.to(device), targets.to(device)
     found = []
     with tqdm(
-        total=2 * steps, desc="audit", leave=False, disable=None if progress else True
+        total=len(_MEMBERS) * steps, desc="audit", leave=False, disable=None if progress else True
     ) as bar:
         for hidden, level in _MEMBERS:
             folds = deal(unit, targets.isfinite().any(1).long(), FOLDS).to(device)
@@ -63,9 +63,11 @@ def _blend(
                     bar.update()
                 member.end_epoch()
             found.append(member.best.cpu())
-    found.append((found[0] + found[1]) / 2)
+    found.append(sum(found[1:], found[0]) / len(found))
     best = torch.stack([_misfit(one, targets, tags) for one in found]).argmin(0)
-    return torch.where(best == 0, found[0], torch.where(best == 1, found[1], found[2]))
+    for number, one in enumerate(found):
+        found[0][:, best == number] = one[:, best == number]
+    return found[0]
 
 
 class _Member:

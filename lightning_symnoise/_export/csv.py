@@ -27,12 +27,7 @@ def write_csv(
         by_name: For readers who never saw our class numbers: names take their columns.
         texts: From positions to the cells of a last column, ``text``.
     """
-    names = {
-        "findings",
-        "label_name",
-        "suggested_name",
-        *(["id"] if isinstance(report.ids, list) else []),
-    }
+    names = {"findings", "label_name", "suggested_name", *["id"] * isinstance(report.ids, list)}
     with atomic_write(path) as file:
         for number, rows in enumerate(ranking(report).split(_ROWS_AT_ONCE)):
             table = columns(report, rows)

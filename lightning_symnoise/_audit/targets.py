@@ -154,7 +154,7 @@ def _are_lists(labels: Any) -> bool:
     rows = _rows(labels)
     if not any(issubclass(kind, _LISTS) for kind in set(map(type, rows))):
         return False
-    lists = [row for row in rows if isinstance(row, _LISTS) and getattr(row, "ndim", 1)]
+    lists = [row for row in rows if isinstance(row, _LISTS) and getattr(row, "ndim", 1) > 0]
     return bool(lists) and (len(lists) < len(rows) or any(len(row) != 1 for row in lists))
 
 

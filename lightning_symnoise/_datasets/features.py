@@ -255,6 +255,6 @@ def repeats_labels(column: Any, labels: np.ndarray) -> bool:
 
     known = labels >= 0
     # Both are numbered in the order of first appearance.
-    return known.any() and np.array_equal(
+    return bool(known.any()) and np.array_equal(
         pd.factorize(column[known])[0], pd.factorize(labels[known])[0]
     )

@@ -87,8 +87,7 @@ def _with_cells(array: np.ndarray, cells: Mapping[int, Cell]) -> np.ndarray:
         if array.dtype.kind in "biu" and np.any(np.array(new) % 1):
             raise ValueError(f"The array holds whole numbers, so row {row} cannot be {new}.")
         rows[row] = new
-    rows = rows.reshape(array.shape)
-    return rows.astype(array.dtype.kind) if texts else rows
+    return (rows.astype(array.dtype.kind) if texts else rows).reshape(array.shape)
 
 
 def _column(array: np.ndarray) -> Column:

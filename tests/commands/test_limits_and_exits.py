@@ -12,7 +12,7 @@ from tests.commands.test_audit_and_apply import AUDIT, _quick, decide, write_tab
 
 
 def test_texts_are_in_the_csv_and_no_bar_is_in_the_log(monkeypatch, capsys):
-    def embedded(texts, model):
+    def embedded(texts, model, device):
         return np.random.default_rng(0).random((len(texts), 8))
 
     monkeypatch.setattr("lightning_symnoise._tables.matrix.embed_texts", embedded)

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 
 from lightning_symnoise import NoiseReport, audit
 from lightning_symnoise._audit.cross_fitted import CrossFitted
@@ -40,6 +41,14 @@ def test_audit(monkeypatch):
     assert any(name == "baddbmm" for name, _ in fake.ops)
     assert fake.generator.get_state().equal(before)
     assert len(waits) == 16 and not any(waits)
+
+
+@pytest.mark.usefixtures("_brief_audit")
+def test_sparse_features_are_trained_on_the_device():
+    wide = sparse.hstack([X.numpy(), sparse.random(len(X), 300, 0.02, random_state=0)])
+    expected = audit(wide, LABELS, progress=False, device="cpu")
+    assert_alike(audit(wide, LABELS, progress=False, device=DEVICE), expected)
+    assert any(name == "baddbmm" for name, _ in fake.ops)
 
 
 @pytest.mark.usefixtures("_brief_audit")

@@ -160,3 +160,9 @@ def _notes(conflict: Tensor, matrix: Matrix) -> Iterator[tuple[str, str]]:
             f"The columns {matrix.leaks} repeat the labels and would vouch for every one of them, "
             "so they were not used.",
         )
+    if matrix.telling:
+        yield (
+            "column_gives_labels",
+            f"The columns {matrix.telling[:10]} give nearly every label. If one was derived from "
+            "the labels, it hides the wrong ones: leave it out.",
+        )

@@ -26,7 +26,7 @@ from lightning_symnoise._tables import (
 )
 
 _NOTES_SHOWN = 50
-_LEAK = "labels_among_features"
+_LEAK, _TELLING = "labels_among_features", "column_gives_labels"
 
 
 @dataclass
@@ -72,15 +72,20 @@ class AuditPlan:
         if copies := [name for name, role in self.roles.items() if role.kind is Kind.LEAK]:
             cause = "would vouch for every label, as copies do, and were not used"
             notes.append((_LEAK, f"The columns {listing(copies)} {cause}."))
+        codes, hides = (
+            {one.code for one in later},
+            "derived from the labels, it hides the wrong ones",
+        )
         if telling := [name for name, role in self.roles.items() if role.telling]:
-            cause = "each give nearly every label. If one was derived from the labels, it hides"
-            advice = "the wrong ones: leave it out with --ignore."
-            notes.append(
-                ("column_gives_labels", f"The columns {listing(telling)} {cause} {advice}")
-            )
-        elif any(one.code == _LEAK for one in later):
+            cause = f"each give nearly every label. If one was {hides}: leave it out with --ignore."
+            notes.append((_TELLING, f"The columns {listing(telling)} {cause}"))
+        elif _TELLING in codes:
+            cause = f"gives nearly every label. If it was {hides}: remove it from the file."
+            notes.append((_TELLING, f"Part of a column {cause}"))
+        if _LEAK in codes:
             notes.append((_LEAK, "Part of a column repeats the labels, and was not used."))
-        return *(ReportWarning(*one) for one in notes), *(one for one in later if one.code != _LEAK)
+        others = (one for one in later if one.code not in (_LEAK, _TELLING))
+        return *(ReportWarning(*one) for one in notes), *others
 
     def __str__(self) -> str:
         classes = sorted(set(self.labels) - {""})

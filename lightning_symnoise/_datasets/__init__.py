@@ -37,7 +37,7 @@ from lightning_symnoise._datasets.images import (
     open_image,
 )
 from lightning_symnoise._datasets.labels import encode, without_zeros
-from lightning_symnoise._datasets.leaks import Leak, cuts, leak_of
+from lightning_symnoise._datasets.leaks import Leak, cuts, joint_copy_among, leak_of
 from lightning_symnoise._datasets.npz import CLASS_KEYS, FEATURE_KEYS, read_array
 from lightning_symnoise._datasets.sparse import is_sparse_tensor, tensor_reader
 from lightning_symnoise._datasets.subsets import Selection, chosen, is_selection, resolve

@@ -10,7 +10,13 @@ import torch
 from torch import Tensor
 
 from lightning_symnoise._datasets import sparse
-from lightning_symnoise._datasets.leaks import is_near_copy
+from lightning_symnoise._datasets.leaks import (
+    Leak,
+    joint_copy,
+    joint_copy_among,
+    leak_of_levels,
+    telling_columns,
+)
 from lightning_symnoise._maths import row_chunks
 
 MOST_COLUMNS = 256
@@ -28,11 +34,13 @@ class Matrix(NamedTuple):
         values: A tensor or, of wide sparse features, a SciPy CSR matrix.
         ignored: Those that look like ids or free text.
         leaks: Those that repeat the labels, and so would vouch for every one of them.
+        telling: Those that each give nearly every label, and were kept.
     """
 
     values: Any
     ignored: list[str]
     leaks: list[str]
+    telling: list[str]
 
 
 def as_matrix(features: Any, labels: Tensor) -> Matrix:
@@ -56,12 +64,12 @@ def as_matrix(features: Any, labels: Tensor) -> Matrix:
     read = (
         _from_array if isinstance(table, np.ndarray) and table.dtype.kind in "biuf" else _from_frame
     )
-    array, ignored, leaks = read(table, labels.numpy())
-    values = _single_precision(array)
+    matrix = read(table, labels.numpy())
+    values = _single_precision(matrix.values)
     for chunk in row_chunks(*values.shape):
         if len(places := values[chunk].isinf().nonzero()):
             raise _infinite(chunk.start + int(places[0, 0]))
-    return Matrix(values, ignored, leaks)
+    return matrix._replace(values=values)
 
 
 def scaled(values: Any) -> Tensor:
@@ -124,15 +132,24 @@ def _from_sparse(matrix: Any, labels: np.ndarray) -> Matrix:
     if len(places := np.flatnonzero(np.abs(matrix.data) > np.finfo(np.float32).max)):
         raise _infinite(int(matrix.indptr.searchsorted(places[0], "right")) - 1)
     if not matrix.nnz:
-        return Matrix(torch.zeros(len(labels), 1), [], [])
+        return Matrix(torch.zeros(len(labels), 1), [], [], [])
     columns, numbers = sparse.used_columns(matrix)
     # A copy of the labels is 0 in the rows of one class, or in none.
     zeros = (labels >= 0).sum() - np.diff(columns[labels >= 0].indptr)
     fitting = np.flatnonzero(np.isin(zeros, [0, *np.bincount(labels[labels >= 0])]))
     leaks = [k for k in fitting if repeats_labels(columns[:, [k]].toarray()[:, 0], labels)]
-    leaks = leaks if len(leaks) < len(numbers) else []
+    leaks, telling = _leaks(columns.tocsr(), labels, leaks)
     kept = columns[:, np.delete(np.arange(len(numbers)), leaks)]
-    return Matrix(sparse.centred(kept).astype(np.float32), [], list(map(str, numbers[leaks])))
+    names = (list(map(str, numbers[places])) for places in (leaks, telling))
+    return Matrix(sparse.centred(kept).astype(np.float32), [], *names)
+
+
+def _leaks(matrix: Any, labels: np.ndarray, copies: list[Any]) -> tuple[list[int], list[int]]:
+    """The columns to leave out, unless none would be left, and those to warn of."""
+    leaks = sorted({*copies, *joint_copy(matrix, labels)})
+    if len(leaks) == matrix.shape[1]:
+        return [], leaks
+    return leaks, sorted(set(telling_columns(matrix, labels)) - set(leaks))
 
 
 def _array(features: Any) -> np.ndarray:
@@ -162,20 +179,22 @@ def _single_precision(array: np.ndarray) -> Tensor:
         return torch.from_numpy(np.subtract(array, offset, out=np.empty(array.shape, np.float32)))
 
 
-def _from_array(array: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, list[str], list[str]]:
+def _from_array(array: np.ndarray, labels: np.ndarray) -> Matrix:
+    array = array.astype(array.dtype.newbyteorder("="), copy=False)  # pandas takes no other order
     # A few rows of one class rule out most columns.
     alike = array[np.flatnonzero(labels == labels.max())[:256]]
     steady = np.flatnonzero((alike == alike[0]).all(0))
     leaks = [place for place in steady if repeats_labels(array[:, place], labels)]
-    if len(leaks) in (0, array.shape[1]):
-        return array, [], []
-    return np.delete(array, leaks, 1), [], list(map(str, leaks))
+    leaks, telling = _leaks(array, labels, leaks)
+    kept = np.delete(array, leaks, 1) if leaks else array
+    return Matrix(kept, [], list(map(str, leaks)), list(map(str, telling)))
 
 
-def _from_frame(table: Any, labels: np.ndarray) -> tuple[np.ndarray, list[str], list[str]]:
+def _from_frame(table: Any, labels: np.ndarray) -> Matrix:
     import pandas as pd
 
-    parts, ignored, leaks = [], [], []
+    parts, ignored, leaks, telling = [], [], [], []
+    plain = {}  # by their places in parts, the columns that hold no vectors
     for name, column in pd.DataFrame(table).infer_objects().items():
         try:
             part = _cells(column)
@@ -186,17 +205,25 @@ def _from_frame(table: Any, labels: np.ndarray) -> tuple[np.ndarray, list[str], 
             ) from error
         if part is None:
             ignored.append(str(name))
-        elif not _holds_vectors(column) and (
-            repeats_labels(column, labels) or is_near_copy(column, labels)
+        elif _holds_vectors(column):
+            parts.append(part)
+        elif (leak := leak_of_levels(column, labels)) is Leak.COPY or repeats_labels(
+            column, labels
         ):
             leaks.append(str(name))
         else:
+            telling += [str(name)] * (leak is not None)
+            plain[len(parts)] = column
             parts.append(part)
+    joint = [list(plain)[k] for k in joint_copy_among(plain.values(), labels)]
+    leaks += [str(plain[place].name) for place in joint]
+    parts = [part for place, part in enumerate(parts) if place not in joint]
     if not parts:
         causes = [f"{ignored[:10]} look like ids or free text"] * bool(ignored)
         causes += [f"{leaks[:10]} repeat the labels"] * bool(leaks)
         raise ValueError(f"No column can be used: {', and '.join(causes)}. {_ADVICE}")
-    return np.concatenate(parts, axis=1), ignored, leaks
+    telling = [name for name in telling if name not in leaks]
+    return Matrix(np.concatenate(parts, axis=1), ignored, leaks, telling)
 
 
 def _cells(column: Any) -> np.ndarray | None:

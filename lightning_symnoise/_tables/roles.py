@@ -15,6 +15,7 @@ from lightning_symnoise._datasets import (
     are_colour_images,
     cuts,
     is_image_name,
+    joint_copy_among,
     leak_of,
     repeats_labels,
 )
@@ -93,7 +94,9 @@ def assign_roles(
             elif role.kind is not Kind.TEXT:
                 role = role._replace(telling=leak is not None)
         roles[name] = role
-    return roles
+    plain = [name for name in names if roles[name].kind in (Kind.NUMBERS, Kind.CATEGORIES)]
+    joint = joint_copy_among((pd.Series(roles[name].values) for name in plain), codes)
+    return roles | {plain[place]: Role(Kind.LEAK) for place in joint}
 
 
 def _read(column: Column, mark: str, folder: Path) -> Role:

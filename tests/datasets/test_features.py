@@ -97,7 +97,7 @@ def test_ids_texts_and_the_labels_are_left_out():
         code=LABELS.numpy() + 1,
     )
     before = extra.copy()
-    values, ignored, leaks = as_matrix(extra, LABELS)
+    values, ignored, leaks, _ = as_matrix(extra, LABELS)
     assert (ignored, leaks) == (["row", "customer_id", "note"], ["pet", "code"])
     assert torch.equal(values, as_matrix(frame, LABELS).values)
     pd.testing.assert_frame_equal(extra, before)
@@ -105,7 +105,7 @@ def test_ids_texts_and_the_labels_are_left_out():
 
 def test_the_labels_are_left_out_of_an_array_too():
     labels = LABELS.index_fill(0, torch.tensor([4]), -1)
-    values, _, leaks = as_matrix(np.c_[PIXELS, LABELS], labels)
+    values, _, leaks, _ = as_matrix(np.c_[PIXELS, LABELS], labels)
     assert leaks == ["12"]
     assert torch.equal(values, as_matrix(PIXELS, labels).values)
     assert as_matrix(np.c_[PIXELS, LABELS.roll(1).clamp(max=1)], LABELS).leaks == []
@@ -137,4 +137,18 @@ def test_near_copies_of_the_labels_are_left_out_of_a_frame():
             "good": list("yyz") + list("xyz") * 19,
         }
     )
-    assert as_matrix(frame, torch.arange(60) % 3).leaks == ["gap", "marks"]
+    matrix = as_matrix(frame, torch.arange(60) % 3)
+    assert (matrix.leaks, matrix.telling) == (["gap", "marks"], ["good"])
+
+
+@pytest.mark.parametrize("form", [np.asarray, pd.DataFrame, scipy.sparse.csr_array])
+def test_one_hot_labels_are_left_out_and_a_near_copy_is_named(form):
+    labels, random = torch.arange(600) % 4, np.random.default_rng(0)
+    cells = random.integers(3, size=(600, 300)) * (random.random((600, 300)) < 0.3)
+    cells[:, 5] = labels == 1  # a feature may well mark one class
+    assert as_matrix(form(cells), labels)[2:] == ([], [])
+    cells[:, 6], cells[:, 7], cells[:, 8] = labels == 2, labels == 3, labels
+    cells[0, 8] = 2
+    matrix = as_matrix(form(cells), labels)
+    assert (matrix.leaks, matrix.telling) == (["5", "6", "7"], ["8"])
+    assert matrix.values.shape == (600, 297)

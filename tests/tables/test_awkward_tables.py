@@ -209,6 +209,13 @@ def test_a_near_copy_of_the_labels_is_left_out_by_name(cells):
     assert chosen.roles["code"].kind.used and "'code'" in warned(chosen)["column_gives_labels"]
 
 
+@pytest.mark.parametrize("kind", [int, bool])
+def test_one_hot_labels_are_left_out_by_name(kind):
+    marks = pd.get_dummies(FRAME["kind"], dtype=kind)
+    assert "'a', 'b', 'c' would" in warned(plan_with(marks))["labels_among_features"]
+    assert not warned(plan_with(marks[["a"]]))
+
+
 def test_a_column_that_may_just_be_good_is_used_with_a_warning():
     score = np.tile([0, 1, 2], 20) + RANDOM.random(60)
     made = plan_with({"score": score, "guess": ["y", "y", "z"] + ["x", "y", "z"] * 19})

@@ -22,6 +22,7 @@ from lightning_symnoise._maths import row_chunks
 MOST_COLUMNS = 256
 _SAMPLE = 10_000
 _WIDEST, _WIDEST_SPARSE = 1_000_000, 20_000_000
+_MOST_DENSIFIED = 250_000_000  # cells of a sparse DataFrame, which take 2 GB
 MOST_LEVELS = 100
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|idx|index)$)|[a-z]I[dD]$|^Unnamed: ")
 _ADVICE = "Embed texts or images first, or use the command `symnoise audit`, which does."
@@ -111,6 +112,12 @@ def _checked_width(features: Any) -> int:
         raise ValueError(
             f"The features have {columns:,} columns. An audit takes {_WIDEST:,} at most, or "
             f"{_WIDEST_SPARSE:,} in a SciPy sparse matrix. Select or embed them first."
+        )
+    # pandas gives a frame this attribute only if all its columns are sparse.
+    if hasattr(features, "sparse") and columns > MOST_COLUMNS and features.size > _MOST_DENSIFIED:
+        raise ValueError(
+            f"A sparse DataFrame is read as a dense one, and this one has {features.size:,} cells. "
+            "Pass frame.sparse.to_coo(), which stays sparse."
         )
     return columns
 

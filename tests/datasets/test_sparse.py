@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from scipy import sparse
@@ -73,6 +74,7 @@ def test_bad_cells_and_empty_matrices(cells):
     [
         (sparse.csr_array((90, 2**31)), LABELS, "2,147,483,648 columns"),
         (np.broadcast_to(0.0, (90, 1001, 1000)), LABELS, "1,001,000 columns"),
+        (pd.DataFrame.sparse.from_spmatrix(sparse.eye(10**6, 300)), LABELS, r"sparse\.to_coo"),
         (np.zeros((100_000, 2)), np.arange(100_000) // 2, "50,000 classes"),
     ],
 )

@@ -167,8 +167,9 @@ def test_an_audit_leaves_no_trace(small, tmp_path, capfd, caplog):
     assert not list(tmp_path.iterdir())
 
 
-def test_another_seed_gives_other_scores_and_the_bar_shows(small, capfd):
+def test_another_seed_gives_other_scores_and_the_bar_shows(small, capfd, monkeypatch):
     features, labels, report = small
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     assert not torch.equal(run(features, labels, 20, seed=1, progress=True).score, report.score)
     assert "audit" in capfd.readouterr().err
 

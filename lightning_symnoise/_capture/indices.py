@@ -37,8 +37,9 @@ def _obstacle(loader: object) -> str | None:
         return "An IterableDataset has no row numbers"
     if not hasattr(loader.dataset, "__len__"):
         return "The dataset has no length"
-    if _ignores_index(type(loader.dataset)) and len(loader.dataset) > 1:
-        return f"{type(loader.dataset).__name__}.__getitem__ ignores its index"
+    kind: Any = type(loader.dataset)
+    if _ignores_index(kind) and len(loader.dataset) > 1:
+        return f"{kind.__name__}.__getitem__ ignores its index"
     if loader.num_workers and not loader.in_order:
         return "With in_order=False, batches arrive in an unknown order"
     if not iterates_as_usual(loader):

@@ -144,8 +144,8 @@ def _from_sparse(matrix: Any, labels: np.ndarray) -> Matrix:
     # A copy of the labels is 0 in the rows of one class, or in none.
     zeros = (labels >= 0).sum() - np.diff(columns[labels >= 0].indptr)
     fitting = np.flatnonzero(np.isin(zeros, [0, *np.bincount(labels[labels >= 0])]))
-    leaks = [k for k in fitting if repeats_labels(columns[:, [k]].toarray()[:, 0], labels)]
-    leaks, telling = _leaks(columns.tocsr(), labels, leaks)
+    copies = [k for k in fitting if repeats_labels(columns[:, [k]].toarray()[:, 0], labels)]
+    leaks, telling = _leaks(columns.tocsr(), labels, copies)
     kept = columns[:, np.delete(np.arange(len(numbers)), leaks)]
     names = (list(map(str, numbers[places])) for places in (leaks, telling))
     return Matrix(sparse.centred(kept).astype(np.float32), [], *names)
@@ -191,8 +191,8 @@ def _from_array(array: np.ndarray, labels: np.ndarray) -> Matrix:
     # A few rows of one class rule out most columns.
     alike = array[np.flatnonzero(labels == labels.max())[:256]]
     steady = np.flatnonzero((alike == alike[0]).all(0))
-    leaks = [place for place in steady if repeats_labels(array[:, place], labels)]
-    leaks, telling = _leaks(array, labels, leaks)
+    copies = [place for place in steady if repeats_labels(array[:, place], labels)]
+    leaks, telling = _leaks(array, labels, copies)
     kept = np.delete(array, leaks, 1) if leaks else array
     return Matrix(kept, [], list(map(str, leaks)), list(map(str, telling)))
 

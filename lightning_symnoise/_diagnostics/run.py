@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from lightning_symnoise._diagnostics.common import Advice, Note, diagnose, of_classes
-from lightning_symnoise._maths import Trajectory
+from lightning_symnoise._maths import Trajectory, sample_of
 from lightning_symnoise._scoring import Verdict, Window, began_late, steady_state
 from lightning_symnoise._state import History, lost_votes
 
 _SIGNS = torch.tensor([-1, 1])
 
 _FEWEST_EPOCHS = 3
+_FEWEST_ROWS, _MOST_ROWS, _LAST_EPOCHS, _LEAST_CORRELATION = 100, 4096, 8, 0.1
 _TO_LEARN = (
     "Check that the network beats chance on held-out data. If it doesn't, train for longer, or use "
     "other features or another learning rate."
@@ -88,6 +89,20 @@ def _of_window(trajectory: Trajectory, verdict: Verdict) -> Iterator[Note]:
         )
 
 
+def _margins_are_unrelated(trajectory: Trajectory) -> bool:
+    """Within each class, from one of the last epochs to the next."""
+    rows = trajectory.rows(sample_of(len(trajectory.labels), _MOST_ROWS))
+    margins, seen = rows.margins[-_LAST_EPOCHS:].float(), rows.best_other[-_LAST_EPOCHS:] >= 0
+    kept = (seen & margins.isfinite()).all(0) & (rows.labels >= 0)
+    if len(margins) < _FEWEST_EPOCHS or kept.sum() < _FEWEST_ROWS:
+        return False
+    margins, classes = margins[:, kept], rows.labels[kept].unique(return_inverse=True)[1]
+    sums = margins.new_zeros(len(margins), int(classes.max()) + 1).index_add_(1, classes, margins)
+    margins -= (sums / classes.bincount())[:, classes]
+    margins /= margins.norm(dim=1, keepdim=True)  # NaN where all are alike, which is no sign
+    return bool((margins[1:] * margins[:-1]).sum(1).mean() < _LEAST_CORRELATION)
+
+
 def diagnose_recording(history: History, window: Window, verdict: Verdict) -> dict[str, str]:
     notes = {}
     if history.not_finite:
@@ -101,6 +116,13 @@ def diagnose_recording(history: History, window: Window, verdict: Verdict) -> di
             "negative "
             'labels do. If the classes are -1 and 1, return "labels": labels > 0 under "symnoise", '
             "or from the sweep function."
+        )
+    if _margins_are_unrelated(history.trajectory()):
+        notes["rows_change"] = (
+            "How well a row fits its label in one epoch says nothing of the next. Either the "
+            "dataset gives another sample for the same index each time, or augmentation hides "
+            "the samples, and then the suspects mean nothing. For the first, put each sample's "
+            'own id in the batch and return it as "ids" under "symnoise".'
         )
     thinned = history.thinned
     if thinned is not None and not isinstance(window, str):

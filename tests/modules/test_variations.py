@@ -190,3 +190,43 @@ def test_a_short_batch_is_read_without_a_new_plan(monkeypatch):
     monkeypatch.setattr(Planner, "_plan", lambda *args: plans.append(1) or plan(*args))
     fit(SimCLR, CRTCallback(save_report=False, held_out=False))
     assert len(plans) == 1  # each one waits for the device
+
+
+class BesideATeacher(Pattern):
+    def build(self):
+        self.model, self.teacher = mlp(), mlp().requires_grad_(False)
+
+    def step(self, batch):
+        return F.cross_entropy(self.model(batch[0]), batch[1])
+
+    def validation_step(self, batch, batch_idx):
+        self.model.forward(batch[0]), self.teacher(batch[0])
+
+
+def test_validation_reads_the_trained_head_and_not_a_teacher():
+    check(BesideATeacher)
+
+
+class DrawsByClass(Pattern):
+    def step(self, batch):
+        return F.cross_entropy(self(batch[0]), batch[1])
+
+    def items(self, split):
+        x, y, _ = self.splits[split]
+
+        class Balanced(list):
+            def __getitem__(self, index):
+                rows = (y == y[index]).nonzero()[:, 0]
+                return x[rows[torch.randint(len(rows), ())]], y[index]
+
+        return Balanced(y)
+
+
+def test_a_dataset_that_draws_other_samples_for_an_index_is_warned_of():
+    class Fixed(DrawsByClass):
+        items = Pattern.items
+
+    for pattern in (DrawsByClass, Fixed):
+        fit(pattern, crt := CRTCallback(save_report=False, held_out=False))
+        codes = [warning.code for warning in crt.report().warnings]
+        assert ("rows_change" in codes) == (pattern is DrawsByClass)

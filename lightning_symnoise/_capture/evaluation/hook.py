@@ -115,6 +115,7 @@ class EvalStepHook:
         self._losses, self._outputs = _Losses(), _Outputs()
         self._hooked: list[nn.Module] = []
         self._head: list[Tensor] = []
+        self._owners: set[int] = set()  # the hooked modules that hold the head
         self._with_mode = self.wanted = self.heads = False
         self.detach = override(self._strategy, step, self)
 
@@ -129,6 +130,11 @@ class EvalStepHook:
         self._with_mode = not any(map(_minds_a_mode, module.modules()))
         networks = [one for one in module.children() if next(one.parameters(), None) is not None]
         self._hooked = list(filter(_takes_a_hook, [module, *networks]))
+        self._owners = {
+            id(one)
+            for one in self._hooked
+            if any(weight is head for weight in one.parameters() for head in self._head)
+        }
 
     def take(self) -> StepOutputs:
         """The module's own ``forward``, where it was called, speaks for the networks inside it."""
@@ -137,6 +143,8 @@ class EvalStepHook:
         self._losses.calls, self._losses.product, self._outputs.noted = [], None, []
         if outputs and outputs[-1][0] == root and self._strategy.model is not self._module:
             outputs.pop()  # DDP runs the whole step as a forward call
+        if self._head and product is not None and self._owners.isdisjoint(n[0] for n in outputs):
+            outputs = []  # the trained head was called where no hook sees it, beside a teacher
         own = [pair for pair in outputs if pair[0] == root]
         return StepOutputs(calls, [one for _, found in own or outputs for one in found], product)
 

@@ -31,6 +31,7 @@ class Run:
     epochs: int
     batch_size: int
     learning_rate: float
+    augment: Callable[[list[Tensor]], list[Tensor]] | None = None
 
 
 class TaskModule(Protocol):
@@ -82,6 +83,9 @@ class Module(L.LightningModule):
     def __init__(self, run: Run) -> None:
         super().__init__()
         self.run, self.network = run, run.network()
+
+    def on_after_batch_transfer(self, batch: list[Tensor], _: int) -> list[Tensor]:
+        return self.run.augment(batch) if self.run.augment else batch
 
     def training_step(self, batch: list[Tensor], _: int) -> Tensor:
         return self.run.loss(self.network(batch[0]), batch[1])

@@ -22,7 +22,7 @@ DATASETS = {
 }
 # Chosen before any run was scored.
 SET_ASIDE = frozenset({"clutter", "roads", "bubil", "bubil_people"})
-RUNS = 70
+RUNS = 60
 MEASURE = "Mean IoU"
 IGNORED = 255
 _SIDE, _TEST_ROWS = 32, 60
@@ -31,21 +31,23 @@ _STREET = np.array([1, 0, 0, 2, 3, 4, 0, 0, 5, 0, 0, IGNORED])  # CamVid's large
 
 
 class UNet(nn.Module):
+    """Only one layer works at full size, so that a run takes seconds."""
+
     def __init__(self, channels: int, width: int, classes: int) -> None:
         super().__init__()
-        self.first, self.second = _block(channels, width), _block(width, 2 * width, 2)
-        self.third = nn.Sequential(_block(2 * width, 2 * width, 2), _block(2 * width, 2 * width))
-        self.back, self.last = _block(2 * width, width), _block(width, width)
-        self.head = nn.Conv2d(width, classes, 1)
+        self.first, self.last = _block(channels, width, 2), _block(width, width)
+        self.second = nn.Sequential(_block(width, 2 * width, 2), _block(2 * width, width))
+        self.coarse, self.fine = nn.Conv2d(width, classes, 1), nn.Conv2d(channels, classes, 1)
 
     def forward(self, images: Tensor) -> Tensor:
-        second = self.second(first := self.first(images))
-        back = self.back(second + F.interpolate(self.third(second), second.shape[-2:]))
-        return self.head(self.last(first + F.interpolate(back, first.shape[-2:])))
+        first = self.first(images := images.contiguous(memory_format=torch.channels_last))
+        coarse = self.coarse(self.last(first + F.interpolate(self.second(first), first.shape[-2:])))
+        logits = F.interpolate(coarse, images.shape[-2:], mode="bilinear") + self.fine(images)
+        return logits.contiguous()
 
 
 def draw(folder: Path, dataset: str, rng: np.random.Generator) -> Run:
-    size = 210 if dataset == "bubil_people" else round(between(rng, 80, 300))
+    size = 210 if dataset == "bubil_people" else round(between(rng, 80, 220))
     x, exact, given = _rows(folder, dataset, size + _TEST_ROWS, rng)
     size, classes = len(x) - _TEST_ROWS, int(exact[exact != IGNORED].max()) + 1
     noise = pick(rng, {"clean": 16, "missing": 26, "swapped": 16, "outlines": 20, "mixed": 22})
@@ -70,9 +72,9 @@ def draw(folder: Path, dataset: str, rng: np.random.Generator) -> Run:
         kind={None: "whole", 0: "flips", 8: "crops"}[crop],
         network=partial(UNet, x.shape[1], 8, 1 if sigmoid else classes),
         loss=partial(_loss, dice=dice),
-        epochs=max(round(between(rng, 1_500, 3_500) / size), 6),
+        epochs=max(round(between(rng, 1_000, 2_200) / size), 6),
         batch_size=pick(rng, {8: 2, 16: 1}),
-        learning_rate=between(rng, 5e-3, 2e-2),
+        learning_rate=between(rng, 1e-2, 3e-2),
         augment=None if crop is None else partial(_augmented, crop=crop),
     )
 
@@ -199,14 +201,14 @@ def _digits(folder: Path) -> np.ndarray:
 
 @cache
 def _real(folder: Path, name: str) -> tuple[np.ndarray, ...]:
-    """At half their size."""
+    """Streets of 30 by 40 pixels, or cells of 32 by 32."""
     file = np.load(folder / f"segmentation_{name}.npz")
-    x = torch.from_numpy(file["x"]).float()
-    x = F.avg_pool2d(x.movedim(-1, 1) if name == "camvid" else x[:, None], 2).numpy()
+    x, step = torch.from_numpy(file["x"]).float(), 2 if name == "camvid" else 3
+    x = F.avg_pool2d(x.movedim(-1, 1) if name == "camvid" else x[:, None], step).numpy()
     if name == "camvid":
         return x, *[_STREET[file["y"][:, ::2, ::2]]] * 2
     x = (x - x.mean((2, 3), keepdims=True)) / x.std((2, 3), keepdims=True)
-    return x, *((file[key][:, ::2, ::2] > 0).astype(int) for key in ("y", "given"))
+    return x, *((file[key][:, 1::3, 1::3] > 0).astype(int) for key in ("y", "given"))
 
 
 def _poor(given: np.ndarray, exact: np.ndarray) -> np.ndarray:

@@ -29,7 +29,7 @@ SET_ASIDE = frozenset(
     {"counts", "waves", "diabetes", "movies", "movies_people"}
     | {f"{name}_columns" for name in ("vowels", "annthyroid", "skin", "digits")}
 )
-RUNS = 130
+RUNS = 100
 MEASURE = "R²"
 _LOSSES = {"mse": F.mse_loss, "l1": F.l1_loss, "huber": F.huber_loss}
 _FAR_OFF = 0.25  # a guess of a film's rating from 0 to 1 that counts as wrong
@@ -72,7 +72,7 @@ class Network(nn.Module):
 
 
 def draw(folder: Path, dataset: str, rng: np.random.Generator) -> Run:
-    size = round(between(rng, 200, 3_000))
+    size = round(between(rng, 200, 2_000))
     x, truth, given = _rows(folder, dataset, size + 500, rng)
     size = min(size, len(x) * 4 // 5)
     noise = pick(
@@ -94,15 +94,15 @@ def draw(folder: Path, dataset: str, rng: np.random.Generator) -> Run:
     hidden = pick(rng, {(): 1, (64,): 3, (128, 64): 3})
     widths, dropout = [x.shape[1], *hidden, truth.shape[1]], pick(rng, {0.0: 3, 0.2: 1})
     batch_size = pick(rng, {32: 1, 64: 2, 128: 1})
-    epochs = round(between(rng, 200, 700) * batch_size / size)
+    epochs = round(between(rng, 150, 450) * batch_size / size)
     return Run(
         *(noise, x[:size], labels[:size], truth[:size], x[size:], truth[size:]),
         kind="mlp" if hidden else "linear",
         network=partial(Network, widths, dropout, loss),
         loss=loss,
-        epochs=min(max(epochs, 5), 60),
+        epochs=min(max(epochs, 5), 40),
         batch_size=batch_size,
-        learning_rate=between(rng, 1e-3, 1e-2) * (1 if hidden else 4),
+        learning_rate=between(rng, 2e-3, 1e-2) * (1 if hidden else 4),
     )
 
 

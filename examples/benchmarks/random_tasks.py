@@ -24,7 +24,7 @@ from torch import Tensor
 from torch.utils.data import TensorDataset
 from tqdm.auto import tqdm
 
-from lightning_symnoise import NoiseReport, Relabelled
+from lightning_symnoise import Action, NoiseReport, Relabelled
 from lightning_symnoise._builders.from_run import from_run
 from lightning_symnoise._state import CallbackState
 
@@ -72,7 +72,7 @@ class Drawn:
 def corrected(report: NoiseReport, labels: Tensor) -> Tensor:
     """With the edits that the report makes unread."""
     rows = labels.clone().view(len(labels), -1)
-    for row in (report.corrected > 0).nonzero()[:, 0].tolist():
+    for row in (report.action == Action.RELABEL).nonzero()[:, 0].tolist():
         for part, _, value in report._parts.proposed(row):
             rows[row, part] = value
     return rows.view_as(labels)

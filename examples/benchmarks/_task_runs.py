@@ -97,7 +97,15 @@ class Module(L.LightningModule):
 def fit(run: Run, data: Dataset, seed: int, callbacks: Sequence[L.Callback] = ()) -> Module:
     torch.manual_seed(seed)
     module, loader = Module(run), DataLoader(data, run.batch_size, shuffle=True)
-    _trainer(run.epochs, list(callbacks)).fit(module, loader)
+    if callbacks:
+        _trainer(run.epochs, list(callbacks)).fit(module, loader)
+        return module
+    optimizer = module.configure_optimizers()  # at this size, a Trainer would take most of the time
+    for _ in range(run.epochs):
+        for batch in loader:
+            optimizer.zero_grad()
+            module.training_step(module.on_after_batch_transfer(batch, 0), 0).backward()
+            optimizer.step()
     return module
 
 

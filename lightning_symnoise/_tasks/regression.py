@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.distributions import Normal, StudentT
 
 from lightning_symnoise._tasks.base import (
     Evidence,
@@ -15,14 +14,21 @@ from lightning_symnoise._tasks.base import (
     UnitScores,
     any_wrong,
     name_of,
-    row_mean,
 )
-from lightning_symnoise._tasks.outliers import mixture_chance, robust_spread, stand_out
+from lightning_symnoise._tasks.outliers import rate_range, robust_spread, stand_out
+from lightning_symnoise._tasks.residuals import judge
+from lightning_symnoise._tasks.ridge import components
 from lightning_symnoise._tasks.units import Units
+
+_FEWEST_ROWS = 10
+_REPEATED = (
+    "The target {} is far commoner than any other, and the inputs do not explain that. Its rows "
+    "are flagged in case it is a default, but not dropped. If it is a true value, disregard them."
+)
 
 
 class Regression(Task):
-    """Outputs and targets are ``[B, D]``, on any two scales. A target of NaN is unknown."""
+    """Outputs and targets are ``[B, D]``, on scales that rise together. NaN is unknown."""
 
     name, droppable = "regression", True
 
@@ -41,25 +47,24 @@ class Regression(Task):
         return float(np.mean(merits))
 
     def score(self, evidence: Evidence) -> UnitScores:
-        units, learnt = evidence.units, False
+        units, learnt, repeated = evidence.units, False, []
         expected, chances = units.labels.clone(), torch.zeros(3, len(units.rows))
+        rows, places = units.rows.long().unique_consecutive(return_inverse=True)
+        basis = components(evidence.features, rows)
         for part in units.parts.unique().tolist():
-            places = (units.parts == part).nonzero()[:, 0]
-            one = units.take(places)
-            residuals = one.labels - (guess := _expected(one))
-            if not residuals.abs().mean() < (one.labels - one.labels.median()).abs().mean():
+            chosen = units.parts == part
+            labels = units.labels[chosen]
+            if len(labels) < _FEWEST_ROWS or labels.min() == labels.max():
                 continue
-            spread, broad = robust_spread(residuals), Normal(one.labels.mean(), one.labels.std())
-            for end, freedom in enumerate((3.0, 6.0, 100.0)):
-                inlier = StudentT(freedom, 0, spread).log_prob(residuals)
-                chances[end, places] = mixture_chance(inlier, broad.log_prob(one.labels))
-            expected[places], learnt = guess, True
-        low, rows, high = (any_wrong(one, units.rows, evidence.size) for one in chances)
-        ends = row_mean(low, units.rows), row_mean(high, units.rows)
+            found = judge(units.values[chosen], labels, basis[places[chosen]])
+            if found.learnt:
+                expected[chosen], chances[:, chosen], learnt = found.expected, found.chances, True
+                repeated += [] if found.doubtful is None else [f"{found.doubtful:g}"]
+        low, chance, high = (any_wrong(one, units.rows, evidence.size) for one in chances)
+        ends = rate_range(low[rows], chance[rows], high[rows]) if learnt else (0.0, 1.0)
+        notes = {"repeated_value": _REPEATED.format(repeated[0])} if repeated else {}
         share = torch.zeros_like(expected)
-        return UnitScores(
-            units.labels, expected, chances[1], share, rows, ends if learnt else (0.0, 1.0), learnt
-        )
+        return UnitScores(units.labels, expected, chances[1], share, chance, ends, learnt, notes)
 
     def describe(self, part: int, label: float, suggested: float, names: Sequence[str]) -> str:
         output = f"{name_of(part, names)}: " * (self.width > 1)
@@ -75,7 +80,7 @@ class Regression(Task):
 
 
 def _expected(units: Units) -> Tensor:
-    """The predictions on the labels' scale, which a step may have changed."""
+    """The predictions on the labels' scale, by a straight line: enough to compare passes."""
     x, y = units.values.double(), units.labels.double()
     weights = torch.ones_like(x)
     for _ in range(5):

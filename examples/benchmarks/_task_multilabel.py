@@ -18,18 +18,18 @@ from torch.nn import functional as F
 
 DATASETS = {
     **{"cifar10_bags": 3, "mnist_bags": 2, "news_bags": 1.5, "attributes": 1.5},
-    **{"topics": 2, "rare_tags": 1},
+    **{"topics": 2, "rare_tags": 0.7},
     **{"cifar100_bags": 2.5, "digits_bags": 2, "brighter": 1, "brighter_people": 0.5},
 }
 # Chosen before any run was scored.
 SET_ASIDE = frozenset({"cifar100_bags", "digits_bags", "brighter", "brighter_people"})
-RUNS = 130
+RUNS = 100
 MEASURE = "Mean average precision"
 _TEST_ROWS = 1_000
 
 
 def draw(folder: Path, dataset: str, rng: np.random.Generator) -> Run:
-    size = round(between(rng, 2_000 if dataset in ("rare_tags", "cifar100_bags") else 300, 4_000))
+    size = round(between(rng, 2_000 if dataset in ("rare_tags", "cifar100_bags") else 300, 3_000))
     noise = pick(rng, {"clean": 12, "missing": 35, "mixed": 25, "swapped": 10, "hard": 18})
     x, truth, given = _rows(folder, dataset, size + _TEST_ROWS, rng)
     x = (x - x.mean(0)) / (x - x.mean(0)).std()
@@ -40,18 +40,18 @@ def draw(folder: Path, dataset: str, rng: np.random.Generator) -> Run:
     if noise != PEOPLE and rng.random() < 0.2:
         labels[rng.random(labels.shape) < rng.uniform(0.05, 0.3)] = -1
     x, truth, labels = (torch.from_numpy(one).float() for one in (x, truth, labels))
-    hidden, dropout = pick(rng, {0: 2, 64: 3, 256: 3}), pick(rng, {0.0: 3, 0.3: 2})
+    hidden, dropout = pick(rng, {0: 2, 64: 3, 128: 3}), pick(rng, {0.0: 3, 0.3: 2})
     hidden = 128 if dataset == "rare_tags" else hidden
     batch_size = pick(rng, {32: 1, 64: 2, 128: 1})
-    epochs = round(between(rng, 250, 900) * batch_size / size)
+    epochs = round(between(rng, 120, 400) * batch_size / size)
     return Run(
         *(noise, x[:size], labels[:size], truth[:size], x[size:], truth[size:]),
         kind="mlp" if hidden else "linear",
-        network=partial(_network, x.shape[1], hidden, dropout, truth.shape[1]),
+        network=partial(_network, x.shape[1], hidden, dropout, (labels[:size] > 0).float().mean(0)),
         loss=partial(_loss, focus=pick(rng, {0: 4, 2: 1})),
         epochs=min(max(epochs, 4), 50),
         batch_size=batch_size,
-        learning_rate=between(rng, 1e-3, 1e-2) * (1 + (truth.shape[1] > 50)),
+        learning_rate=between(rng, 2e-3, 1.5e-2) * (1 + (truth.shape[1] > 30)),
     )
 
 
@@ -78,7 +78,9 @@ def cleanlab(run: Run, held_out: Tensor) -> tuple[dict[str, Any], dict[str, Any]
         "softmin": Aggregator(softmin, temperature=0.1),
         "minimum": Aggregator(np.min),
     }
-    flags = {name: np.zeros(len(tags), bool) for name in ("prune_by_noise_rate", "both")}
+    flags = {
+        name: np.zeros(len(tags), bool) for name in ("prune_by_noise_rate", "confident_learning")
+    }
     for name, found in flags.items():
         for rows, labels, column in zip(known.T, given.T, shares.T, strict=True):
             if 0 < labels.sum() < rows.sum():
@@ -96,11 +98,13 @@ def quality(predictions: Tensor, truth: Tensor) -> float:
     return 100 * float(average_precision_score(truth[:, present], predictions[:, present]))
 
 
-def _network(width: int, hidden: int, dropout: float, tags: int) -> nn.Module:
+def _network(width: int, hidden: int, dropout: float, shares: Tensor) -> nn.Module:
+    """It starts at each tag's share of the rows, which a short run would not reach."""
+    head = nn.Linear(hidden or width, len(shares))
+    head.bias.data = shares.logit(1e-3)
     if not hidden:
-        return nn.Linear(width, tags)
-    layers = nn.Linear(width, hidden), nn.ReLU(), nn.Dropout(dropout)
-    return nn.Sequential(*layers, nn.Linear(hidden, tags))
+        return head
+    return nn.Sequential(nn.Linear(width, hidden), nn.ReLU(), nn.Dropout(dropout), head)
 
 
 def _loss(logits: Tensor, labels: Tensor, focus: int) -> Tensor:
@@ -115,7 +119,7 @@ def _rows(folder: Path, name: str, size: int, rng: np.random.Generator) -> tuple
         rows = rng.permutation(len(columns[0]))[:size]
         return tuple(one[rows] for one in columns)
     if name in ("topics", "rare_tags"):
-        tags = round(between(rng, *((4, 60) if name == "topics" else (300, 1_500))))
+        tags = round(between(rng, *((4, 60) if name == "topics" else (200, 600))))
         shares = 1 / np.arange(2, tags + 2) ** rng.uniform(0.5, 1.1)
         truth = rng.random((size, tags)) < rng.uniform(1, 3) * shares / shares.sum()
         centres = rng.normal(size=(tags, 128)).astype(np.float32) * rng.uniform(4, 10) / 128**0.5
@@ -131,6 +135,8 @@ def _rows(folder: Path, name: str, size: int, rng: np.random.Generator) -> tuple
     used = np.arange(4) <= rng.binomial(3, rng.uniform(0.1, 0.4), (size, 1))
     x = sum(data.x[rows[:, k]].reshape(size, -1) * used[:, k, None].astype("f") for k in range(4))
     truth = (np.eye(classes, dtype=bool)[data.y[rows]] & used[..., None]).any(1)
+    if name == "mnist_bags":
+        x = x.reshape(size, 14, 2, 14, 2).mean((2, 4)).reshape(size, -1)
     return x.astype(np.float32), truth, truth
 
 

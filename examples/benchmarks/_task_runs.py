@@ -109,18 +109,6 @@ def fit(run: Run, data: Dataset, seed: int, callbacks: Sequence[L.Callback] = ()
     return module
 
 
-def fit_fold(run: Run, rows: Tensor, seed: int) -> Module:
-    """As `fit`, but without a Trainer, which takes most of the time of so small a network."""
-    torch.manual_seed(seed)
-    optimizer = (module := Module(run)).configure_optimizers()
-    for _ in range(run.epochs):
-        for batch in rows[torch.randperm(len(rows))].split(run.batch_size):
-            optimizer.zero_grad()
-            module.training_step([run.inputs[batch], run.labels[batch]], 0).backward()
-            optimizer.step()
-    return module
-
-
 @torch.no_grad()
 def outputs(module: Module, inputs: Tensor) -> Tensor:
     return torch.cat([module.network.eval()(part) for part in inputs.split(128)])
@@ -133,7 +121,7 @@ def record(task: TaskModule, run: Run, seed: int) -> dict[str, Any]:
     folds = torch.randperm(len(data), generator=torch.Generator().manual_seed(seed)) % FOLDS
     held_out = tested.new_empty(len(data), *tested.shape[1:])
     for fold in range(FOLDS):
-        module = fit_fold(run, (folds != fold).nonzero()[:, 0], seed)
+        module = fit(run, TensorDataset(*data[folds != fold]), seed)
         held_out[folds == fold] = task.predictions(outputs(module, run.inputs[folds == fold]))
     scores, flags = (
         {name: torch.tensor(np.asarray(values)) for name, values in one.items()}

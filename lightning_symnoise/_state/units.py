@@ -51,7 +51,7 @@ class UnitMeans:
         weights = self.weights.index_put((rows,), self.weights[rows] + weight)
         shares = torch.zeros(size).index_put_((rows,), (weight / weights[rows]).float())
         old, new = _aligned(self.units, new)
-        mixed = _mixed(old, new, shares[old.rows])
+        mixed = self.task.blended(old, new, shares[old.rows])
         return UnitMeans(self.task, self.task.pruned(mixed), weights)
 
     def state(self) -> dict[str, Any]:
@@ -91,14 +91,3 @@ def _spread(own: Units, places: Tensor, other: Units, others: Tensor, size: int)
     for column, ours in zip(spread, own, strict=True):
         column[places] = ours
     return spread
-
-
-def _mixed(old: Units, new: Units, shares: Tensor) -> Units:
-    """Of two other classes, the one with more weight stays."""
-    before, now = old.other_values * (1 - shares), new.other_values * shares
-    other_values = torch.where(old.others == new.others, before + now, before.maximum(now))
-    return old._replace(
-        values=old.values.lerp(new.values, shares),
-        others=torch.where(now > before, new.others, old.others),
-        other_values=other_values.half(),
-    )

@@ -106,6 +106,16 @@ class Task(ABC):
     ) -> dict[int, float]:
         """By part, from a person's whole target for a row whose units are ``given``."""
 
+    def blended(self, old: Units, new: Units, shares: Tensor) -> Units:
+        """The same units from two passes. Of two other classes, the one with more weight stays."""
+        before, now = old.other_values * (1 - shares), new.other_values * shares
+        other_values = torch.where(old.others == new.others, before + now, before.maximum(now))
+        return old._replace(
+            values=old.values.lerp(new.values, shares),
+            others=torch.where(now > before, new.others, old.others),
+            other_values=other_values.half(),
+        )
+
     def pruned(self, units: Units) -> Units:
         """Without those that later passes have made needless."""
         return units

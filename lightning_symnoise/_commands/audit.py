@@ -2,19 +2,22 @@
 
 import os
 import shlex
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+import torch
 from filelock import FileLock
 
-from lightning_symnoise._audit import audit
+from lightning_symnoise._audit import audit, check_classes
 from lightning_symnoise._commands.downloads import existing, read_download
+from lightning_symnoise._commands.folders import check_writable
 from lightning_symnoise._commands.options import AuditOptions
 from lightning_symnoise._commands.plan import AuditPlan, make_plan
 from lightning_symnoise._commands.rows import following_images, table_rows
 from lightning_symnoise._embedding import IMAGE_MODEL, TEXT_MODEL
 from lightning_symnoise._export import summarise, write_csv
-from lightning_symnoise._report import ReportWarning
+from lightning_symnoise._maths import chosen_device
 from lightning_symnoise._review import (
     Labelled,
     OtherDataError,
@@ -25,13 +28,17 @@ from lightning_symnoise._review import (
     unreviewed,
     with_fixes,
 )
-from lightning_symnoise._tables import Kind, build_matrix, doubts, read_table
+from lightning_symnoise._tables import Kind, build_matrix, ending, read_table
 from lightning_symnoise.report import NoiseReport
 
 _FILES = ("report.safetensors", "report.csv", "report.html")
 
 
-def audit_path(path: Path, out: Path, settings: AuditOptions, fixes_path: Path | None) -> None:
+def audit_path(
+    path: Path, out: Path, settings: AuditOptions, fixes_path: Path | None, device: str = "auto"
+) -> None:
+    chosen_device(device)  # refuses it before anything is read
+    check_writable(out, "--out")
     saved, ranked, page = (out / name for name in _FILES)
     inputs = [path] if fixes_path is None or is_report(existing(fixes_path)) else [path, fixes_path]
     earlier = _earlier_report(out, inputs)
@@ -40,12 +47,13 @@ def audit_path(path: Path, out: Path, settings: AuditOptions, fixes_path: Path |
         settings = settings.after(AuditOptions.stored_in(fixes.identity.data, fixes_path))
     if path.is_dir():
         settings = replace(settings, label="label")
-    table = read_table(path, settings.label, settings.sheet, settings.encoding)
+    table = read_table(path, settings.reading)
     plan = make_plan(table, path, settings)
     settings = replace(settings, label=plan.label, digest=table.digest())
     print(f"Read {len(table):,} rows from {path}.\n{plan}\n", flush=True)
 
     rows = table_rows(table, settings, plan.id, plan.id in plan.roles)
+    check_classes(torch.from_numpy(rows.labels))
     if fixes is not None and path.is_dir():
         fixes = following_images(fixes, rows)
     if fixes is not None:
@@ -56,7 +64,7 @@ def audit_path(path: Path, out: Path, settings: AuditOptions, fixes_path: Path |
         print(f"Reusing {saved}, which has the same data and options.\n")
         report = replace(unreviewed(earlier), _record=None)
     else:
-        report = _judge(plan, settings)
+        report = _judge(plan, settings, device)
     report = replace(report, _data=rows.data, _content=rows.content)
 
     with FileLock(out / ".lock"):
@@ -68,7 +76,7 @@ def audit_path(path: Path, out: Path, settings: AuditOptions, fixes_path: Path |
                 report = with_fixes(report, one)
         # This file goes first, because it marks the other two as ours.
         report.save(saved)
-        write_csv(report, ranked, by_name=True)
+        write_csv(report, ranked, by_name=True, texts=_texts(plan))
         report.to_html(page, samples=plan.sample)
     print(
         f"{summarise(report, python=False)}\n\n"
@@ -79,9 +87,15 @@ def audit_path(path: Path, out: Path, settings: AuditOptions, fixes_path: Path |
     )
 
 
+def _texts(plan: AuditPlan) -> Callable[[list[int]], list[str]] | None:
+    if not (columns := [role.values for role in plan.used if role.kind is Kind.TEXT]):
+        return None
+    return lambda rows: ["\n".join(filter(None, (one[row] for one in columns))) for row in rows]
+
+
 def _next_steps(path: Path, out: Path, download: Path | str) -> str:
     whole = Path(os.path.abspath(path))
-    copy = f"{whole.stem}-fixed{whole.suffix}"
+    copy = f"{whole.name.removesuffix(ending(whole))}-fixed{ending(whole)}"
 
     def command(name: str, source: object, target: object) -> str:
         return shlex.join(map(str, ["symnoise", name, path, "--fixes", source, "--out", target]))
@@ -108,19 +122,19 @@ def _earlier_report(out: Path, inputs: list[Path]) -> NoiseReport | None:
     raise FileExistsError(f"{out} already holds {taken[0].name}. Choose another folder for --out.")
 
 
-def _judge(plan: AuditPlan, settings: AuditOptions) -> NoiseReport:
+def _judge(plan: AuditPlan, settings: AuditOptions, device: str) -> NoiseReport:
     has_images = any(role.kind is Kind.IMAGES for role in plan.used)
     text_model = TEXT_MODEL if has_images else settings.model or TEXT_MODEL
     report = audit(
-        build_matrix(plan.used, text_model, settings.model or IMAGE_MODEL),
+        build_matrix(plan.used, text_model, settings.model or IMAGE_MODEL, device),
         plan.labels,
         seed=settings.seed or 0,
         groups=plan.groups,
         trusted_classes=plan.trusted,
         ids=plan.ids,
+        device=device,
     )
-    notes = [ReportWarning(*one) for one in doubts(plan.table.texts(plan.label))]
-    return replace(report, warnings=(*notes, *report.warnings))
+    return replace(report, warnings=plan.warnings(report.warnings))
 
 
 def _check_folder(earlier: NoiseReport | None, rows: Labelled, saved: Path) -> None:

@@ -16,6 +16,7 @@ from lightning_symnoise._capture.evaluation.parts import PartsLoaderRecorder
 from lightning_symnoise._capture.evaluation.steps import LoaderRecorder
 from lightning_symnoise._capture.indices import IndexTap
 from lightning_symnoise._capture.messages import return_hint
+from lightning_symnoise._capture.outputs import NUMBER
 from lightning_symnoise._capture.reader import Watcher, handed_over
 from lightning_symnoise._capture.strategies import unreadable
 from lightning_symnoise._errors import RecordingError
@@ -116,6 +117,11 @@ class EvalRecorder:
         loader = self._trainer, run, (self._split, number), self._watcher.name
         if run.history is not None:
             task = run.history.task.name if run.history.task else MULTICLASS
+        # One number would pass for the logit of two classes.
+        regresses = not captured.calls and any(one.kind == NUMBER for one in captured.parts)
+        if task == "auto" and regresses:
+            with suppress(RecordingError):
+                return PartsLoaderRecorder(*loader, task, *step)
         if task not in ("auto", MULTICLASS):
             return PartsLoaderRecorder(*loader, task, *step)
         try:

@@ -1,68 +1,107 @@
-"""Units that have a class, as tags and tokens do, in the terms of the scorer."""
+"""Units that have a class, as tags and tokens do. docs/method.md explains their scores."""
 
+import json
+import math
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping
+from functools import cache
+from importlib import resources
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from lightning_symnoise import _scoring
-from lightning_symnoise._maths import TopK
-from lightning_symnoise._tasks.base import UnitScores, any_wrong, row_mean
+from lightning_symnoise._tasks.base import Evidence, Task, UnitScores, any_wrong
 from lightning_symnoise._tasks.units import Units
 
-_LEAST_PROBABILITY = 1e-7
+LEAST_PROBABILITY = 1e-7
+LEAST_AGREEMENT = 3.0  # in standard errors above chance, for a model to have learnt anything
+
+Term = tuple[str, Tensor | float]
 
 
-class ClassScores(NamedTuple):
-    """``[U]`` each. ``low`` and ``high`` are ``chance`` at the ends of the rate's range."""
+class Terms(NamedTuple):
+    """Of a regression for the log odds that a unit is wrong. They come one at a time.
 
-    chance: Tensor
-    low: Tensor
-    high: Tensor
-    suggested: Tensor
-    share: Tensor
-    learnt: Tensor
+    Attributes:
+        kind: Names the coefficients.
+        disputed: ``[U]`` whether the model prefers another class.
+    """
 
-    def of_rows(self, units: Units, size: int) -> UnitScores:
-        low, chance, high = (
-            any_wrong(one, units.rows, size) for one in (self.low, self.chance, self.high)
-        )
-        learnt = bool(self.learnt.any())
-        ends = row_mean(low, units.rows), row_mean(high, units.rows)
+    kind: str
+    values: Iterable[Term]
+    disputed: Tensor
+    learnt: bool
+
+
+@cache
+def coefficients() -> dict[str, dict[str, dict[str, float]]]:
+    """By kind, by regression and by term. `fit_task_scorer.py` writes them."""
+    return json.loads(resources.files(__package__).joinpath("coefficients.json").read_text("utf-8"))
+
+
+class ClassTask(Task):
+    """A unit's value is 1 less the probability of its label."""
+
+    @abstractmethod
+    def terms(self, evidence: Evidence) -> Terms: ...
+
+    @abstractmethod
+    def guessing(self, units: Units, size: int) -> float:
+        """The summed loss of knowing only how common each class is."""
+
+    def row_chance(self, chance: Tensor, units: Units, size: int) -> Tensor:
+        return any_wrong(chance, units.rows, size)
+
+    def merit(self, units: Units, size: int) -> float:
+        """Unlike a single label, most units are easy, and an untrained network disputes many."""
+        own = (1 - units.values).clamp(min=LEAST_PROBABILITY)
+        learnt = max(1 + float(own.log().sum()) / max(self.guessing(units, size), 1e-9), 0.01)
+        contradiction = float((units.other_values - own).relu().square().sum()) + 1e-3
+        return learnt**2 * math.sqrt(contradiction / max(size, 1))
+
+    def blended(self, old: Units, new: Units, shares: Tensor) -> Units:
+        """Log odds are averaged, as a few hesitant passes would hide how sure the others are."""
+        mean = super().blended(old, new, shares)
+        values = log_odds(old.values).lerp_(log_odds(new.values), shares).sigmoid_()
+        other_values = values * other_share(mean)
+        return mean._replace(values=values, other_values=other_values.half())
+
+    def score(self, evidence: Evidence) -> UnitScores:
+        units, terms = evidence.units, self.terms(evidence)
+        weights = coefficients()[terms.kind]
+        chance = weighted(weights["score"], terms.values).sigmoid_() * terms.learnt
+        rows = self.row_chance(chance, units, evidence.size)
+        judged = rows[units.rows.unique_consecutive()]
+        spreads = range_terms(judged, units.rows[terms.disputed]).items()
+        below, above = (float(weighted(weights[end], spreads)) for end in ("below", "above"))
+        rate = float(judged.mean(dtype=torch.float64))
+        ends = (max(rate - below, 0.0), min(rate + above, 1.0)) if terms.learnt else (0.0, 1.0)
+        suggested = units.others.float()
         return UnitScores(
-            units.labels,
-            self.suggested,
-            self.chance,
-            self.share,
-            chance,
-            ends if learnt else (0.0, 1.0),
-            learnt,
+            units.labels, suggested, chance, other_share(units), rows, ends, terms.learnt
         )
 
 
-def predictions(units: Units) -> _scoring.Predictions:
-    own = (1 - units.values).clamp(min=_LEAST_PROBABILITY)
-    # Half precision would round a small probability to 0.
-    other = torch.where(units.other_values > 1e-4, units.other_values, units.values.clamp(max=1e-4))
-    values, order = torch.stack([own, other], 1).sort(dim=1, descending=True)
-    classes = torch.stack([units.labels.int(), units.others.int()], 1).gather(1, order)
-    return _scoring.Predictions(TopK(classes, values), own)
+def range_terms(chance: Tensor, disputed: Tensor) -> dict[str, float]:
+    """Why the mean of the rows' ``chance`` may be off. ``disputed`` lists rows, in order."""
+    rows, rate = len(chance), float(chance.mean())
+    return {
+        "sampling": math.sqrt((rate * (1 - rate) + 1 / rows) / rows),
+        "ambiguity": float((chance * (1 - chance)).mean()),
+        "unexplained": max(len(disputed.unique_consecutive()) / rows - rate, 0),
+    }
 
 
-def score_classes(units: Units, classes: int, held_out: bool) -> ClassScores:
-    labels, found = units.labels.long(), predictions(units)
-    evidence = _scoring.Evidence(labels, classes, [found] * held_out, None if held_out else found)
-    scores = _scoring.score(evidence)
-    chance = scores.chance * scores.learnt
-    low, high = (_scoring.at_rate(chance, scores.rate, end) for end in scores.rate_range)
-    suggested = torch.where(scores.best_other >= 0, scores.best_other, units.others).float()
-    learnt = torch.full_like(labels, scores.learnt, dtype=torch.bool)
-    return ClassScores(chance, low, high, suggested, scores.share, learnt)
+def weighted(weights: Mapping[str, float], terms: Iterable[Term]) -> Tensor:
+    return torch.as_tensor(sum(weights[name] * value for name, value in terms))
 
 
-def class_merit(units: Units, guessing: float) -> float:
-    """As in `steady_state`. ``guessing`` is the summed loss of knowing only the sizes."""
-    own = (1 - units.values).clamp(min=_LEAST_PROBABILITY)
-    learnt = max(1 + float(own.log().sum()) / max(guessing, 1e-9), 0.01)
-    contradiction = float((units.other_values - own).relu().square().sum()) + 1e-3
-    return learnt * contradiction
+def log_odds(shares: Tensor) -> Tensor:
+    return shares.logit(LEAST_PROBABILITY)
+
+
+def other_share(units: Units) -> Tensor:
+    """``[U]`` the other class's part of the doubt. Half precision cannot tell it for little."""
+    shares = (units.other_values / units.values).clamp_(max=1)
+    return shares.masked_fill_(units.values < 1e-4, 1)

@@ -1,23 +1,27 @@
 """A set of tags for each sample. Each tag is a question of two classes, with noise of its own."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_symnoise._tasks.base import Evidence, Observed, Task, UnitScores, name_of, number_of
-from lightning_symnoise._tasks.classes import ClassScores, class_merit, score_classes
+from lightning_symnoise._maths import stable_argsort
+from lightning_symnoise._tasks.base import Evidence, Observed, name_of, number_of
+from lightning_symnoise._tasks.classes import LEAST_AGREEMENT, ClassTask, Term, Terms, log_odds
+from lightning_symnoise._tasks.flips import Classes, Flips, fit_flips, tamed
+from lightning_symnoise._tasks.tag_estimates import Moments, discriminant, given_other_tags, probed
 from lightning_symnoise._tasks.units import Units
 
 PLACES = 32  # with more tags than this, a row keeps only its own and its likeliest others
 _MOST_PLACES = 256  # for a row's own tags
 _LIKELIEST = 8
-_FEWEST_POSITIVES, _MOST_GROUPS = 200, 32
+_FEWEST_POSITIVES, _MOST_GROUPS = 40, 64
 
 
-class MultiLabel(Task):
+class MultiLabel(ClassTask):
     """Logits and targets are ``[B, K]``. A target below 0, or NaN, is unknown."""
 
     name = "multilabel"
@@ -42,32 +46,62 @@ class MultiLabel(Task):
     def pruned(self, units: Units) -> Units:
         if self.width <= PLACES:
             return units
-        order = (units.values + 2 * (units.labels == 0)).argsort(descending=True)
-        order = order[units.rows[order].argsort(stable=True)]
+        order = stable_argsort(units.values.masked_fill(units.labels > 0, -1), descending=True)
+        order = order[stable_argsort(units.rows[order])]
         starts = torch.searchsorted(units.rows, units.rows)
         kept = torch.empty_like(order, dtype=torch.bool)
         kept[order] = torch.arange(len(order)) - starts < _LIKELIEST
         return units.take(kept | (units.labels > 0))
 
-    def merit(self, units: Units, size: int) -> float:
+    def blended(self, old: Units, new: Units, shares: Tensor) -> Units:
+        if self.width > PLACES:  # a tag that one pass did not list was no likelier than its last
+            old, new = (
+                one._replace(values=one.values.where(one.values + one.labels > 0, _last(one)))
+                for one in (old, new)
+            )
+        mean = super().blended(old, new, shares)
+        return mean._replace(other_values=mean.values.half())
+
+    def guessing(self, units: Units, size: int) -> float:
         positives, cells = self._counts(units, size)
         shares = positives / cells.clamp(min=1)
-        guessing = cells * (torch.special.entr(shares) + torch.special.entr(1 - shares))
-        return class_merit(units, float(guessing.sum())) / max(size, 1)
+        return float(cells @ (torch.special.entr(shares) + torch.special.entr(1 - shares)))
 
-    def score(self, evidence: Evidence) -> UnitScores:
-        units = evidence.units
-        groups = _groups(self._counts(units, evidence.size)[0])[units.parts]
-        order = groups.argsort(stable=True)
-        parts = [
-            score_classes(units.take(places), 2, evidence.held_out)
-            for places in order.split(groups.bincount().tolist())
-            if len(places)
-        ]
-        back = order.argsort()
-        scores = ClassScores(*(torch.cat(column)[back] for column in zip(*parts, strict=True)))
-        scores = scores._replace(suggested=1 - units.labels, share=torch.ones(len(order)))
-        return scores.of_rows(units, evidence.size)
+    def terms(self, evidence: Evidence) -> Terms:
+        units, complete = evidence.units, self.absent is None
+        positives, cells = self._counts(units, len(units.rows.unique_consecutive()))
+        tagged, shares = units.labels > 0, (positives + 0.5) / (cells + 1)
+
+        def moments(values: Tensor) -> tuple[Moments, Moments]:
+            sides = (~tagged, cells - positives), (tagged, positives)
+            absent, present = (Moments.of(values[at], units.parts[at], n) for at, n in sides)
+            return absent, present
+
+        estimates = (units.labels - units.values).abs()
+        if not complete:  # a row's own tags are always listed, which would give them away
+            estimates = estimates.masked_fill(estimates < _last(units), 0)
+        kind = "held_out" if evidence.held_out else "in_sample"
+        absent, present = moments(estimates)
+        learnt = _agreement(absent, present, positives, cells) > LEAST_AGREEMENT
+        features = None if evidence.held_out else evidence.features
+        if features is not None and features[units.rows.unique_consecutive()].isfinite().any():
+            kind, (found, absent) = "probed", probed(units, features, shares, complete)
+            estimates = found.where(found.isfinite(), estimates)
+            present = moments(estimates)[1]
+            learnt = _agreement(absent, present, positives, cells) > LEAST_AGREEMENT or learnt
+        if complete:
+            estimates = given_other_tags(units, estimates, evidence.size, self.width)
+            absent, present = moments(estimates)
+        second = discriminant(units, estimates, shares, absent, present)
+
+        groups = _groups(positives)
+        given = 2 * groups[units.parts] + tagged
+        sizes = torch.stack([groups.bincount(one) for one in (cells - positives, positives)], 1)
+        classes = Classes(given, given ^ 1, sizes.flatten(), torch.arange(sizes.numel()) % 2 == 0)
+        network = fit_flips(classes, log_odds(units.values))
+        other = fit_flips(classes, second.where(~tagged, -second))
+        values = _terms(network, other, tagged, kind == "probed")
+        return Terms(f"{self.name}.{kind}", values, units.values > 0.5, learnt)
 
     def describe(self, part: int, label: float, suggested: float, names: Sequence[str]) -> str:
         return f"{'add' if suggested else 'remove'} {name_of(part, names)}"
@@ -92,6 +126,32 @@ class MultiLabel(Task):
         positives = units.parts.bincount(units.labels, self.width)
         known = units.parts.bincount(minlength=self.width).float()
         return positives, known if self.absent is None else torch.full_like(known, size)
+
+
+def _terms(network: Flips, second: Flips, tagged: Tensor, has_probe: bool) -> Iterator[Term]:
+    yield "intercept", 1.0
+    yield "background", (~tagged).float()
+    for name, flips in (("network", network), ("second", second)):
+        yield f"{name}.margin", (margin := tamed(flips.margin))
+        yield f"{name}.flips", flips.odds / 2
+        if has_probe:  # features from the first epochs may be far weaker than the network
+            yield f"{name}.margin*error", margin * math.sqrt(min(second.error, 1))
+
+
+def _agreement(absent: Moments, present: Moments, positives: Tensor, cells: Tensor) -> float:
+    """How much higher the estimates are where a tag is given, in standard errors."""
+    shares = positives / cells.clamp(min=1)
+    weights, gap = positives * (1 - shares), present.mean - absent.mean
+    variance = absent.variance.lerp(present.variance, shares) + shares * (1 - shares) * gap**2
+    return float(weights @ gap / (weights @ variance + 1e-9).sqrt())
+
+
+def _last(units: Units) -> Tensor:
+    """``[U]`` the lowest probability among the absent tags that the unit's row lists, or 0."""
+    rows, listed = units.rows.long(), (units.labels == 0) & (units.values > 0)
+    lowest = torch.zeros(int(rows[-1]) + 1)
+    lowest.scatter_reduce_(0, rows[listed], units.values[listed], "amin", include_self=False)
+    return lowest[rows]
 
 
 def _groups(positives: Tensor) -> Tensor:

@@ -1,18 +1,29 @@
 """A class for each token. Padding, and word pieces without a label, have no unit."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from lightning_symnoise._maths import observe
-from lightning_symnoise._tasks.base import Evidence, Observed, Task, UnitScores, name_of, number_of
-from lightning_symnoise._tasks.classes import class_merit, score_classes
+from lightning_symnoise._tasks.base import Evidence, Observed, name_of, number_of
+from lightning_symnoise._tasks.classes import (
+    LEAST_AGREEMENT,
+    LEAST_PROBABILITY,
+    ClassTask,
+    Term,
+    Terms,
+    log_odds,
+    other_share,
+)
+from lightning_symnoise._tasks.flips import Classes, fit_flips, tamed
 from lightning_symnoise._tasks.units import Units
 
 
-class Tokens(Task):
+class Tokens(ClassTask):
     """Logits are ``[B, T, K]`` and targets ``[B, T]``."""
 
     name, names_parts = "tokens", False
@@ -26,14 +37,26 @@ class Tokens(Task):
         parts = torch.arange(target.shape[1], device=output.device)
         return Observed(known, parts, labels.short(), *(one.view_as(labels) for one in columns))
 
-    def merit(self, units: Units, size: int) -> float:
+    def guessing(self, units: Units, size: int) -> float:
         sizes = units.labels.long().bincount().double()
-        guessing = float(torch.special.entr(sizes / sizes.sum()).sum() * sizes.sum())
-        return class_merit(units, guessing) / max(size, 1)
+        return float(torch.special.entr(sizes / sizes.sum()).sum() * sizes.sum())
 
-    def score(self, evidence: Evidence) -> UnitScores:
-        scores = score_classes(evidence.units, self.width, evidence.held_out)
-        return scores.of_rows(evidence.units, evidence.size)
+    def terms(self, evidence: Evidence) -> Terms:
+        units = evidence.units
+        given, other = units.labels.long(), units.others.long().clamp_(min=0)
+        sizes = given.bincount(minlength=self.width).float()
+        classes = Classes(given, other, sizes, torch.arange(self.width) == sizes.argmax())
+        margins = log_odds(units.values) + other_share(units).clamp_(min=1e-3).log_()
+        disputed = margins > 0
+        learnt = _agreement(given, other.where(disputed, given), self.width) > LEAST_AGREEMENT
+        kind = "held_out" if evidence.held_out else "in_sample"
+        return Terms(f"{self.name}.{kind}", _terms(units, classes, margins), disputed, learnt)
+
+    def row_chance(self, chance: Tensor, units: Units, size: int) -> Tensor:
+        """Neighbours err together, so a span counts once: only a rise in the chance is new."""
+        before = _neighbours(chance, units)[0]
+        rise = (chance - before).relu_() / (1 - before).clamp_(min=LEAST_PROBABILITY)
+        return super().row_chance(rise.clamp_(max=1), units, size)
 
     def describe(self, part: int, label: float, suggested: float, names: Sequence[str]) -> str:
         return f"token {part}: {name_of(label, names)} -> {name_of(suggested, names)}"
@@ -52,3 +75,33 @@ class Tokens(Task):
             for part, value in zip(given, values, strict=True)
             if isinstance(value, str) or (value is not None and value >= 0)
         }
+
+
+def _terms(units: Units, classes: Classes, margins: Tensor) -> Iterator[Term]:
+    given, other = classes.background[classes.given], classes.background[classes.other]
+    marked, disputed = int((~given).sum()) + 1, margins > 0
+    yield "intercept", 1.0
+    yield "background", given.float()
+    yield "margin", tamed(margins)
+    yield "doubt", tamed(log_odds(units.values))
+    yield "neighbour", 2 * torch.maximum(*_neighbours(units.values, units))
+    yield "flips", fit_flips(classes, margins).odds / 2
+    yield "gained", math.log((int((disputed & ~other).sum()) + 0.5) / marked) / 2
+    yield "lost", math.log((int((disputed & ~given).sum()) + 0.5) / marked) / 2
+    yield "hesitation", math.log(float(units.values @ (1 - units.values)) / marked + 1e-3) / 2
+
+
+def _neighbours(values: Tensor, units: Units) -> tuple[Tensor, Tensor]:
+    """``[U]`` those of the labelled tokens before and after each, and 0 at a sentence's ends."""
+    joined = units.rows[1:] == units.rows[:-1]
+    return F.pad(values[:-1] * joined, (1, 0)), F.pad(values[1:] * joined, (0, 1))
+
+
+def _agreement(given: Tensor, predicted: Tensor, width: int) -> float:
+    """Cohen's kappa, in the standard errors that it has if the two are independent."""
+    one, other = (
+        each.bincount(minlength=width).double() / len(each) for each in (given, predicted)
+    )
+    chance = float(one @ other)
+    variance = max(chance + chance**2 - float((one * other) @ (one + other)), 1e-12) / len(given)
+    return (int((given == predicted).sum()) / len(given) - chance) / math.sqrt(variance)

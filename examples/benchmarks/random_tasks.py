@@ -82,6 +82,7 @@ def measure(task: TaskModule, report: NoiseReport, labels: Tensor, truth: Tensor
     """In points, over the rows that have a target."""
     rows, (low, high) = report.labels >= 0, report.noise_rate_range
     wrong, left = (task.wrong(one, truth)[rows] for one in (labels, corrected(report, labels)))
+    left = left ^ (report.action == Action.DROP)[rows]  # to drop a right row is an error too
     rate, after = float(wrong.double().mean()), float(left.double().mean())
     return {
         "rate": 100 * rate,

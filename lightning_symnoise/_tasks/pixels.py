@@ -54,6 +54,12 @@ class Pixels(Task):
         worst = _worst(units, units.values, size)[units.rows.unique_consecutive()]
         return stand_out(worst + _NONE, float(_class_iou(units).mean()))
 
+    def blended(self, old: Units, new: Units, shares: Tensor) -> Units:
+        before, now = old.values * (1 - shares), new.values * shares
+        misfit = old.other_values.float().lerp(new.other_values.float(), shares).half()
+        others = torch.where(now > before, new.others, old.others)
+        return old._replace(values=before + now, others=others, other_values=misfit)
+
     def score(self, evidence: Evidence) -> UnitScores:
         units, rows = evidence.units, evidence.units.rows.unique_consecutive()
         # A class that the model often gets wrong counts for less.

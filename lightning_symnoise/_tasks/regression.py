@@ -7,14 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_symnoise._tasks.base import (
-    Evidence,
-    Observed,
-    Task,
-    UnitScores,
-    any_wrong,
-    name_of,
-)
+from lightning_symnoise._tasks.base import Evidence, Observed, Task, UnitScores, any_wrong, name_of
 from lightning_symnoise._tasks.outliers import rate_range, robust_spread, stand_out
 from lightning_symnoise._tasks.residuals import judge
 from lightning_symnoise._tasks.ridge import components
@@ -22,8 +15,9 @@ from lightning_symnoise._tasks.units import Units
 
 _FEWEST_ROWS = 10
 _REPEATED = (
-    "The target {} is far commoner than any other, and the inputs do not explain that. Its rows "
-    "are flagged in case it is a default, but not dropped. If it is a true value, disregard them."
+    "The target {} is far commoner than any other. It may be a default, so the top of the range "
+    "counts all its rows, and those that the inputs do not explain are flagged. None is dropped "
+    "for that. If it is a true value, disregard them."
 )
 
 

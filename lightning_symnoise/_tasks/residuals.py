@@ -15,7 +15,8 @@ _FREEDOMS = 2.5, _FREEDOM, 30.0  # for the bottom of the range, the estimate and
 _ERRORS = (2.0, 3.0), (30.0, 0.5)  # near and gross ones: their scale in spreads, and their freedom
 _ROUNDS, _EVEN_ROUNDS = 5, 2  # in the first few, the spread is the same for all rows
 _GRID, _MOST_PIECES, _ROWS_A_PIECE, _SPREAD_COMPONENTS = 200, 6, 100, 24
-_FEWEST_VALUES, _TIMES_COMMONER = 10, 4
+_FEWEST_VALUES, _TIMES_COMMONER, _CUTS = 10, 4, (0.25, 0.5, 0.75)
+_NOTABLE = 0.01  # of the rows
 _DOUBT = torch.tensor([[0.0], [0.8], [1.0]])  # 0.8 is too little for a row to be dropped
 
 
@@ -65,9 +66,10 @@ def judge(values: Tensor, labels: Tensor, basis: Tensor) -> Judged:
             chances[end, repeated] = mixture_chances(odds[repeated], most=1.0)[end]
     for value in labels[repeated][:1].tolist():
         if value == 0 or (rest - value).abs().min() < robust_spread(rest):
+            chances[1, repeated] = chances[1, repeated].minimum(_default_chance(fits[-1], used))
             chances[2, repeated] = 1
             chances[:, repeated] *= _DOUBT * (repeated.sum() < len(rest))
-            doubtful = value if chances[1, repeated].mean() > 0.1 else None
+            doubtful = value if chances[2, repeated].sum() > _NOTABLE * len(labels) else None
     best = max(fits, key=lambda one: one.likelihood)
     expected = best.centre if best.unit is None else best.centre.sinh() * best.unit
     return Judged(expected.float(), chances, any(map(_has_learnt, fits)), doubtful)
@@ -80,6 +82,15 @@ def _repeated(labels: Tensor) -> Tensor:
         return torch.zeros_like(labels, dtype=torch.bool)
     (first, second), places = counts.topk(2)
     return (labels == values[places[0]]) & (first >= _TIMES_COMMONER * second)
+
+
+def _default_chance(fit: _Fit, used: Tensor) -> Tensor:
+    """A default is as common whatever is predicted, and a true floor or round number is not."""
+    quarters = torch.bucketize(fit.centre, torch.from_numpy(np.quantile(fit.centre[used], _CUTS)))
+    own, rest = (quarters[rows].bincount(minlength=len(_CUTS) + 1) for rows in (~used, used))
+    rate = (own / rest)[rest > 0].min() * rest.sum() / own.sum()
+    odds = fit.errors[:, 0] - student(fit.labels - fit.centre, fit.spread, _FREEDOM)
+    return (odds[~used] + rate.logit(1e-3)).sigmoid().float()
 
 
 def _fit(

@@ -66,7 +66,7 @@ def judge(values: Tensor, labels: Tensor, basis: Tensor) -> Judged:
             chances[end, repeated] = mixture_chances(odds[repeated], most=1.0)[end]
     for value in labels[repeated][:1].tolist():
         if value == 0 or (rest - value).abs().min() < robust_spread(rest):
-            chances[1, repeated] = chances[1, repeated].minimum(_default_chance(fits[-1], used))
+            chances[1, repeated] *= _default_share(fits[-1].centre, used)
             chances[2, repeated] = 1
             chances[:, repeated] *= _DOUBT * (repeated.sum() < len(rest))
             doubtful = value if chances[2, repeated].sum() > _NOTABLE * len(labels) else None
@@ -84,13 +84,11 @@ def _repeated(labels: Tensor) -> Tensor:
     return (labels == values[places[0]]) & (first >= _TIMES_COMMONER * second)
 
 
-def _default_chance(fit: _Fit, used: Tensor) -> Tensor:
-    """A default is as common whatever is predicted, and a true floor or round number is not."""
-    quarters = torch.bucketize(fit.centre, torch.from_numpy(np.quantile(fit.centre[used], _CUTS)))
+def _default_share(centre: Tensor, used: Tensor) -> float:
+    """Of the rows not ``used``. A default is as common whatever is predicted; a floor is not."""
+    quarters = torch.bucketize(centre, torch.from_numpy(np.quantile(centre[used], _CUTS)))
     own, rest = (quarters[rows].bincount(minlength=len(_CUTS) + 1) for rows in (~used, used))
-    rate = (own / rest)[rest > 0].min() * rest.sum() / own.sum()
-    odds = fit.errors[:, 0] - student(fit.labels - fit.centre, fit.spread, _FREEDOM)
-    return (odds[~used] + rate.logit(1e-3)).sigmoid().float()
+    return max(float((own / rest)[rest > 0].min() * rest.sum() / own.sum()), 1e-3)
 
 
 def _fit(

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from _random_cache import one_thread
-from fit_scorer import COVERAGE, _named, fit_widths
+from fit_scorer import COVERAGE, _named
 from random_tasks import Drawn
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor
@@ -47,13 +47,13 @@ class Example:
         kept = torch.rand(len(doubt), generator=torch.Generator().manual_seed(0)) < chance
         return self.values[kept], self.wrong[kept], 1_000 / self.evidence.size / chance[kept]
 
-    def miss(self, weights: np.ndarray) -> tuple[float, dict[str, float]]:
+    def miss(self, weights: np.ndarray) -> tuple[float, ...]:
         """How far the true rate lies above the estimate, and the terms of the range."""
         units, chance = self.evidence.units, (self.values @ torch.tensor(weights).float()).sigmoid()
         rows = self.task.row_chance(chance, units, self.evidence.size)
         rows = rows[units.rows.unique_consecutive()]
-        rate = len(units.rows[self.wrong].unique()) / len(rows)
-        return rate - float(rows.mean()), classes.range_terms(rows, units.rows[self.terms.disputed])
+        estimate, *terms = classes.spread(rows)
+        return len(units.rows[self.wrong].unique()) / len(rows) - estimate, *terms
 
 
 def examples(drawn: Drawn) -> Iterator[Example]:
@@ -82,27 +82,16 @@ def fit_scores(runs: list[Example]) -> np.ndarray:
 
 def fit(runs: list[Example]) -> dict[str, dict[str, float]]:
     """The range is fitted to the misses of scores that never saw the run's dataset."""
-    datasets = np.array([run.dataset for run in runs])
+    datasets = {run.dataset for run in runs}
     without = {
-        name: fit_scores([run for run in runs if run.dataset != name]) for name in set(datasets)
+        name: fit_scores([run for run in runs if run.dataset != name]) for name in datasets
     }
-    misses, spreads = zip(*(run.miss(without[run.dataset]) for run in runs), strict=True)
-    misses, terms = np.array(misses), np.array([list(one.values()) for one in spreads])
-    needed = np.empty(len(runs))
-    for out in (datasets == name for name in without):
-        below, above = _widths(terms[~out], misses[~out]) @ terms[out].T
-        needed[out] = np.maximum(-misses[out] / below, misses[out] / above)
-    below, above = _widths(terms, misses) * np.quantile(needed, COVERAGE)
+    misses, sampling, ambiguity = np.array([run.miss(without[run.dataset]) for run in runs]).T
+    needed = (np.stack([-misses, misses]) - sampling) / ambiguity
     return {
         "score": _named(runs[0].names, fit_scores(runs)),
-        "below": _named(list(spreads[0]), below),
-        "above": _named(list(spreads[0]), above),
+        "range": _named(["below", "above"], np.quantile(needed, (1 + COVERAGE) / 2, 1).clip(0)),
     }
-
-
-def _widths(terms: np.ndarray, misses: np.ndarray) -> np.ndarray:
-    """Each end keeps a standard error, which a few dozen runs might fit away."""
-    return fit_widths(terms, misses).clip(min=[1, 0, 0])
 
 
 def main() -> None:

@@ -3,7 +3,7 @@
 import json
 import math
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import cache
 from importlib import resources
 from typing import NamedTuple
@@ -16,21 +16,16 @@ from lightning_symnoise._tasks.units import Units
 
 LEAST_PROBABILITY = 1e-7
 LEAST_AGREEMENT = 3.0  # in standard errors above chance, for a model to have learnt anything
+_STANDARD_ERRORS = 1.645  # on each side of a 90% range
 
 Term = tuple[str, Tensor | float]
 
 
 class Terms(NamedTuple):
-    """Of a regression for the log odds that a unit is wrong. They come one at a time.
+    """Of a regression for the log odds that a unit is wrong. They come one at a time."""
 
-    Attributes:
-        kind: Names the coefficients.
-        disputed: ``[U]`` whether the model prefers another class.
-    """
-
-    kind: str
+    kind: str  # names the coefficients
     values: Iterable[Term]
-    disputed: Tensor
     learnt: bool
 
 
@@ -70,12 +65,11 @@ class ClassTask(Task):
     def score(self, evidence: Evidence) -> UnitScores:
         units, terms = evidence.units, self.terms(evidence)
         weights = coefficients()[terms.kind]
-        chance = weighted(weights["score"], terms.values).sigmoid_() * terms.learnt
+        odds = torch.as_tensor(sum(weights["score"][name] * one for name, one in terms.values))
+        chance = odds.sigmoid_() * terms.learnt
         rows = self.row_chance(chance, units, evidence.size)
-        judged = rows[units.rows.unique_consecutive()]
-        spreads = range_terms(judged, units.rows[terms.disputed]).items()
-        below, above = (float(weighted(weights[end], spreads)) for end in ("below", "above"))
-        rate = float(judged.mean(dtype=torch.float64))
+        rate, sampling, ambiguity = spread(rows[units.rows.unique_consecutive()])
+        below, above = (sampling + weights["range"][end] * ambiguity for end in ("below", "above"))
         ends = (max(rate - below, 0.0), min(rate + above, 1.0)) if terms.learnt else (0.0, 1.0)
         suggested = units.others.float()
         return UnitScores(
@@ -83,18 +77,11 @@ class ClassTask(Task):
         )
 
 
-def range_terms(chance: Tensor, disputed: Tensor) -> dict[str, float]:
-    """Why the mean of the rows' ``chance`` may be off. ``disputed`` lists rows, in order."""
-    rows, rate = len(chance), float(chance.mean())
-    return {
-        "sampling": math.sqrt((rate * (1 - rate) + 1 / rows) / rows),
-        "ambiguity": float((chance * (1 - chance)).mean()),
-        "unexplained": max(len(disputed.unique_consecutive()) / rows - rate, 0),
-    }
-
-
-def weighted(weights: Mapping[str, float], terms: Iterable[Term]) -> Tensor:
-    return torch.as_tensor(sum(weights[name] * value for name, value in terms))
+def spread(chance: Tensor) -> tuple[float, float, float]:
+    """The rows' mean ``chance``, its margin of sampling error, and how undecided the rows are."""
+    rows, rate = len(chance), float(chance.mean(dtype=torch.float64))
+    sampling = _STANDARD_ERRORS * math.sqrt((rate * (1 - rate) + 1 / rows) / rows)
+    return rate, sampling, math.sqrt(float((chance * (1 - chance)).mean()))
 
 
 def log_odds(shares: Tensor) -> Tensor:

@@ -101,7 +101,7 @@ class MultiLabel(ClassTask):
         network = fit_flips(classes, log_odds(units.values))
         other = fit_flips(classes, second.where(~tagged, -second))
         values = _terms(network, other, tagged, kind == "probed")
-        return Terms(f"{self.name}.{kind}", values, units.values > 0.5, learnt)
+        return Terms(f"{self.name}.{kind}", values, learnt)
 
     def describe(self, part: int, label: float, suggested: float, names: Sequence[str]) -> str:
         return f"{'add' if suggested else 'remove'} {name_of(part, names)}"

@@ -47,10 +47,9 @@ class Tokens(ClassTask):
         sizes = given.bincount(minlength=self.width).float()
         classes = Classes(given, other, sizes, torch.arange(self.width) == sizes.argmax())
         margins = log_odds(units.values) + other_share(units).clamp_(min=1e-3).log_()
-        disputed = margins > 0
-        learnt = _agreement(given, other.where(disputed, given), self.width) > LEAST_AGREEMENT
+        learnt = _agreement(given, other.where(margins > 0, given), self.width) > LEAST_AGREEMENT
         kind = "held_out" if evidence.held_out else "in_sample"
-        return Terms(f"{self.name}.{kind}", _terms(units, classes, margins), disputed, learnt)
+        return Terms(f"{self.name}.{kind}", _terms(units, classes, margins), learnt)
 
     def row_chance(self, chance: Tensor, units: Units, size: int) -> Tensor:
         """Neighbours err together, so a span counts once: only a rise in the chance is new."""

@@ -60,8 +60,11 @@ def judge(values: Tensor, labels: Tensor, basis: Tensor) -> Judged:
     ]
     chances, doubtful = torch.zeros(3, len(labels)), None
     for end, freedom in enumerate(_FREEDOMS):
-        odds = torch.stack([_odds(one, used, freedom) for one in fits]).mean(0)
-        chances[end, used] = mixture_chances(odds[used])[end]
+        each = torch.stack([_odds(one, used, freedom) for one in fits])
+        odds = each.mean(0)
+        # The range's ends are those of whichever sees less noise, and more.
+        found = [mixture_chances(one[used])[end] for one in ([odds] if end == 1 else each)]
+        chances[end, used] = (max if end else min)(found, key=lambda one: float(one.sum()))
         if repeated.any():
             chances[end, repeated] = mixture_chances(odds[repeated], most=1.0)[end]
     for value in labels[repeated][:1].tolist():

@@ -22,6 +22,8 @@ from lightning_symnoise._tasks.classes import (
 from lightning_symnoise._tasks.flips import Classes, fit_flips, tamed
 from lightning_symnoise._tasks.units import Units
 
+_FEW_DISPUTES = 10
+
 
 class Tokens(ClassTask):
     """Logits are ``[B, T, K]`` and targets ``[B, T]``."""
@@ -77,17 +79,18 @@ class Tokens(ClassTask):
 
 
 def _terms(units: Units, classes: Classes, margins: Tensor) -> Iterator[Term]:
-    given, other = classes.background[classes.given], classes.background[classes.other]
-    marked, disputed = int((~given).sum()) + 1, margins > 0
+    flips, background = fit_flips(classes, margins), classes.background
+    lost, gained = (
+        int((~background[one[margins > 0]]).sum()) for one in (classes.given, classes.other)
+    )
     yield "intercept", 1.0
-    yield "background", given.float()
-    yield "margin", tamed(margins)
+    yield "background", background[classes.given].float()
+    yield "margin", tamed(flips.margin)
+    yield "flips", flips.odds / 2
     yield "doubt", tamed(log_odds(units.values))
     yield "neighbour", 2 * torch.maximum(*_neighbours(units.values, units))
-    yield "flips", fit_flips(classes, margins).odds / 2
-    yield "gained", math.log((int((disputed & ~other).sum()) + 0.5) / marked) / 2
-    yield "lost", math.log((int((disputed & ~given).sum()) + 0.5) / marked) / 2
-    yield "hesitation", math.log(float(units.values @ (1 - units.values)) / marked + 1e-3) / 2
+    # Models and people both tend to overlook spans, so whoever marks fewer errs more.
+    yield "balance", (gained - lost) / (gained + lost + _FEW_DISPUTES)
 
 
 def _neighbours(values: Tensor, units: Units) -> tuple[Tensor, Tensor]:

@@ -23,7 +23,7 @@ def tags(rows, width, share, apart=8.0):
     """True tags, and the log odds of a model that is calibrated for them."""
     true = (torch.rand(rows, width) < share).float()
     seen = apart * (true - 0.5) + torch.randn(rows, width)
-    return true, apart * seen + np.log(share / (1 - share))
+    return true, apart * seen + float(np.log(share / (1 - share)))
 
 
 @pytest.mark.parametrize("task", ["multilabel", "tokens"])
@@ -56,7 +56,7 @@ def test_the_probe_is_a_ridge_regression_without_the_row(complete, monkeypatch):
     found, _ = tag_estimates.probed(units, x, y.mean(0), complete)
     ridge = Ridge(0.3 * float((x - x.mean(0)).square().sum()) / 3)
     naive = [
-        ridge.fit(np.delete(x, row, 0), np.delete(y, row, 0)).predict(x[[row]])[0]
+        ridge.fit(np.delete(x.numpy(), row, 0), np.delete(y.numpy(), row, 0)).predict(x[[row]])[0]
         for row in range(20)
     ]
     assert np.allclose(found, np.array(naive)[units.rows, units.parts], atol=1e-4)
@@ -87,7 +87,7 @@ def test_passes_are_averaged_in_log_odds_by_their_merit():
     for units in passes:
         means = means.with_pass(units, torch.arange(50))
     weights = [task.merit(units, 50) ** 4 for units in passes]
-    naive = np.average([units.values.logit() for units in passes], 0, weights)
+    naive = np.average([units.values.logit().numpy() for units in passes], 0, weights)
     assert np.allclose(means.units.values.logit(), naive, atol=1e-3)
 
 

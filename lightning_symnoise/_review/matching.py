@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from lightning_symnoise._datasets import without_zeros
-from lightning_symnoise._report import BaseReport, Decision, Identity, Parts, Record, renumbered
+from lightning_symnoise._report import BaseReport, Decision, Identity, Parts, Record, outstanding
 from lightning_symnoise._review.alignment import (
     Alignment,
     OtherDataError,
@@ -20,6 +20,13 @@ from lightning_symnoise._review.alignment import (
     witnesses,
 )
 from lightning_symnoise._review.identity import identity_of, rounded
+from lightning_symnoise._review.targets import (
+    Numbering,
+    asked_edits,
+    check_targets,
+    fits,
+    noted_targets,
+)
 from lightning_symnoise._tasks import MULTICLASS, Edits
 
 GONE = -2  # a class that the data no longer has
@@ -76,9 +83,12 @@ class Labelled(Rows):
 def place(record: Record, ours: Labelled) -> tuple[list[Placed], dict[str, OtherDataError]]:
     """The decisions whose rows are here, and why each of the record's datasets is not this one."""
     placed, refusals = [], {}
+    parts = ours.parts
+    asked = {} if parts is None else asked_edits(record, Numbering(parts.task, ours.class_names))
     for digest, decisions in by_dataset(record).items():
         try:
-            placed += _place(record.datasets[digest], decisions, ours)
+            found = _place(record.datasets[digest], decisions, ours)
+            placed += found if parts is None else _with_edits(found, asked, parts)
         except OtherDataError as error:
             refusals[digest] = error
     return placed, refusals
@@ -108,8 +118,12 @@ def _place(theirs: Identity, decisions: list[Decision], ours: Labelled) -> list[
         compared = _compared(theirs, alignment, decisions, ours)
         classes = Classes(names, ours.class_names, ours.num_classes)
         classes.learn(*compared, lenient=alignment.proven)
+        if ours.parts is not None and "targets" in theirs.data:
+            kinds = _compared_targets(theirs, alignment, decisions, ours, ours.parts)
+        else:
+            kinds = classes.of(compared[0]), compared[1]
         if not alignment.proven and not vouched:
-            _check_unproven(theirs, alignment, classes.of(compared[0]), compared[1], ours)
+            _check_unproven(theirs, alignment, *kinds, ours)
     labels = classes.of(wanted.labels)
     targets = classes.of(np.array([one.target for one in decisions], np.int64))
     rows = alignment.find(wanted._replace(labels=labels), ours.labels.take)
@@ -122,26 +136,25 @@ def _place(theirs: Identity, decisions: list[Decision], ours: Labelled) -> list[
         for one, was in zip(decisions, acted, strict=True)
     )
     repeats = _repeats(ours, rows) if identity and theirs.dataset != identity.dataset else {}
-    placed = [
+    return [
         Placed(one, each, target, fair and one.spot_check)
         for one, row, target in zip(decisions, rows.tolist(), targets.tolist(), strict=True)
         if row >= 0
         for each in repeats.get(row, [row])
     ]
-    return placed if ours.parts is None else _with_edits(placed, theirs, ours, ours.parts)
 
 
 def _with_edits(
-    placed: list[Placed], theirs: Identity, ours: Labelled, parts: Parts
+    placed: list[Placed], asked: dict[Decision, Edits | None], parts: Parts
 ) -> list[Placed]:
     """A row whose edits have been made is kept, and one that has changed otherwise is left."""
     found, fair = [], True
     for one in placed:
-        if one.decision.edits:
-            edits = renumbered(one.decision.edits, parts.task, theirs.class_names, ours.class_names)
-            left = None if edits is None else parts.outstanding(one.row, edits)
+        if one.decision.action in ("keep", "relabel") and (edits := asked[one.decision]) != ():
+            left = None if edits is None else outstanding(edits, parts.values(one.row))
             one = one._replace(target=GONE if left is None else int(bool(left)), edits=left or ())
-            fair &= left == edits or not one.decision.spot_check
+            as_asked = left is not None and len(left) == len(one.decision.edits)
+            fair &= as_asked or not one.decision.spot_check
         found.append(one)
     return [one._replace(calibrates=one.calibrates and fair) for one in found]
 
@@ -209,6 +222,25 @@ def _compared(
         if (usable := (rows >= 0) & (before >= 0) & (now >= 0)).any():
             return before[usable], now[usable]
     raise OtherDataError(_OTHER_INPUTS if alignment.proof else "This data has none of their ids.")
+
+
+def _compared_targets(
+    theirs: Identity, alignment: Alignment, decisions: list[Decision], ours: Labelled, parts: Parts
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `_compared`, with a number for each distinct target."""
+    numbering, noted = Numbering(parts.task, ours.class_names), noted_targets(theirs)
+    marked = [one for one in witnesses(theirs, decisions) if one.label >= 0 and one.index in noted]
+    given, same = [], []
+    for one, row in zip(marked, alignment.find(References.of(marked)).tolist(), strict=True):
+        if row >= 0 and ours.labels[row] >= 0:
+            given.append(numbering.given(noted[one.index], theirs))
+            same.append(bool(given[-1]) and fits(given[-1], parts.values(row)))
+    if not given:
+        raise OtherDataError(
+            _OTHER_INPUTS if alignment.proof else "This data has none of their ids."
+        )
+    kinds = check_targets(given, same, alignment.proven)
+    return kinds, np.where(same, kinds, -1)
 
 
 def _check_unproven(

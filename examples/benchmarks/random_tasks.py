@@ -62,9 +62,10 @@ class Drawn:
             path.with_suffix(".partial").replace(path)
         return torch.load(path, weights_only=True)
 
-    def retrained(self, report: NoiseReport) -> float:
+    def retrained(self, report: NoiseReport, policy: Any) -> float:
         run = self.run()
-        module = fit(run, Relabelled(TensorDataset(run.inputs, run.labels), report), self.number)
+        data = Relabelled(TensorDataset(run.inputs, run.labels), report, policy=policy)
+        module = fit(run, data, self.number)
         tested = self.task.predictions(outputs(module, run.test_inputs))
         return self.task.quality(tested, run.test_truth)
 
@@ -97,7 +98,7 @@ def measure(task: TaskModule, report: NoiseReport, labels: Tensor, truth: Tensor
     }
 
 
-def results(drawn: Drawn, retrain: bool) -> Iterator[dict[str, Any]]:
+def results(drawn: Drawn, retrain: str | None) -> Iterator[dict[str, Any]]:
     found, task = drawn.record(), drawn.task
     labels, truth = found["labels"], found["truth"]
     wrong = task.wrong(labels, truth)
@@ -113,7 +114,7 @@ def results(drawn: Drawn, retrain: bool) -> Iterator[dict[str, Any]]:
         FOLDS: NoiseReport.from_probabilities(found["held_out"], labels, task=drawn.name),
     }
     for route, report in reports.items():
-        again = drawn.retrained(report) if retrain and route == CALLBACK else np.nan
+        again = drawn.retrained(report, retrain) if retrain and route == CALLBACK else np.nan
         yield {**facts, "route": route, "retrained": again, **measure(task, report, labels, truth)}
 
 
@@ -146,7 +147,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder of datasets")
     parser.add_argument("--task", choices=TASKS, required=True)
     parser.add_argument("--set-aside", action="store_true", help="score those datasets instead")
-    parser.add_argument("--retrain", action="store_true", help="train again on Relabelled")
+    parser.add_argument("--retrain", nargs="?", const="clean", metavar="POLICY", help="train again on Relabelled")
     parser.add_argument("--cache", type=Path, default=Path("runs/tasks"))
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--runs", type=int, help="how many to draw")

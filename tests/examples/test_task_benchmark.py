@@ -13,7 +13,7 @@ def test_a_run_is_scored_beside_cleanlab(task, dataset, run, tmp_path, monkeypat
     script = import_module("random_tasks")
     drawn = script.Drawn(tmp_path, tmp_path, task, 0, run)
     assert drawn.dataset == dataset
-    runs = script.with_best_peer(pd.DataFrame(script.results(drawn, retrain=False)))
+    runs = script.with_best_peer(pd.DataFrame(script.results(drawn, retrain=None)))
     assert (runs.rate > 0).all()
     assert (runs.precision > runs.rate).all()  # which is what a random order gets
     assert (runs["cleanlab precision"] > runs.rate).all()

@@ -147,7 +147,9 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder of datasets")
     parser.add_argument("--task", choices=TASKS, required=True)
     parser.add_argument("--set-aside", action="store_true", help="score those datasets instead")
-    parser.add_argument("--retrain", nargs="?", const="clean", metavar="POLICY", help="train again on Relabelled")
+    parser.add_argument(
+        "--retrain", nargs="?", const="clean", metavar="POLICY", help="train again on Relabelled"
+    )
     parser.add_argument("--cache", type=Path, default=Path("runs/tasks"))
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--runs", type=int, help="how many to draw")

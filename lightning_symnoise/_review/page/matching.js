@@ -63,7 +63,7 @@ function releasedDataset({ fingerprint, class_names, data }) {
 }
 
 const witnesses = ({ data }) =>
-  (data.witnesses ?? []).map(([, id, label], place) => ({ id, label, key: data.keys?.[place]?.[0], copied: data.keys?.[place]?.length > 1 }));
+  (data.witnesses ?? []).map(([, id, label], place) => ({ id, label, key: data.keys?.[place]?.[0], copied: data.keys?.[place]?.length > 1, target: data.targets?.[place] ?? [] }));
 
 /** From another dataset's class numbers to ours: by name, or else by number. */
 function classesOf({ class_names }) {
@@ -98,6 +98,7 @@ function relation(theirs) {
   const agreed = share(compared, ([then, now]) => then === now);
   // Without names, a class that was merged may have shifted the numbers of others.
   if (!(agreed >= (theirs.class_names && header.class_names ? MOSTLY : 1))) return undefined;
+  if (task && !haveSameTargets(theirs, ids || !keys ? byId : paired("key").filter(([one]) => !one.copied))) return undefined;
   const own = data.ids === "own" && here.ids === "own";
   if (keys) return { ids, keys };
 
@@ -106,6 +107,19 @@ function relation(theirs) {
   const same = theirs.fingerprint === header.fingerprint || (own && compared.length >= 8);
   const vouched = here.same_as?.includes(theirs.dataset);
   return vouched || (!comparable && !splits && same && (varied || (own && here.varied_ids))) ? { ids: true } : undefined;
+}
+
+/** As `check_targets` in targets.py, on pairs of reference rows. Of masks, none is noted. */
+function haveSameTargets({ data, class_names }, pairs) {
+  if (data.width !== header.data.width && !(class_names && header.class_names)) return false;
+  if (!editable) return true;
+  const compared = pairs
+    .map(([one, other]) => [one.target.flatMap(([part, value]) => renumbered([[part, value, value]], class_names) ?? []), new Map(other.target)])
+    .filter(([then, now]) => then.length && now.size);
+  // Only some parts are noted, but a row's tags come first.
+  const fits = ([then, now]) => then.every(([part, value]) => (now.has(part) ? isSame(now.get(part), value) : task !== "multilabel" || !value));
+  const marked = compared.filter(([then]) => then.some(([, value]) => value));
+  return compared.length > 0 && [compared, marked].every((some) => some.filter(fits).length >= MOSTLY * some.length);
 }
 
 /** A function from another dataset's entry to its row and target here, if the page has that row. */
@@ -122,6 +136,9 @@ function finder(theirs) {
     const name = related.keys && entry.key && copyName([entry.key, ...(entry.copy ?? [])], classOf(entry.label));
     let row = related.ids ? byId.get(entry.id) : undefined;
     if (name && (!row || copyName(keyOf(row), row.label) !== name)) row = byKey.get(name);
+    // It builds on edits that its data already had, which only `asked_edits` in targets.py follows.
+    const builds = entry.replaces?.some((uid) => theirs.data.made?.includes(uid));
+    if (row && builds && ["keep", "relabel"].includes(entry.action)) return [row.index, GONE, false];
     return row && withEdits([row.index, classOf(targetOf(entry)), entry.spot_check && row.label === classOf(entry.label)], entry, theirs.class_names);
   };
 }

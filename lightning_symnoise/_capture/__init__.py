@@ -11,7 +11,7 @@ from lightning_symnoise._capture.identity import (
 )
 from lightning_symnoise._capture.indices import IndexTap, current_rows, obstacle
 from lightning_symnoise._capture.isolation import eval_mode, evaluating, preserve_rng, side_loader
-from lightning_symnoise._capture.masks import MaskPredictor
+from lightning_symnoise._capture.masks import MaskPredictor, Segmented
 from lightning_symnoise._capture.messages import announce_fault
 from lightning_symnoise._capture.networks import (
     NetworkFactory,
@@ -21,6 +21,7 @@ from lightning_symnoise._capture.networks import (
     output_of,
     own_network,
 )
+from lightning_symnoise._capture.parts.layouts import from_bytes
 from lightning_symnoise._capture.reader import Watcher
 from lightning_symnoise._capture.resuming import check_checkpoints, stop_checking
 from lightning_symnoise._capture.shapes import class_labels, per_sample

@@ -114,10 +114,19 @@ def _heads(loss: Tensor, above: list[Any]) -> Iterator[Output]:
     kind = {"probabilities": "classes", "probability": "logit"}.get(kind, kind)
     ignored = [saved_target(node)[1] for node in above if name_of(node).startswith("Nll")]
     nodes = list(nodes_from(loss.grad_fn, _ends_the_network, inf))
-    for node in filter(is_linear, nodes):
+    heads = [*filter(is_linear, nodes)]
+    for node in (_compared(nodes) or heads) if kind == NUMBER else heads:
         if (values := linear_output(node)) is not None:
             values = values + _later_bias(node, nodes, values.shape[1])
             yield Output(values, kind, "head", ignore_index=next(iter(ignored), -100))
+
+
+def _compared(nodes: list[Any]) -> list[Any]:
+    """The linear layers in a residual. One that predicts a variance is in none."""
+    inner = (one.next_functions[0][0] for one in nodes if name_of(one).startswith(_RESIDUALS))
+    residuals = (one for one in inner if name_of(one).startswith(("Sub", "Rsub")))
+    below = (node for one in residuals for node in nodes_from(one, _ends_the_network, inf))
+    return list(dict.fromkeys(filter(is_linear, below)))
 
 
 def _later_bias(linear: Any, nodes: list[Any], width: int) -> Tensor | float:

@@ -294,6 +294,7 @@ def _no_loss() -> RecordingError:
         "No term of the loss compares class logits with labels. If it is hand-written and also "
         "compiled or checkpointed, or of an unusual kind, end training_step with"
         f"{return_hint('logits')}{OTHER_TASKS} "
+        'Under a Gaussian or quantile loss, the mean or median is the "logits". '
         "For embeddings without a classifier, use audit(embeddings, labels)."
     )
 

@@ -1,6 +1,6 @@
 """Which task an output and a target make by their shapes, and how they come to that task's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -25,12 +25,14 @@ class Layout:
         axis: Of the output's classes, or None where each output has a target of its own.
         one_hot: Whether the target has that axis too.
         shares: Whether the outputs are probabilities.
+        channels: How many masks an image has, each under a sigmoid.
     """
 
     task: Task
     axis: int | None = None
     one_hot: bool = False
     shares: bool = False
+    channels: int = 1
 
     def __call__(self, output: Tensor, target: Tensor) -> Shaped:
         rows, pixels = len(target), isinstance(self.task, Pixels)
@@ -38,8 +40,8 @@ class Layout:
             output = output.float()
             output = output.logit(1e-7) if self.axis is None else output.clamp(min=1e-30).log()
         if self.axis is None:
-            channels = self.task.width if output.ndim > 3 and output.shape[1] > 1 else 1
-            shape = (rows, channels, -1, _last_side(target)) if pixels else (rows, self.task.width)
+            sides = (self.channels, -1, _last_side(target)) if pixels else (self.task.width,)
+            shape = (rows, *sides)
             return Shaped(output.reshape(shape), target.reshape(shape))
         if self.one_hot:
             weight, target = target.float().max(1 if pixels else -1)
@@ -62,7 +64,14 @@ def layout_of(output: Output, target: Tensor, wanted: str) -> Layout | None:
         found = None
     if found is None or wanted not in ("auto", found.task.name):
         return None
-    return Layout(found.task, found.axis, found.one_hot, _are_shares(output, found))
+    return replace(found, shares=_are_shares(output, found))
+
+
+def from_bytes(masks: Tensor) -> Tensor:
+    """Masks of 0 and 255 as 0 and 1. Beside 1, 255 marks void pixels, unless there are greys."""
+    masks = masks.float()
+    are_bytes = (masks == 255).any() & (~(masks == 1).any() | ((masks > 127) & (masks < 255)).any())
+    return torch.where(are_bytes & (masks >= 0), masks > 127, masks)
 
 
 def _with_classes(output: Output, target: Tensor, classes: int, sides: list[int]) -> Layout | None:
@@ -94,7 +103,7 @@ def _cell_by_cell(output: Output, target: Tensor, sides: list[int], wanted: str)
     exclusive = not kind and channels > 1 and bool((target.float().sum(1) == 1).all())
     if kind in SOFTMAX or exclusive:
         return Layout(Pixels(target.shape[1]), 1, one_hot=True)
-    return Layout(Pixels(max(channels, 2)))
+    return Layout(Pixels(max(channels, 2)), channels=channels)
 
 
 def _are_shares(output: Output, layout: Layout) -> bool:

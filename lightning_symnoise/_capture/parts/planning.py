@@ -1,7 +1,7 @@
 """Decide at the first step which output and target are watched, and so which task it is."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -9,12 +9,15 @@ from torch import Tensor
 
 from lightning_symnoise._capture.messages import return_hint, untraceable
 from lightning_symnoise._capture.outputs import NUMBER, Output
-from lightning_symnoise._capture.parts.layouts import Layout, layout_of
+from lightning_symnoise._capture.parts.layouts import Layout, from_bytes, layout_of
 from lightning_symnoise._capture.parts.reader import PartsReader
 from lightning_symnoise._capture.parts.refusals import (
     is_reconstruction,
     refuse_boxes,
     refuse_language_model,
+    refuse_mixed_masks,
+    refuse_moved_tags,
+    refuse_tags_of_tokens,
 )
 from lightning_symnoise._capture.terms import smoothing_of
 from lightning_symnoise._datasets import Path, is_label_name, tensors
@@ -22,6 +25,7 @@ from lightning_symnoise._errors import RecordingError
 from lightning_symnoise._tasks import MultiLabel, Pixels, Regression, Tokens
 
 _NOT_TARGETS = {"input_ids", "attention_mask", "token_type_ids", "position_ids", "word_ids"}
+_ALIKE = 0.75  # a field whose ones are nearly all given tags is a second labelling, and no mask
 _NAME_LABELS = "End training_step with" + return_hint("labels").rstrip()
 
 
@@ -61,10 +65,11 @@ class PartsPlanner:
         # Beside a loss on classes, one on numbers is a regulariser, unless it is asked for.
         classifies = any(one.kind != NUMBER and one.origin == "loss" for one in outputs)
         named = any(path[-1:] == (self.name,) for path, _ in tensors(self.batch))
+        several = sum(one.kind == NUMBER and one.origin == "loss" for one in outputs) > 1
         for output, place in candidates:
             if output.kind == NUMBER and classifies and self.wanted == "auto" and not named:
                 continue
-            if (reader := self._of_output(output, place, named)) is not None:
+            if (reader := self._of_output(output, place, named, several)) is not None:
                 target = reader.read(outputs, self.given, self.batch).target
                 if self._holds_labels(reader, target):
                     return reader
@@ -81,12 +86,14 @@ class PartsPlanner:
         # With deep supervision, the largest term is the one at full resolution.
         return sorted(found, key=lambda pair: -pair[0].values.numel() * (pair[0].origin == "loss"))
 
-    def _of_output(self, output: Output, place: int, named: bool) -> PartsReader | None:
+    def _of_output(
+        self, output: Output, place: int, named: bool, several: bool
+    ) -> PartsReader | None:
         index = self.ignore_index if output.ignore_index == -100 else output.ignore_index
 
         def reader(layout: Layout, path: Path | None, loss: bool, field: bool) -> PartsReader:
-            mask = None if path is None or isinstance(layout.task, Pixels) else self._mask(path)
-            return PartsReader(layout, output.origin, place, path, loss, field, mask, index)
+            plain = PartsReader(layout, output.origin, place, path, loss, field, None, index)
+            return plain if path is None else self._with_unknown(plain, path)
 
         if "labels" in self.given:
             layout = self._layout(output, self.given["labels"])
@@ -113,9 +120,29 @@ class PartsPlanner:
                 f"encoded otherwise, say which are meant. {_NAME_LABELS}"
             )
         if alike:  # such as masks that the step crops, or tags that it renumbers
+            if "ids" not in self.given:
+                tags = isinstance(alike[-1].layout.task, Tokens)
+                (refuse_moved_tags if tags else refuse_mixed_masks)(used, alike[-1].values, index)
             return reader(alike[-1].layout, alike[-1].path, True, False)
+        if several and any(_is_column(used, one) for _, one in tensors(self.batch)):
+            return None  # a term for each output, of which the head has all
         layout = self._layout(output, used)
         return reader(layout, None, True, False) if layout else None
+
+    def _with_unknown(self, reader: PartsReader, field: Path) -> PartsReader:
+        """How the batch marks padding and cells without a label."""
+        layout, fields = reader.layout, dict(tensors(self.batch))
+        values = _plain(fields[field])
+        if isinstance(layout.task, Pixels):
+            binary = (layout.axis is None or layout.task.width == 2) and reader.ignore_index != 255
+            in_bytes = not (values == 1).any() or not from_bytes(values).equal(values)
+            return replace(reader, in_bytes=binary and in_bytes)
+        if (mask := self._mask(field)) is None:
+            return reader
+        known = _plain(fields[mask]) == 1
+        if isinstance(layout.task, MultiLabel) and values[known].mean() > _ALIKE:
+            return reader
+        return replace(reader, mask=mask, filler=next(iter(values[~known].tolist()), 0.0))
 
     def _layout(self, output: Output, target: Tensor) -> Layout | None:
         fits = target.shape[:1] == (self.samples,)
@@ -171,6 +198,8 @@ class PartsPlanner:
             refuse_language_model(target, task.width, self.batch, reader.field)
         if is_reconstruction(target, self.batch):
             return False
+        if isinstance(task, Pixels) and reader.layout.axis is None and reader.field is not None:
+            refuse_tags_of_tokens(self.batch, reader.field)
         if isinstance(task, Regression) and reader.origin != "loss":
             # A hand-written loss on two classes may square something too.
             return len(target.unique()) > min(2, len(target) - 1) or bool((target % 1).any())
@@ -216,6 +245,12 @@ def _rises_with(given: Tensor, seen: Tensor) -> bool:
     steps = seen[known][order].diff()
     tolerance = 0.01 * seen[known].abs().max() if known.any() else 0  # for half precision
     return bool((steps >= -tolerance).all() and (steps.any() or not given.diff().any()))
+
+
+def _is_column(used: Tensor, field: Tensor) -> bool:
+    if field.ndim != 2 or len(field) != used.numel():
+        return False
+    return any(_plain(column).equal(_plain(used)) for column in field.T)
 
 
 def _is_reordered(used: Tensor, field: Tensor) -> bool:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from lightning_symnoise._capture.messages import return_hint
 from lightning_symnoise._capture.outputs import Output
-from lightning_symnoise._capture.parts.layouts import Layout, Shaped
+from lightning_symnoise._capture.parts.layouts import Layout, Shaped, from_bytes
 from lightning_symnoise._datasets import Path, follow
 from lightning_symnoise._errors import RecordingError
 from lightning_symnoise._maths import sent_to
@@ -24,6 +24,8 @@ class PartsReader:
         field: Where the batch has the targets, or something of their shape.
         from_loss, from_field: Whose targets count. With both, the field says which are unknown.
         mask: Where the batch has a field that is 0 for padding and unknown cells.
+        filler: What stands for an unknown number. The mask hides no other.
+        in_bytes: Whether the field may hold masks of 0 and 255.
     """
 
     layout: Layout
@@ -34,6 +36,8 @@ class PartsReader:
     from_field: bool
     mask: Path | None = None
     ignore_index: int = -100
+    filler: float = 0.0
+    in_bytes: bool = False
 
     def read(self, outputs: list[Output], given: Mapping[str, Any], batch: Any) -> Shaped:
         own = [one for one in outputs if one.origin == self.origin][self.place : self.place + 1]
@@ -49,6 +53,8 @@ class PartsReader:
 
     def _target(self, own: list[Output], batch: Any) -> Tensor:
         field = None if self.field is None else follow(batch, self.field).detach()
+        if self.in_bytes and field is not None:
+            field = from_bytes(field)
         target = own[0].target if self.from_loss else field
         assert target is not None
         if self.from_loss and field is not None:
@@ -59,6 +65,8 @@ class PartsReader:
                 target = target.float().where(known, -1)
         if self.mask is None:
             return target
-        unknown = float("nan") if isinstance(self.layout.task, Regression) else -1
         known = sent_to(follow(batch, self.mask), target.device).reshape(target.shape) != 0
-        return target.float().where(known, unknown)
+        target = target.float()
+        if isinstance(self.layout.task, Regression):
+            return target.where(known | (target != self.filler), float("nan"))
+        return target.where(known, -1)

@@ -2,8 +2,10 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
+from lightning_symnoise._capture.messages import return_hint
 from lightning_symnoise._datasets import Path, tensors
 from lightning_symnoise._errors import RecordingError
 
@@ -12,7 +14,8 @@ _VOCABULARY = 1000  # more classes than a tag set has
 
 
 def refuse_boxes(batch: Any) -> None:
-    if any(str(key).lower() in _BOXES for path, _ in tensors(batch) for key in path):
+    keys = {str(key).lower() for path, _ in tensors(batch) for key in path}
+    if keys & _BOXES and "input_ids" not in keys:  # the words of a document have boxes too
         raise RecordingError(
             "The batch holds boxes, and object detection targets are not supported. To check the "
             "boxes' classes, train a classifier on their crops."
@@ -31,6 +34,47 @@ def refuse_language_model(target: Tensor, classes: int, batch: Any, field: Path 
             "The targets are the words of a text, and language-model targets are not supported. "
             'If they are tags for its tokens, use CRTCallback(task="tokens").'
         )
+
+
+def refuse_moved_tags(used: Tensor, field: Tensor, ignore_index: int) -> None:
+    """The loss's tags may be the field's under other numbers, but not in other places."""
+    if not _is_renumbered(used, field, ignore_index):
+        raise RecordingError(
+            "The loss has the tags in other places than the batch, as when time is its first "
+            "axis. Hand over both, with the samples along their first axis, by ending "
+            "training_step with" + return_hint("logits", "labels").rstrip()
+        )
+
+
+def refuse_mixed_masks(used: Tensor, field: Tensor, ignore_index: int) -> None:
+    """A crop, a turn or a fill gives no image a class that only other images had."""
+    now, before = (one.cpu().float().reshape(len(field), -1) for one in (used, field))
+    if not torch.isin(now.unique(), before.unique()).all() or _is_renumbered(now, before, -100):
+        return
+    for one, other in zip(now, before, strict=True):
+        if set(one.unique().tolist()) - {0, ignore_index, *other.unique().tolist()}:
+            raise RecordingError(
+                "The loss has masks with classes from other images. Samples that are mixed, as "
+                "by CutMix, can only be checked with one class each."
+            )
+
+
+def refuse_tags_of_tokens(batch: Any, field: Path) -> None:
+    """Under sigmoids, ``[B, T, K]`` looks like one mask each, but the batch has no such images."""
+    shapes = {path: one.shape for path, one in tensors(batch)}
+    own = shapes.pop(field)
+    if len(own) == 3 and shapes and not any(len(one) > 3 or one == own for one in shapes.values()):
+        raise RecordingError(
+            "Several tags for each token or frame are not supported. If each has one, use "
+            'CRTCallback(task="tokens"), and if these are masks, task="pixels".'
+        )
+
+
+def _is_renumbered(used: Tensor, field: Tensor, ignore_index: int) -> bool:
+    pairs = torch.stack([one.cpu().float().flatten() for one in (field, used)])
+    given, seen = pairs[:, pairs[1] != ignore_index]
+    numbers, places = given.unique(return_inverse=True)
+    return torch.zeros_like(numbers).index_put_((places,), seen)[places].equal(seen)
 
 
 def is_reconstruction(target: Tensor, batch: Any) -> bool:

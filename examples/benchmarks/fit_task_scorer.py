@@ -83,9 +83,7 @@ def fit_scores(runs: list[Example]) -> np.ndarray:
 def fit(runs: list[Example]) -> dict[str, dict[str, float]]:
     """The range is fitted to the misses of scores that never saw the run's dataset."""
     datasets = {run.dataset for run in runs}
-    without = {
-        name: fit_scores([run for run in runs if run.dataset != name]) for name in datasets
-    }
+    without = {name: fit_scores([run for run in runs if run.dataset != name]) for name in datasets}
     misses, sampling, ambiguity = np.array([run.miss(without[run.dataset]) for run in runs]).T
     needed = (np.stack([-misses, misses]) - sampling) / ambiguity
     return {

@@ -45,20 +45,29 @@ class MaskPredictor:
             planes = {path: one for path, one in tensors(batch) if one.ndim > 2}
             field = self.field if self.field in planes else [*planes][-1]
             target = follow(batch, field).clone()
-            image = next((one[0].clone() for path, one in planes.items() if path != field), None)
+            images = [one for path, one in planes.items() if path != field]
+            image = images[0][0].clone() if images else None
             try:
-                return Segmented(image, *self._predicted(batch, field, target))
+                return Segmented(image, *self._predicted(batch, field, target, images))
             except Exception as error:
                 plane = target[0, 0] if target.ndim > 3 and target.shape[1] == 1 else target[0]
                 return Segmented(image, None, plane, f"{type(error).__name__}: {error}")
 
-    def _predicted(self, batch: Any, field: Path, target: Tensor) -> tuple[Tensor, Tensor]:
+    def _predicted(
+        self, batch: Any, field: Path, target: Tensor, images: list[Tensor]
+    ) -> tuple[Tensor, Tensor]:
         trainer = self.trainer
         # One rank alone makes the report, and would wait for the others' shards for ever.
         if trainer.world_size > 1 and type(trainer.strategy).__name__ != "DDPStrategy":
             raise ValueError(f"one rank cannot predict under {type(trainer.strategy).__name__}")
         with trainer.precision_plugin.forward_context():
-            returned = call_on_batch(own_network(trainer.lightning_module), batch, field[0])
+            network = own_network(trainer.lightning_module)
+            try:
+                returned = call_on_batch(network, batch, field[0])
+            except (TypeError, AttributeError):  # forward may take none of the other fields
+                if not images:
+                    raise
+                returned = network(images[0])
         outputs = [one for _, one in tensors(returned) if one.is_floating_point() and one.ndim > 2]
         for output in sorted(outputs, key=lambda one: -one.shape[-1]):
             if output.ndim == 4 and output.shape[-2:] != target.shape[-2:]:

@@ -7,7 +7,9 @@ import pandas as pd
 import pytest
 
 
-@pytest.mark.parametrize(("task", "dataset", "run"), [("multilabel", "topics", 11), ("tokens", "names", 30)])
+@pytest.mark.parametrize(
+    ("task", "dataset", "run"), [("multilabel", "topics", 11), ("tokens", "names", 30)]
+)
 def test_a_run_is_scored_beside_cleanlab(task, dataset, run, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples" / "benchmarks")
     script = import_module("random_tasks")

@@ -116,6 +116,13 @@ def test_masks_of_0_and_255_are_judged_and_shown_as_those_of_0_and_1(loss):
         assert reports[1]._samples(row).given.tolist() == (data.y[row] % 2).tolist()
 
 
+def test_masks_are_predicted_where_a_sample_also_has_a_name():
+    pairs = zip(*planted("pixels", 8)[:2], strict=True)
+    rows = [{"image": x, "mask": y, "name": "a.png"} for x, y in pairs]
+    module = Module("pixels", lambda out, y, _: F.cross_entropy(out, y))
+    assert fit(module, rows, epochs=1).report()._samples(0).predicted is not None
+
+
 @pytest.mark.parametrize("task", ["tokens", "pixels"])
 def test_a_copy_of_a_report_leaves_the_trainer_behind(task):
     report = trained(task)[1]

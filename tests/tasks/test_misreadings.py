@@ -76,6 +76,14 @@ def test_tags_with_time_first_are_refused_and_renumbered_ones_are_not():
     assert found.labels.long().equal(K - 1 - data.y[data.y >= 0])
 
 
+def test_tags_that_are_handed_over_are_no_text():
+    def loss(out, y):
+        handed = {"logits": out, "labels": y}
+        return {"loss": F.cross_entropy(out.transpose(1, 2), y), "symnoise": handed}
+
+    assert parts_of(Module("tokens", loss), *planted("tokens", 40)[:2]).task.name == "tokens"
+
+
 def test_tokens_under_sigmoids_are_no_masks():
     data = planted("tokens", 40)
     with pytest.raises(RecordingError, match="each token or frame"):

@@ -10,6 +10,7 @@ from lightning_symnoise._datasets import Path, tensors
 from lightning_symnoise._errors import RecordingError
 
 _BOXES = {"box", "boxes", "bbox", "bboxes", "gt_boxes", "gt_bboxes"}
+_TEXTS = (), (0,), ("input_ids",)
 _VOCABULARY = 1000  # more classes than a tag set has
 
 
@@ -25,10 +26,13 @@ def refuse_boxes(batch: Any) -> None:
 def refuse_language_model(target: Tensor, classes: int, batch: Any, field: Path | None) -> None:
     """``target`` is ``[B, T]``."""
     rows = len(target)
+    if field is None:  # the step has handed them over, maybe as the batch has them
+        same = (path for path, one in tensors(batch) if one.cpu().equal(target.cpu()))
+        field = next((path for path in same if path not in _TEXTS), None)
     others = [one for path, one in tensors(batch) if path != field and one.shape[:1] == (rows,)]
     texts = [one.cpu() for one in others if one.ndim == 2 and not one.is_floating_point()]
     target = target.cpu()
-    alone = not any(one.ndim > 1 for one in others) and field in (None, (), (0,), ("input_ids",))
+    alone = not any(one.ndim > 1 for one in others) and field in (None, *_TEXTS)
     if classes >= _VOCABULARY or alone or any(_repeats(target, text) for text in texts):
         raise RecordingError(
             "The targets are the words of a text, and language-model targets are not supported. "

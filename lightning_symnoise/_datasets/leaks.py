@@ -47,6 +47,8 @@ def leak_of_levels(column: Any, labels: np.ndarray) -> Leak | None:
 
 def telling_columns(matrix: Any, labels: np.ndarray) -> list[int]:
     """Those of an array or a CSR matrix that each give nearly every label."""
+    if not (labels >= 0).any():
+        return []
     largest = labels == np.bincount(labels[labels >= 0]).argmax()
     sides = np.flatnonzero(largest), np.flatnonzero(~largest & (labels >= 0))
     count = min(_ROWS_AT_ONCE, *map(len, sides))

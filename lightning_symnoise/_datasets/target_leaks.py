@@ -25,12 +25,12 @@ def matrix_without_copies(features: Any, targets: Tensor) -> Matrix:
             raise ValueError("No column can be used: each repeats a target.")
         leaks = list(map(str, features.columns[places]))
         features = features.iloc[:, np.delete(np.arange(features.shape[1]), places)]
-    values, ignored, _ = as_matrix(features, unlabelled)
+    values, ignored, *_ = as_matrix(features, unlabelled)
     if not named and isinstance(values, Tensor):
         copies = target_copies(values.numpy(), targets.numpy())
         if copies.any() and not copies.all():
             values, leaks = values[:, ~copies], list(map(str, copies.nonzero()[0]))
-    return Matrix(values, ignored, leaks)
+    return Matrix(values, ignored, leaks, [])
 
 
 def target_copies(cells: Any, targets: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.utils.data import TensorDataset
 
-from lightning_symnoise import NoiseReport, RecordingError
+from lightning_symnoise import CRTCallback, NoiseReport, RecordingError
 from tests.review.page.conftest import browser, reviewer  # noqa: F401
 from tests.tasks.planted import D, K, Module, fit, network, planted, trained
 from tests.tasks.test_losses import bce, dice, one_channel, one_hot
@@ -45,6 +45,18 @@ def test_a_term_for_each_output_leaves_none_out():
     data, module = planted("regression", 40), Module("regression", loss, lambda t: network(t, 2))
     y = torch.stack([data.true, data.y], 1)
     assert parts_of(module, data.x, y).labels.equal(y.flatten())
+
+
+def test_of_two_heads_one_must_be_named():
+    def loss(out, rent, price):
+        return F.mse_loss(out[:, 0], rent) + F.mse_loss(out[:, 1], price)
+
+    data, module = planted("regression", 40), Module("regression", loss, lambda t: network(t, 2))
+    rows = [{"x": x, "rent": 2 * true, "price": y} for x, y, true in zip(*data, strict=True)]
+    with pytest.raises(RecordingError, match='name="price"'):
+        fit(module, rows)
+    report = fit(module, rows, callback=CRTCallback(name="price"), epochs=1).report()
+    assert report._parts.labels.equal(data.y)
 
 
 def test_a_flag_beside_the_numbers_hides_none():

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from lightning_symnoise._capture.messages import return_hint, untraceable
+from lightning_symnoise._capture.messages import return_hint, several_heads, untraceable
 from lightning_symnoise._capture.outputs import NUMBER, Output
 from lightning_symnoise._capture.parts.layouts import Layout, from_bytes, layout_of
 from lightning_symnoise._capture.parts.reader import PartsReader
@@ -72,8 +72,30 @@ class PartsPlanner:
             if (reader := self._of_output(output, place, named, several)) is not None:
                 target = reader.read(outputs, self.given, self.batch).target
                 if self._holds_labels(reader, target):
-                    return reader
+                    return reader if named else self._among_heads(reader, output, candidates)
         return None
+
+    def _among_heads(
+        self, first: PartsReader, output: Output, candidates: list[tuple[Output, int]]
+    ) -> PartsReader:
+        """Of equal terms on different fields, training's or one with a label's name is meant."""
+        if first.origin != "loss" or not first.field:
+            return first
+        readers = {first.field: first}
+        for other, place in candidates:
+            if other.target is None or other.kind != output.kind:
+                continue
+            for field in self._fields(other):
+                alike = type(field.layout.task) is type(first.layout.task)
+                own = alike and _plain(field.values).equal(_plain(other.target))
+                if own and (reader := self._of_output(other, place, False, False)) and reader.field:
+                    readers.setdefault(reader.field, reader)
+        labels = [path for path in readers if is_label_name(path[-1])]
+        meant = [path for path in readers if path == self.field] or labels or [*readers]
+        if len(meant) > 1:
+            names = [path[-1] if isinstance(path[-1], str) else None for path in meant]
+            raise several_heads(self.name, names)
+        return readers[meant[0]]
 
     def _candidates(self, outputs: list[Output]) -> list[tuple[Output, int]]:
         if "logits" in self.given:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from lightning_symnoise._files import PathLike
 from lightning_symnoise._maths import class_sizes
-from lightning_symnoise._relabel.rare_parts import among_the_last, in_flagged_class
+from lightning_symnoise._relabel.rare_parts import among_the_last
 from lightning_symnoise._report import (
     Action,
     BaseReport,
@@ -172,10 +172,14 @@ def _editable(parts: Parts, size: int) -> Tensor:
 
 
 def _cleaned(report: BaseReport, relabel: Tensor, drop: Tensor) -> tuple[Tensor, Tensor]:
-    """The report's changes, and its other suspects dropped too, unless they may all be right."""
+    """The report's changes, and its other suspects dropped too, unless they may all be right.
+
+    A row of tags or tokens is not dropped, as most of its parts are right.
+    """
     doubted = any(warning.code in _DOUBTS for warning in report.warnings)
-    if not (doubted and report.noise_rate_range[0] == 0):
-        drop = drop | report.flagged & ~_mostly_flagged(report) & ~in_flagged_class(report)
+    droppable = report._parts is None or report._parts.task.droppable
+    if droppable and not (doubted and report.noise_rate_range[0] == 0):
+        drop = drop | report.flagged & ~_mostly_flagged(report)
     survives = class_sizes(report.labels[~relabel & ~drop], report.num_classes) > 0
     allowed = survives[report.labels] & ~among_the_last(report, relabel, drop)
     return relabel & allowed, drop & allowed

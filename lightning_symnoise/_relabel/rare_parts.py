@@ -4,21 +4,8 @@ import torch
 from torch import Tensor
 
 from lightning_symnoise._maths import class_sizes
-from lightning_symnoise._report import Action, BaseReport, Parts
+from lightning_symnoise._report import BaseReport, Parts
 from lightning_symnoise._tasks import MultiLabel, Tokens
-
-
-def in_flagged_class(report: BaseReport) -> Tensor:
-    """The rows that are suspect for a class of which more is left for review than is kept."""
-    if (parts := report._parts) is None:
-        return torch.zeros_like(report.flagged)
-    classes, action = _classes(parts), report.action[parts.rows]
-    suspect = parts.suspect & report.flagged[parts.rows]
-    kept, flagged = (
-        class_sizes(classes[units], parts.task.width)
-        for units in (~suspect, suspect & (action == Action.REVIEW))
-    )
-    return _rows_with(report, parts, suspect & (classes >= 0) & (kept < flagged)[classes])
 
 
 def among_the_last(report: BaseReport, relabel: Tensor, drop: Tensor) -> Tensor:

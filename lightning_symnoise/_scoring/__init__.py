@@ -6,7 +6,7 @@ fitted to it, `scorer` weighs the result, and `policy` turns scores into actions
 
 from lightning_symnoise._scoring.duplicates import duplicate_sets
 from lightning_symnoise._scoring.evidence import TOP_K, Evidence, Predictions
-from lightning_symnoise._scoring.policy import LEAST_FLAGGED, Actions, at_rate, choose_actions
+from lightning_symnoise._scoring.policy import LEAST_FLAGGED, SURELY_WRONG, Actions, choose_actions
 from lightning_symnoise._scoring.probes import probe
 from lightning_symnoise._scoring.scorer import Scores, score
 from lightning_symnoise._scoring.spot_check import (

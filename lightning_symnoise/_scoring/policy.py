@@ -15,7 +15,7 @@ LEAST_FLAGGED = 0.15
 # suspects that are right. Below this bottom, changes need more than Bayes' rule asks. It is the
 # least at which no run of the benchmark lost two points.
 _FIRM_BOTTOM = 0.12
-_SURELY_WRONG = 0.9  # to drop a row
+SURELY_WRONG = 0.9  # to drop a row
 _LEAST_SHARE = 0.5  # to relabel one, its best other class must outweigh the rest together
 _FEWEST_KEPT = 5  # rows that show that the model knows a class
 
@@ -47,7 +47,7 @@ def choose_actions(
     caution = max(_FIRM_BOTTOM / max(low, 1e-6), 1)
     chance = _with_odds(scores.chance[rows], min(_odds_ratio(low, rate), 1) ** caution)
     relabel = safe & (other >= 0) & (share >= _LEAST_SHARE) & (chance * share > 1 - chance)
-    drop = safe & ~relabel & (chance >= _SURELY_WRONG) & scores.droppable
+    drop = safe & ~relabel & (chance >= SURELY_WRONG) & scores.droppable
     return Actions(
         suggested=labels.index_put((rows,), other),
         flagged=flagged,
@@ -63,11 +63,6 @@ def best_threshold(chance: Tensor, least: float = LEAST_FLAGGED) -> float:
     sizes = np.arange(1, len(top) + 1) + float(chance.sum(dtype=torch.float64))
     half = np.cumsum(top, dtype=np.float64) / sizes
     return float(half.max(initial=least))
-
-
-def at_rate(chance: Tensor, rate: float, other: float) -> Tensor:
-    """The chances, had the noise rate been known to be ``other``."""
-    return _with_odds(chance, _odds_ratio(other, rate))
 
 
 def _odds_ratio(end: float, rate: float) -> float:

@@ -11,12 +11,18 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from lightning_symnoise._scoring import SURELY_WRONG
 from lightning_symnoise._tasks.base import Evidence, Task, UnitScores, any_wrong
 from lightning_symnoise._tasks.units import Units
 
 LEAST_PROBABILITY = 1e-7
 LEAST_AGREEMENT = 3.0  # in standard errors above chance, for a model to have learnt anything
 _STANDARD_ERRORS = 1.645  # on each side of a 90% range
+_LOW_RECALL = (
+    "The model gives the tags that are there a probability of only {:.0%} on average, so it also "
+    "overlooks most that are missing, and the noise rate may lie far above the range. Do a spot "
+    "check, or use a stronger model."
+)
 
 Term = tuple[str, Tensor | float]
 
@@ -45,6 +51,10 @@ class ClassTask(Task):
     def guessing(self, units: Units, size: int) -> float:
         """The summed loss of knowing only how common each class is."""
 
+    @abstractmethod
+    def marked(self, units: Units) -> Tensor:
+        """``[U]`` whether a label stands for something, as an absent tag and an O do not."""
+
     def row_chance(self, chance: Tensor, units: Units, size: int) -> Tensor:
         return any_wrong(chance, units.rows, size)
 
@@ -70,11 +80,15 @@ class ClassTask(Task):
         rows = self.row_chance(chance, units, evidence.size)
         rate, sampling, ambiguity = spread(rows[units.rows.unique_consecutive()])
         below, above = (sampling + weights["range"][end] * ambiguity for end in ("below", "above"))
-        ends = (max(rate - below, 0.0), min(rate + above, 1.0)) if terms.learnt else (0.0, 1.0)
-        suggested = units.others.float()
-        return UnitScores(
-            units.labels, suggested, chance, other_share(units), rows, ends, terms.learnt
-        )
+        low = max(rate - below, 0.0)
+        if terms.kind.endswith("in_sample"):  # nothing held out shows how often the network errs
+            sure = rows[rows >= SURELY_WRONG].sum(dtype=torch.float64)
+            low = min(low, float(sure) / len(units.rows.unique_consecutive()))
+        ends = (low, min(rate + above, 1.0)) if terms.learnt else (0.0, 1.0)
+        recall = 1 - float(units.values[self.marked(units)].mean())
+        notes = {"low_recall": _LOW_RECALL.format(recall)} if terms.learnt and recall < 0.5 else {}
+        suggested, share = units.others.float(), other_share(units)
+        return UnitScores(units.labels, suggested, chance, share, rows, ends, terms.learnt, notes)
 
 
 def spread(chance: Tensor) -> tuple[float, float, float]:

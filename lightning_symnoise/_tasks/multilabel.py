@@ -67,6 +67,9 @@ class MultiLabel(ClassTask):
         shares = positives / cells.clamp(min=1)
         return float(cells @ (torch.special.entr(shares) + torch.special.entr(1 - shares)))
 
+    def marked(self, units: Units) -> Tensor:
+        return units.labels > 0
+
     def terms(self, evidence: Evidence) -> Terms:
         units, complete = evidence.units, self.absent is None
         positives, cells = self._counts(units, len(units.rows.unique_consecutive()))

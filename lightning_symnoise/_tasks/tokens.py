@@ -43,6 +43,9 @@ class Tokens(ClassTask):
         sizes = units.labels.long().bincount().double()
         return float(torch.special.entr(sizes / sizes.sum()).sum() * sizes.sum())
 
+    def marked(self, units: Units) -> Tensor:
+        return units.labels != units.labels.long().bincount().argmax()
+
     def terms(self, evidence: Evidence) -> Terms:
         units = evidence.units
         given, other = units.labels.long(), units.others.long().clamp_(min=0)

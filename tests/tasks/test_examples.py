@@ -12,4 +12,5 @@ def test_the_example_finds_its_planted_errors(task):
     wrong, report = script["wrong"], script["report"]
     assert report.task == task and Path(f"{task}.html").exists()
     assert report.flagged[wrong].float().mean() > 0.7
+    assert report.flagged[wrong].sum() > 0.6 * report.flagged.sum()
     assert len(script["fixed"]) > 0.7 * len(wrong)

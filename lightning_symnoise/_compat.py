@@ -323,8 +323,15 @@ def _probe_graph(_: Trainer) -> bool:
         linear = F.linear(one, one, one[0]).grad_fn
     saved = [(node, name) for node in nodes for name in ("self", "target")]
     saved.append((linear, LINEAR_NODES[type(linear).__name__][0]))
-    return all(saved_target(node)[1] == -100 for node in nodes) and all(
-        hasattr(type(node), f"{raw}_saved_{name}") for node, name in saved for raw in ("", "_raw")
+    known = all(type(node).__name__ in LOSS_NODES for node in nodes)
+    return (
+        known
+        and all(saved_target(node)[1] == -100 for node in nodes)
+        and all(
+            hasattr(type(node), f"{raw}_saved_{name}")
+            for node, name in saved
+            for raw in ("", "_raw")
+        )
     )
 
 

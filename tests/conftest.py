@@ -1,8 +1,13 @@
 import os
+import re
 import sys
+from functools import cache
 
 import pytest
 import torch
+
+from lightning_symnoise.callbacks._outputs import CallbackOutputs
+from lightning_symnoise.ensemble._outputs import EnsembleOutputs
 
 os.environ["WANDB_MODE"] = "offline"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
@@ -25,6 +30,28 @@ def _own_wandb():
     if wandb := sys.modules.get("wandb"):
         wandb.finish()  # teardown alone leaves a dead run as the current one
         wandb.teardown()
+
+
+@pytest.fixture(autouse=True)
+def _curves_only_where_read(request, monkeypatch):
+    """A verdict after each epoch takes most of a small run's time.
+
+    So it is left out where the Trainer has no logger, unless the test's file reads the metrics.
+    """
+    if request.path.parent.name in ("callbacks", "logging") or _reads_metrics(request.path):
+        return
+    for outputs in (CallbackOutputs, EnsembleOutputs):
+
+        def if_logged(self, trainer, *arguments, log=outputs.log_curves):
+            if trainer.loggers:
+                log(self, trainer, *arguments)
+
+        monkeypatch.setattr(outputs, "log_curves", if_logged)
+
+
+@cache
+def _reads_metrics(path):
+    return bool(re.search(r'"(crt|hst)/', path.read_text(encoding="utf-8")))
 
 
 def pytest_runtest_setup(item):

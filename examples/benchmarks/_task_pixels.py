@@ -4,7 +4,7 @@ An outline that is off by a pixel is part of a mask's truth: only what was plant
 As a script, ``_task_pixels.py DATA`` scores the crowd's cells by their distance from the mean mask.
 """
 
-import sys
+import argparse
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -256,7 +256,9 @@ def _spoilt(rng: np.random.Generator, mask: np.ndarray, noise: str, classes: int
 if __name__ == "__main__":
     from sklearn.metrics import average_precision_score
 
-    _, experts, crowd = _real(Path(sys.argv[1]), "bubil")
+    parser = argparse.ArgumentParser(description="Rank BU-BIL's masks by the mean mask alone.")
+    parser.add_argument("data", type=Path, help="the folder of datasets")
+    _, experts, crowd = _real(parser.parse_args().data, "bubil")
     mean = crowd.mean(0) > 0.5
     distance = -(crowd & mean).sum((1, 2)) / (crowd | mean).sum((1, 2))
     print(

@@ -42,7 +42,7 @@ def task_of(predictions: Any, labels: Any, task: str) -> str:
     if checked_task(task) != "auto" or not len(predictions) or not len(labels):
         return MULTICLASS if task == "auto" else task
     output, target = (_row(one, 0) for one in (predictions, labels))
-    if np.ndim(output) > 1:
+    if np.ndim(output) > 1 and np.ndim(target):
         masks = np.ndim(output) > 2 or np.ndim(target) > 1
         return Pixels.name if masks else Tokens.name
     if isinstance(target, set | frozenset):

@@ -81,7 +81,7 @@ def _term(place: int, call: LossCall, batch: Any) -> Term:
     labels = class_labels(target, max(2, logits.shape[1]), call.ignore_index).cpu()
     columns = label_columns(batch, logits.shape[1], call.ignore_index)
     same = [path for path, column in columns if holds_views(labels, column)]
-    field = min(same, key=lambda path: not is_label_name(path[-1]), default=None)
+    field = min(same, key=lambda path: (not is_label_name(path[-1]), path == (0,)), default=None)
     return Term([place], call, logits.float().cpu(), labels, smoothing, field)
 
 

@@ -20,7 +20,7 @@ VERDICT = Verdict(
     mass=torch.ones(9),
     window=(2, 7),
 )
-SCORES = {"crt/error": 4 / 6, "crt/precision": 2 / 3, "crt/recall": 2 / 4, "crt/f1": 4 / 7}
+SCORES = {"error": 4 / 6, "precision": 2 / 3, "recall": 2 / 4, "f1": 4 / 7}
 
 
 def test_every_curve_equals_a_count_by_hand():
@@ -28,18 +28,18 @@ def test_every_curve_equals_a_count_by_hand():
     assert all(type(value) is float for value in values.values())
     assert values == pytest.approx(
         {
-            "crt/flagged_fraction": 4 / 7,
-            "crt/noise_rate": 0.3,
-            "crt/noise_rate_low": 0.2,
-            "crt/noise_rate_high": 0.5,
-            "crt/label_churn": 0.25,
-            "crt/steady_state_epoch": 6,
-            "crt/zero_loss/min": 0.3,
-            "crt/zero_loss/mean": 0.6,
-            "crt/zero_loss/max": 1.0,
-            "crt/zero_loss/class_0": 0.5,
-            "crt/zero_loss/class_1": 1.0,
-            "crt/zero_loss/class_7": 0.3,
+            "flagged_fraction": 4 / 7,
+            "noise_rate": 0.3,
+            "noise_rate_low": 0.2,
+            "noise_rate_high": 0.5,
+            "label_churn": 0.25,
+            "steady_state_epoch": 6,
+            "zero_loss/min": 0.3,
+            "zero_loss/mean": 0.6,
+            "zero_loss/max": 1.0,
+            "zero_loss/class_0": 0.5,
+            "zero_loss/class_1": 1.0,
+            "zero_loss/class_7": 0.3,
             **SCORES,
         }
     )
@@ -48,18 +48,18 @@ def test_every_curve_equals_a_count_by_hand():
 @pytest.mark.parametrize("true", [None, torch.full((9,), -1)])
 def test_what_is_unknown_is_left_out(true):
     assert crt_curves(VERDICT, LABELS, SEEN, {}, None, true).keys() == {
-        "crt/flagged_fraction",
-        "crt/noise_rate",
-        "crt/noise_rate_low",
-        "crt/noise_rate_high",
-        "crt/steady_state_epoch",
+        "flagged_fraction",
+        "noise_rate",
+        "noise_rate_low",
+        "noise_rate_high",
+        "steady_state_epoch",
     }
 
 
 @pytest.mark.parametrize(("classes", "curves"), [(20, 23), (21, 3)])
 def test_many_classes_are_only_summarised(classes, curves):
     values = crt_curves(VERDICT, LABELS, SEEN, dict.fromkeys(range(classes), 1.0), None, None)
-    assert sum(key.startswith("crt/zero_loss/") for key in values) == curves
+    assert sum(key.startswith("zero_loss/") for key in values) == curves
 
 
 def test_no_other_process_is_waited_for(monkeypatch):

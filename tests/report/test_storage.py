@@ -57,6 +57,15 @@ def test_a_report_without_a_range_claims_none_and_a_range_survives():
     assert NoiseReport.load(PATH).noise_rate_range == (0.25, 0.7)
 
 
+def test_version_2_stays_readable():
+    report = NoiseReport.load(SAMPLES / "report-v2.safetensors")
+    assert (report.task, len(report), report.class_names) == ("multilabel", 40, ("a", "b", "c"))
+    assert report.flagged.nonzero()[:, 0].tolist() == [0, 1, 7]
+    found = report.findings().sort_values("index")[["index", "part_name", "label", "suggested"]]
+    assert found.to_numpy().tolist() == [[0, "a", 0, 1], [1, "b", 0, 1], [7, "c", 0, 1]]
+    assert report.decided.tolist() == [7]
+
+
 def test_the_current_version_has_a_sample():
     assert stored(SAMPLES / f"report-v{VERSION}.safetensors")[1]["version"] == str(VERSION)
 

@@ -156,8 +156,7 @@ def test_a_large_history_is_judged_whole_once_and_after_its_last_epoch(monkeypat
     curves.values(CallbackState(history), None, exact=True)
     assert not curves.exact
     assert (
-        curves.values(CallbackState(history), None, exact=True)["crt/noise_rate"]
-        == expected.noise_rate
+        curves.values(CallbackState(history), None, exact=True)["noise_rate"] == expected.noise_rate
     )
     with monkeypatch.context() as patch:
         patch.delattr("lightning_symnoise._builders.from_run.judge_run")

@@ -25,7 +25,7 @@ def test_planted_errors_are_found_and_mended(task):
     assert (report.task, report.source) == (task, "audit")
     assert average_precision_score(data.wrong, report.score) > 0.85
     assert torch.get_rng_state().equal(state)
-    fixed = Relabelled(data.dataset, report)
+    fixed = Relabelled(data.dataset, report, policy="relabel")
     errors = (fixed.targets - data.true[fixed.indices]).abs().reshape(len(fixed), -1).amax(1)
     assert (errors > 0.5).sum() < data.wrong.sum() / 3
     with pytest.raises(ValueError, match="don't fit"):

@@ -68,6 +68,10 @@ def saved(report, folder):
 def test_the_default_leaves_fewer_wrong_targets_and_the_original_as_it_was(task):
     data, report = trained(task)
     dataset = TensorDataset(data.x, data.y.clone())
+    if task == "tokens":  # so short a run leaves all suspects for review, until some are checked
+        assert served(Relabelled(dataset, report)).equal(data.y)
+        rows = report.spot_check(60)
+        report = report.calibrate(rows, data.true[rows])
     fixed = pickle.loads(pickle.dumps(Relabelled(dataset, report)))
     targets = torch.cat([y for _, y in DataLoader(fixed, 64)])
     wrong = (targets != data.true[fixed.indices]).reshape(len(fixed), -1).any(1)

@@ -27,7 +27,7 @@ def write_csv(
         by_name: For readers who never saw our class numbers: names take their columns.
         texts: From positions to the cells of a last column, ``text``.
     """
-    names = {"label_name", "suggested_name", *(["id"] if isinstance(report.ids, list) else [])}
+    names = {"findings", "label_name", "suggested_name", *["id"] * isinstance(report.ids, list)}
     with atomic_write(path) as file:
         for number, rows in enumerate(ranking(report).split(_ROWS_AT_ONCE)):
             table = columns(report, rows)
@@ -36,7 +36,7 @@ def write_csv(
             for name in table.keys() & names:
                 inert = {cell: _inert(cell) for cell in set(table[name])}
                 table[name] = [inert[cell] for cell in table[name]]
-            if by_name:
+            if by_name and report._parts is None:
                 for name in ("label", "suggested"):
                     table[name] = table.pop(f"{name}_name")
             if texts is not None:

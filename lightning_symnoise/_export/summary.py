@@ -11,9 +11,11 @@ from lightning_symnoise._report import (
     Cut,
     class_name,
     clip,
+    commonest_findings,
     confused_pairs,
     cut,
     cut_size,
+    described,
     disputed_line,
     ids_at,
     judged,
@@ -44,7 +46,10 @@ def summarise(report: BaseReport, *, python: bool = True) -> str:
     blocks += [_wrap(f"Warning ({one.code}): {one.message}", "  ") for one in report.warnings]
     if len(flags):
         open_rows = flags.rows[~torch.isin(flags.rows, settled(report)[0])]
-        blocks += [_classes(report), _top(report, open_rows[:_SUSPECTS])]
+        blocks += [
+            _classes(report) if report._parts is None else _findings(report),
+            _top(report, open_rows[:_SUSPECTS]),
+        ]
     if report.noise_rate_interval is None and len(report):
         blocks.append(_wrap(f"{_ADVICE}{_IN_PYTHON if python else ''}."))
     return "\n\n".join(filter(None, blocks))
@@ -62,7 +67,8 @@ def looks_clean(report: BaseReport) -> bool:
 
 def headline(report: BaseReport) -> str:
     rows, flags = int(judged(report).sum()), int(report.flagged.sum())
-    return f"{rate_range(report)} of {rows:,} labels are wrong; {flags:,} worth reviewing"
+    wrong = "labels are wrong" if report._parts is None else "samples have a wrong label"
+    return f"{rate_range(report)} of {rows:,} {wrong}; {flags:,} worth reviewing"
 
 
 def _estimates(report: BaseReport, flags: Cut) -> list[str]:
@@ -130,10 +136,18 @@ def _classes(report: BaseReport) -> str:
     return "\n".join(lines)
 
 
+def _findings(report: BaseReport) -> str:
+    kinds = commonest_findings(report, _LISTED)
+    lines = [f"  {clip(kind, 60)}: {count:,}" for kind, count in kinds]
+    return "\n".join(["Commonest findings (flagged samples):", *lines]) if lines else ""
+
+
 def _top(report: BaseReport, rows: Tensor) -> str:
     lines = []
     for row, name in zip(rows.tolist(), ids_at(report, rows), strict=True):
         change = " -> ".join(_name(report, int(k[row])) for k in (report.labels, report.suggested))
+        if report._parts is not None:
+            change = clip(described(report, torch.tensor([row]))[0], 60) or "?"
         lines.append(f"  id {clip(name, 40)}: {change} (score {report.score[row]:.3f})")
     return "\n".join(["Top suspects:", *lines]) if lines else ""
 

@@ -26,7 +26,12 @@ from lightning_symnoise._review.decisions import (
 )
 from lightning_symnoise._review.fixes_file import Fixes, is_report, read_fixes
 from lightning_symnoise._review.following import unreviewed
-from lightning_symnoise._review.identity import download_name, identity_of, variety
+from lightning_symnoise._review.identity import (
+    download_name,
+    has_varied_targets,
+    identity_of,
+    variety,
+)
 from lightning_symnoise._review.matching import (
     GONE,
     NO_DIGESTS,
@@ -39,4 +44,13 @@ from lightning_symnoise._review.matching import (
 from lightning_symnoise._review.page.examples import example_rows
 from lightning_symnoise._review.page.write import PAGE_ROWS, write_html
 from lightning_symnoise._review.saving import save_fixes
-from lightning_symnoise._review.standing import standing
+from lightning_symnoise._review.standing import Standing, standing
+from lightning_symnoise._review.targets import (
+    Given,
+    Numbering,
+    asked_edits,
+    check_targets,
+    fits,
+    noted_targets,
+    task_in,
+)

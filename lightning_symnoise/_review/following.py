@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -26,10 +27,19 @@ from lightning_symnoise._scoring import choose_actions
 
 def following(report: AnyReport, record: Record, placed: Iterable[Placed]) -> AnyReport:
     """Start from the entry point's own verdict, so that the order of decisions leaves no trace."""
+    placed = list(placed)
     now, first = standing(record, placed), unreviewed(report)
     report = replace(first, _record=record, _unapplied=now.unapplied)
+    # A later decision on such a row builds on these edits, which the original data still lacks.
+    if made := sorted(
+        {one.decision.uid for one in placed if one.decision.edits and not one.target}
+    ):
+        report = replace(report, _data={**report._data, "made": made})
     if not now.views:
         return report
+    agreed = now.views.keys() - set(now.disputed)
+    edits = {row: now.views[row][0].edits for row in sorted(agreed) if now.views[row][0].edits}
+    report = replace(report, _edits=edits)
     before = Uncalibrated(first.score, first.suggested, first.mass)
     rates = torch.tensor([first.noise_rate, *first.noise_rate_range], dtype=torch.float64)
     report = replace(
@@ -60,14 +70,15 @@ def following(report: AnyReport, record: Record, placed: Iterable[Placed]) -> An
 def unreviewed(report: AnyReport) -> AnyReport:
     """The report as it was before anyone answered or decided."""
     none, before = torch.empty(0, dtype=torch.long), report._uncalibrated
-    cleared = dict.fromkeys(("checked", "answers", "decided", "decisions", "disputed"), none)
+    cleared: dict[str, Any] = dict.fromkeys(("checked", "answers", "decided", "decisions"), none)
+    cleared.update(disputed=none, _edits={})
     if before is None:
-        return replace(report, **cleared)  # type: ignore[arg-type]
+        return replace(report, **cleared)
     flagged, action, rates = report._unreviewed or _worked_out(report, before)
     rate, low, high = rates.tolist()
     return replace(
         report,
-        **cleared,  # type: ignore[arg-type]
+        **cleared,
         **before._asdict(),
         flagged=flagged,
         action=action,

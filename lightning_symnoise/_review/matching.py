@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from lightning_symnoise._datasets import without_zeros
-from lightning_symnoise._report import BaseReport, Decision, Identity, Record
+from lightning_symnoise._report import BaseReport, Decision, Identity, Parts, Record, outstanding
 from lightning_symnoise._review.alignment import (
     Alignment,
     OtherDataError,
@@ -20,6 +20,14 @@ from lightning_symnoise._review.alignment import (
     witnesses,
 )
 from lightning_symnoise._review.identity import identity_of, rounded
+from lightning_symnoise._review.targets import (
+    Numbering,
+    asked_edits,
+    check_targets,
+    fits,
+    noted_targets,
+)
+from lightning_symnoise._tasks import MULTICLASS, Edits
 
 GONE = -2  # a class that the data no longer has
 # Between two versions of a dataset, other fixes may have changed some labels.
@@ -38,12 +46,18 @@ class Placed(NamedTuple):
     Attributes:
         target: The class that it gives the row, -1 for none, or `GONE`.
         calibrates: Whether it answers a spot check that has not been acted on since.
+        edits: Where targets have parts, those of the decision's that are still to be made.
     """
 
     decision: Decision
     row: int
     target: int
     calibrates: bool = False
+    edits: Edits = ()
+
+    @property
+    def outcome(self) -> tuple[int, Edits]:
+        return self.target, self.edits
 
 
 @dataclass
@@ -55,20 +69,26 @@ class Labelled(Rows):
     num_classes: int
     identity: Identity | None = None
     scores: np.ndarray | None = None
+    parts: Parts | None = None
 
     @staticmethod
     def of(report: BaseReport) -> "Labelled":
         identity, scores = identity_of(report), (report._uncalibrated or report).score.numpy()
         columns = report.labels.numpy(), report.class_names, report.num_classes
-        return Labelled(report.ids, report._content, identity.data, *columns, identity, scores)
+        return Labelled(
+            report.ids, report._content, identity.data, *columns, identity, scores, report._parts
+        )
 
 
 def place(record: Record, ours: Labelled) -> tuple[list[Placed], dict[str, OtherDataError]]:
     """The decisions whose rows are here, and why each of the record's datasets is not this one."""
     placed, refusals = [], {}
+    parts = ours.parts
+    asked = {} if parts is None else asked_edits(record, Numbering(parts.task, ours.class_names))
     for digest, decisions in by_dataset(record).items():
         try:
-            placed += _place(record.datasets[digest], decisions, ours)
+            found = _place(record.datasets[digest], decisions, ours)
+            placed += found if parts is None else _with_edits(found, asked, parts)
         except OtherDataError as error:
             refusals[digest] = error
     return placed, refusals
@@ -83,6 +103,10 @@ def by_dataset(record: Record) -> dict[str, list[Decision]]:
 
 def _place(theirs: Identity, decisions: list[Decision], ours: Labelled) -> list[Placed]:
     identity, wanted = ours.identity, References.of(decisions)
+    tasks = [data.get("task", MULTICLASS) for data in (theirs.data, ours.data)]
+    if tasks[0] != tasks[1]:
+        raise OtherDataError(f'Their task is "{tasks[0]}", and this one is "{tasks[1]}".')
+    names = theirs.class_names if tasks[0] == MULTICLASS else None
     if identity is not None and theirs.dataset == identity.dataset:
         alignment, classes = Alignment(ours, "position"), Classes(None, None, ours.num_classes)
         _check_in_place(decisions, ours)
@@ -92,10 +116,14 @@ def _place(theirs: Identity, decisions: list[Decision], ours: Labelled) -> list[
         if not alignment.proven and identity and theirs.fingerprint == identity.fingerprint:
             _check_in_place(decisions, ours)
         compared = _compared(theirs, alignment, decisions, ours)
-        classes = Classes(theirs.class_names, ours.class_names, ours.num_classes)
+        classes = Classes(names, ours.class_names, ours.num_classes)
         classes.learn(*compared, lenient=alignment.proven)
+        if ours.parts is not None and "targets" in theirs.data:
+            kinds = _compared_targets(theirs, alignment, decisions, ours, ours.parts)
+        else:
+            kinds = classes.of(compared[0]), compared[1]
         if not alignment.proven and not vouched:
-            _check_unproven(theirs, alignment, classes.of(compared[0]), compared[1], ours)
+            _check_unproven(theirs, alignment, *kinds, ours)
     labels = classes.of(wanted.labels)
     targets = classes.of(np.array([one.target for one in decisions], np.int64))
     rows = alignment.find(wanted._replace(labels=labels), ours.labels.take)
@@ -114,6 +142,21 @@ def _place(theirs: Identity, decisions: list[Decision], ours: Labelled) -> list[
         if row >= 0
         for each in repeats.get(row, [row])
     ]
+
+
+def _with_edits(
+    placed: list[Placed], asked: dict[Decision, Edits | None], parts: Parts
+) -> list[Placed]:
+    """A row whose edits have been made is kept, and one that has changed otherwise is left."""
+    found, fair = [], True
+    for one in placed:
+        if one.decision.action in ("keep", "relabel") and (edits := asked[one.decision]) != ():
+            left = None if edits is None else outstanding(edits, parts.values(one.row))
+            one = one._replace(target=GONE if left is None else int(bool(left)), edits=left or ())
+            as_asked = left is not None and len(left) == len(one.decision.edits)
+            fair &= as_asked or not one.decision.spot_check
+        found.append(one)
+    return [one._replace(calibrates=one.calibrates and fair) for one in found]
 
 
 class Classes:
@@ -179,6 +222,25 @@ def _compared(
         if (usable := (rows >= 0) & (before >= 0) & (now >= 0)).any():
             return before[usable], now[usable]
     raise OtherDataError(_OTHER_INPUTS if alignment.proof else "This data has none of their ids.")
+
+
+def _compared_targets(
+    theirs: Identity, alignment: Alignment, decisions: list[Decision], ours: Labelled, parts: Parts
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `_compared`, with a number for each distinct target."""
+    numbering, noted = Numbering(parts.task, ours.class_names), noted_targets(theirs)
+    marked = [one for one in witnesses(theirs, decisions) if one.label >= 0 and one.index in noted]
+    given, same = [], []
+    for one, row in zip(marked, alignment.find(References.of(marked)).tolist(), strict=True):
+        if row >= 0 and ours.labels[row] >= 0:
+            given.append(numbering.given(noted[one.index], theirs))
+            same.append(bool(given[-1]) and fits(given[-1], parts.values(row)))
+    if not given:
+        raise OtherDataError(
+            _OTHER_INPUTS if alignment.proof else "This data has none of their ids."
+        )
+    kinds = check_targets(given, same, alignment.proven)
+    return kinds, np.where(same, kinds, -1)
 
 
 def _check_unproven(

@@ -15,7 +15,7 @@ LEAST_FLAGGED = 0.15
 # suspects that are right. Below this bottom, changes need more than Bayes' rule asks. It is the
 # least at which no run of the benchmark lost two points.
 _FIRM_BOTTOM = 0.12
-_SURELY_WRONG = 0.9  # to drop a row
+SURELY_WRONG = 0.9  # to drop a row
 _LEAST_SHARE = 0.5  # to relabel one, its best other class must outweigh the rest together
 _FEWEST_KEPT = 5  # rows that show that the model knows a class
 
@@ -39,7 +39,7 @@ def choose_actions(
     rows = flagged.nonzero()[:, 0]
     given, other, share = labels[rows], scores.best_other[rows].long(), scores.share[rows]
     kept = class_sizes(labels[scores.judged & ~flagged], num_classes)
-    unidentified = _unidentified(kept, given, other)
+    unidentified = _unidentified(kept, given, other if scores.by_class else given)
 
     safe = ~unidentified[given] & ~(unidentified[other] & (other >= 0))
     # The suspects that are not safe to change may all be right, and so are no evidence of noise.
@@ -47,7 +47,7 @@ def choose_actions(
     caution = max(_FIRM_BOTTOM / max(low, 1e-6), 1)
     chance = _with_odds(scores.chance[rows], min(_odds_ratio(low, rate), 1) ** caution)
     relabel = safe & (other >= 0) & (share >= _LEAST_SHARE) & (chance * share > 1 - chance)
-    drop = safe & ~relabel & (chance >= _SURELY_WRONG)
+    drop = safe & ~relabel & (chance >= SURELY_WRONG) & scores.droppable
     return Actions(
         suggested=labels.index_put((rows,), other),
         flagged=flagged,

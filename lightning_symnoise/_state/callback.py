@@ -8,7 +8,7 @@ from torch import Tensor
 from lightning_symnoise._errors import RecordingError
 from lightning_symnoise._scoring import Window
 from lightning_symnoise._state.checkpoints import opened
-from lightning_symnoise._state.epoch import EPOCH_KEYS, EpochPredictions
+from lightning_symnoise._state.epoch import EpochPredictions
 from lightning_symnoise._state.fingerprint import FINGERPRINT_KEYS, DatasetFingerprint
 from lightning_symnoise._state.held_out import SplitRecord
 from lightning_symnoise._state.history import History
@@ -20,7 +20,8 @@ STATE_VERSION = 3
 ORIGINS_KEY = "symnoise_origins"  # beside a state, where a checkpoint has it
 SORTED = "sorted_by_class"  # a note that the verdict heeds too
 _KEYS = Keys(
-    "offset fault notes class_names window trusted_classes alters_labels label_field margin head"
+    "offset fault notes class_names window trusted_classes alters_labels label_field margin head "
+    "ignore_index"
 )
 
 
@@ -43,6 +44,7 @@ class CallbackState:
         label_field: Where the batch has the labels, which tells validation which head is meant.
         margin: Whether the loss lowers the label's logit, as ArcFace does.
         head: The name of a parameter of the layer that gives the logits, for validation to find.
+        ignore_index: The loss's, where targets have parts, for a validation step that has no loss.
         held_out: For each split and loader number, its record or why there is none.
     """
 
@@ -59,6 +61,7 @@ class CallbackState:
     label_field: tuple[Any, ...] | None = None
     margin: bool = False
     head: str | None = None
+    ignore_index: int = -100
     held_out: dict[tuple[str, int], SplitRecord | str] = field(default_factory=dict)
 
     def forget(self) -> None:
@@ -100,7 +103,7 @@ class CallbackState:
             "version": STATE_VERSION,
             "history": self.history and self.history.state(),
             "source": self.source and FINGERPRINT_KEYS.dump(self.source),
-            "unfinished": unfinished and (unfinished[0], EPOCH_KEYS.dump(unfinished[1])),
+            "unfinished": unfinished and (unfinished[0], unfinished[1].state()),
             "notes": dict(self.notes),
             "held_out": [
                 (*key, record if isinstance(record, str) else record.state())
@@ -122,7 +125,6 @@ class CallbackState:
             held_out=held_out,
             history=history and History.from_state(history),
             source=source and DatasetFingerprint(**FINGERPRINT_KEYS.load(source)),
-            unfinished=unfinished
-            and (unfinished[0], EpochPredictions(**EPOCH_KEYS.load(unfinished[1]))),
+            unfinished=unfinished and (unfinished[0], EpochPredictions.from_state(unfinished[1])),
             **_KEYS.load(state),
         )

@@ -17,6 +17,9 @@ function readFixes(file) {
   file.decisions.forEach((given, place) => {
     const entry = { dataset, ...given };
     if (!isSound(entry, datasets.get(entry.dataset))) throw new Error(`Decision ${place + 1} does not fit this report.`);
+    const edited = entry.action === "relabel" && datasets.get(entry.dataset).data.task;
+    if (edited && !areEdits(entry.edits)) throw new Error(`Decision ${place + 1} holds no sound list of edits.`);
+    entry.edits = edited ? byPart(entry.edits) : undefined;
     // Of those without a uid, a row's last counts.
     if (entry.uid) entries.set(place, entry);
     else entries.set(`row ${entry.index}`, { ...entry, uid: releasedUid(entry, fingerprint) });
@@ -24,11 +27,17 @@ function readFixes(file) {
   return { main: dataset, datasets, entries: [...entries.values()] };
 }
 
+function areEdits(edits) {
+  const isNumber = (value) => typeof value === "number" && Math.abs(value) < 1e38;
+  const isEdit = (edit) => Array.isArray(edit) && edit.length === 3 && edit.every(isNumber) && Number.isInteger(edit[0]) && edit[0] >= 0;
+  return Array.isArray(edits) && edits.length > 0 && edits.every(isEdit);
+}
+
 function isSound({ index, id, label, action, to, uid = "", replaces = [], by = "", time = "" }, dataset) {
   const within = (value, low, stop) => Number.isInteger(value) && value >= low && value < stop;
   const here = dataset?.dataset === header.dataset;
   const row = (here && rowAt.get(index)) || { id, label };
-  const classes = here ? report.names.length : Infinity;
+  const classes = here ? (task ? 2 : report.names.length) : Infinity;
   return (
     within(index, 0, dataset?.rows) &&
     within(label, -1, classes) &&
@@ -54,10 +63,11 @@ function releasedDataset({ fingerprint, class_names, data }) {
 }
 
 const witnesses = ({ data }) =>
-  (data.witnesses ?? []).map(([, id, label], place) => ({ id, label, key: data.keys?.[place]?.[0], copied: data.keys?.[place]?.length > 1 }));
+  (data.witnesses ?? []).map(([, id, label], place) => ({ id, label, key: data.keys?.[place]?.[0], copied: data.keys?.[place]?.length > 1, target: data.targets?.[place] ?? [] }));
 
 /** From another dataset's class numbers to ours: by name, or else by number. */
 function classesOf({ class_names }) {
+  if (task) return (number) => number; // as given, or edited
   if (!class_names || !header.class_names) return (number) => (number < report.names.length ? number : GONE);
   const numbers = new Map(report.names.map((name, number) => [name, number]));
   return (number) => (number < 0 ? number : (numbers.get(class_names[number]) ?? GONE));
@@ -65,6 +75,7 @@ function classesOf({ class_names }) {
 
 /** Whether another dataset's ids, and its keys, name rows of this one. Nothing if it is other data. */
 function relation(theirs) {
+  if (theirs.data.task !== task) return undefined;
   const [data, here, classOf] = [theirs.data, header.data, classesOf(theirs)];
   const ours = witnesses(header);
   const paired = (field) => {
@@ -87,6 +98,7 @@ function relation(theirs) {
   const agreed = share(compared, ([then, now]) => then === now);
   // Without names, a class that was merged may have shifted the numbers of others.
   if (!(agreed >= (theirs.class_names && header.class_names ? MOSTLY : 1))) return undefined;
+  if (task && !haveSameTargets(theirs, ids || !keys ? byId : paired("key").filter(([one]) => !one.copied))) return undefined;
   const own = data.ids === "own" && here.ids === "own";
   if (keys) return { ids, keys };
 
@@ -95,6 +107,19 @@ function relation(theirs) {
   const same = theirs.fingerprint === header.fingerprint || (own && compared.length >= 8);
   const vouched = here.same_as?.includes(theirs.dataset);
   return vouched || (!comparable && !splits && same && (varied || (own && here.varied_ids))) ? { ids: true } : undefined;
+}
+
+/** As `check_targets` in targets.py, on pairs of reference rows. Of masks, none is noted. */
+function haveSameTargets({ data, class_names }, pairs) {
+  if (data.width !== header.data.width && !(class_names && header.class_names)) return false;
+  if (!editable) return true;
+  const compared = pairs
+    .map(([one, other]) => [one.target.flatMap(([part, value]) => renumbered([[part, value, value]], class_names) ?? []), new Map(other.target)])
+    .filter(([then, now]) => then.length && now.size);
+  // Only some parts are noted, but a row's tags come first.
+  const fits = ([then, now]) => then.every(([part, value]) => (now.has(part) ? isSame(now.get(part), value) : task !== "multilabel" || !value));
+  const marked = compared.filter(([then]) => then.some(([, value]) => value));
+  return compared.length > 0 && [compared, marked].every((some) => some.filter(fits).length >= MOSTLY * some.length);
 }
 
 /** A function from another dataset's entry to its row and target here, if the page has that row. */
@@ -111,6 +136,9 @@ function finder(theirs) {
     const name = related.keys && entry.key && copyName([entry.key, ...(entry.copy ?? [])], classOf(entry.label));
     let row = related.ids ? byId.get(entry.id) : undefined;
     if (name && (!row || copyName(keyOf(row), row.label) !== name)) row = byKey.get(name);
-    return row && [row.index, classOf(targetOf(entry)), entry.spot_check && row.label === classOf(entry.label)];
+    // It builds on edits that its data already had, which only `asked_edits` in targets.py follows.
+    const builds = entry.replaces?.some((uid) => theirs.data.made?.includes(uid));
+    if (row && builds && ["keep", "relabel"].includes(entry.action)) return [row.index, GONE, false];
+    return row && withEdits([row.index, classOf(targetOf(entry)), entry.spot_check && row.label === classOf(entry.label)], entry, theirs.class_names);
   };
 }

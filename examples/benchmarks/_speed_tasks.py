@@ -1,10 +1,11 @@
 """What CRTCallback costs where targets have parts: training time, and the size of its state."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import torch
-from _timing import Figure, Model, run, time_hooks
+from _timing import Figure, Model, run, seconds, time_hooks
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset
@@ -67,12 +68,19 @@ def tasks_on(device: str, size: float) -> Iterator[Figure]:
     }
     for name, (module, data) in cases.items():
         loader, crt = DataLoader(data, 16, shuffle=True), CRTCallback()
-        inside = time_hooks(crt)
+        inside, at_the_end = time_hooks(crt), []
+        crt.on_train_end = partial(_timed, crt.on_train_end, at_the_end)
         whole = run(module, loader, EPOCHS, device, crt)
         if crt.report_dir is None:
             raise RuntimeError("The watched run saved no report.")
         what = f"`CRTCallback`, {name}" + " on a GPU" * (device == "cuda")
         yield Figure(what, "The same run outside its hooks", whole, whole - sum(inside))
+        what, own = f"{what}, until the report is made", whole - sum(at_the_end)
+        yield Figure(what, "The same run outside its hooks", own, whole - sum(inside))
+
+
+def _timed(hook: Callable[..., None], found: list[float], *arguments: object) -> None:
+    found.append(seconds(partial(hook, *arguments)))
 
 
 def state_sizes(size: float, _: int) -> Iterator[Figure]:

@@ -6,6 +6,7 @@ It makes up 20,000 documents from 130,000 words, with 20% of wrong labels, and g
 process's peak (on Linux). The errors are easy to find, so F1 only shows that the audit worked.
 """
 
+import argparse
 import resource
 import time
 
@@ -31,6 +32,7 @@ def made_up(rows: int = 20_000, words: int = 130_000, length: int = 200, classes
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__.splitlines()[0]).parse_args()
     features, truth = made_up()
     labels, start = symmetric_noise(truth, 0.2), time.process_time()
     report = audit(features, labels)

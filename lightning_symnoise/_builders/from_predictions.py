@@ -76,13 +76,14 @@ def from_predictions(
     header = getattr(predictions, "columns", getattr(labels, "columns", None))
     given = header if class_names is None else class_names
     names = None if given is None else list(map(str, given))
-    task, parts, seen = None, [], list[Tensor]()
+    task, parts, seen, first_row = None, [], [], 0
     try:
         for output, target in _batches(name, predictions, labels, names or []):
             task = task or TASKS[name](_width(name, output))
             if _width(name, output) != task.width or len(names or ()) not in (0, task.width):
                 raise ValueError(f"the rows and class_names do not all have {task.width} columns")
-            parts.append(task.observe(output, target).units(sum(map(len, seen))))
+            parts.append(task.observe(output, target).units(first_row))
+            first_row += len(output)
             seen.append(~output.flatten(1).isnan().any(1))
     except (TypeError, ValueError, IndexError, RuntimeError) as error:
         raise ValueError(f'task="{name}" expects {_SHAPES[name]}, but {error}.') from error

@@ -62,12 +62,14 @@ class _Losses(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         result = func(*args, **kwargs)
-        output = output_of_call(func, args, kwargs)
-        if output is not None and len(self.outputs) < _MOST_CALLS:
-            self.outputs.append(output._replace(values=_kept(output.values)))
-        if (call := call_of(func, args, kwargs)) is not None and len(self.calls) < _MOST_CALLS:
-            logits, target = _kept(call.logits), _kept(call.target)
-            self.calls.append(LossCall(logits, target, call.binary, call.ignore_index))
+        call = None
+        if (output := output_of_call(func, args, kwargs)) is not None:
+            output = output._replace(values=_kept(output.values))
+            call = call_of(func, (output.values, output.target), kwargs)
+            if len(self.outputs) < _MOST_CALLS:
+                self.outputs.append(output)
+        if call is not None and len(self.calls) < _MOST_CALLS:
+            self.calls.append(call._replace(target=_kept(call.target)))
             if not torch.compiler.is_compiling() and self.product is not None:
                 self.calls[-1] = self.calls[-1]._replace(head=Head(self.product))
         elif not torch.compiler.is_compiling() and self.products and isinstance(result, Tensor):

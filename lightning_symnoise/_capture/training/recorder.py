@@ -305,21 +305,14 @@ class TrainRecorder:
             steps = SweepRecorder(self._trainer, tap, self._first, predict, [])
         else:
             try:
-                steps = StepRecorder(tap, planner, calls, given, batch)
-                if steps.may_be_tags(batch) and (parts := self._of_parts(backward, given, batch)):
-                    return parts
-            except MixedError as error:
-                self._steps = None
-                try:
-                    steps = self._turn_to_sweeps(error)
-                except RecordingError:
-                    if parts := self._of_parts(backward, given, batch):
-                        return parts
-                    raise
+                steps = self._of_classes(planner, calls, given, batch)
+                tags = isinstance(steps, StepRecorder) and steps.may_be_tags(batch)
             except RecordingError:
                 if parts := self._of_parts(backward, given, batch):
                     return parts
                 raise
+            if tags and (parts := self._of_parts(backward, given, batch)):
+                return parts
         self._identify(steps.first_ids, steps.buffer.num_classes, batch)
         run.alters_labels = alters_labels(terms, batch)
         own = [] if unclear or "logits" in given else [term.call for term in watched]
@@ -331,6 +324,15 @@ class TrainRecorder:
             run.label_field, run.margin = steps.reader.field, steps.reader.margin
         run.head = head_name(module, own[0], run.margin) if own else None
         return steps
+
+    def _of_classes(
+        self, planner: Planner, calls: list[LossCall], given: Mapping[str, Any], batch: Any
+    ) -> StepRecorder | SweepRecorder:
+        try:
+            return StepRecorder(self._tap, planner, calls, given, batch)
+        except MixedError as error:
+            self._steps = None
+            return self._turn_to_sweeps(error)
 
     def _of_parts(
         self, backward: Backward, given: Mapping[str, Any], batch: Any

@@ -142,8 +142,3 @@ def any_wrong(chance: Tensor, rows: Tensor, size: int) -> Tensor:
     """``[size]`` the chance that one of a row's units is wrong, if they err independently."""
     right = torch.zeros(size).index_add_(0, rows, torch.log1p(-chance.float()))
     return right.expm1_().abs_()
-
-
-def row_mean(chance: Tensor, rows: Tensor) -> float:
-    """Over the rows that have units."""
-    return float(chance.sum(dtype=torch.float64)) / max(len(rows.unique_consecutive()), 1)

@@ -34,8 +34,13 @@ def precision(score: Tensor, wrong: Tensor) -> float:
 def measure(report: NoiseReport, truth: Tensor) -> dict[str, Any]:
     """In points, over the rows that the route saw."""
     rows = report.seen
-    wrong, (low, high) = (report.labels != truth)[rows], report.noise_rate_range
-    rate, after = (float(one.double().mean()) for one in (wrong, (report.corrected != truth)[rows]))
+    return compared(report, rows, (report.labels != truth)[rows], (report.corrected != truth)[rows])
+
+
+def compared(report: NoiseReport, rows: Tensor, wrong: Tensor, left: Tensor) -> dict[str, Any]:
+    """``wrong`` and ``left`` mark the errors among ``rows``, before and after unread changes."""
+    low, high = report.noise_rate_range
+    rate, after = (float(one.double().mean()) for one in (wrong, left))
     return {
         "rate": 100 * rate,
         "estimate": 100 * report.noise_rate,

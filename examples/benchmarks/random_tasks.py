@@ -19,7 +19,7 @@ import torch
 from _common import add_results_option, f1, table
 from _random_cache import one_thread
 from _task_runs import PEOPLE, Run, TaskModule, fit, outputs, pick, record
-from random_runs import cells, precision
+from random_runs import cells, compared, precision
 from torch import Tensor
 from torch.utils.data import TensorDataset
 from tqdm.auto import tqdm
@@ -81,21 +81,10 @@ def corrected(report: NoiseReport, labels: Tensor) -> Tensor:
 
 def measure(task: TaskModule, report: NoiseReport, labels: Tensor, truth: Tensor) -> dict[str, Any]:
     """In points, over the rows that have a target."""
-    rows, (low, high) = report.labels >= 0, report.noise_rate_range
+    rows = report.labels >= 0
     wrong, left = (task.wrong(one, truth)[rows] for one in (labels, corrected(report, labels)))
     left = left ^ (report.action == Action.DROP)[rows]  # to drop a right row is an error too
-    rate, after = float(wrong.double().mean()), float(left.double().mean())
-    return {
-        "rate": 100 * rate,
-        "estimate": 100 * report.noise_rate,
-        "holds": low - 1e-9 <= rate <= high + 1e-9,
-        "width": 100 * (high - low),
-        "f1": f1(report.flagged[rows], wrong) if wrong.any() else np.nan,
-        "precision": precision(report.score[rows], wrong),
-        "flagged": 100 * float(report.flagged[rows].double().mean()),
-        "harm": 100 * (after - rate),
-        "warned": bool(report.warnings),
-    }
+    return compared(report, rows, wrong, left)
 
 
 def results(drawn: Drawn, retrain: str | None) -> Iterator[dict[str, Any]]:

@@ -95,6 +95,10 @@ class NoiseReport(BaseReport):
             nothing is applied to them until someone decides again.
         conflicts: ``[N]`` from `audit`, a number shared by the rows whose features are the same
             but whose labels are not, and -1 for all others. ``None`` from other entry points.
+        duplicates: ``[N]`` a number shared by each group of near-duplicates, and -1 for all other
+            rows. ``None`` where there are no features.
+        outlier_score: ``[N]`` how unlike the rest each row is, from 0 to 1. Outliers have 0.5 or
+            more. ``None`` where there are no features.
     """
 
     @property

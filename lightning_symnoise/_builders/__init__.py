@@ -20,3 +20,4 @@ from lightning_symnoise._builders.from_split import from_split
 from lightning_symnoise._builders.pooling import pool_reports
 from lightning_symnoise._builders.sample_provider import SampleProvider
 from lightning_symnoise._builders.stability import Stability, stability
+from lightning_symnoise._builders.surveyed import final_probes, with_survey

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from lightning_symnoise._builders.assemble import assemble
 from lightning_symnoise._builders.prediction_history import with_members
+from lightning_symnoise._builders.surveyed import final_probes, with_features
 from lightning_symnoise._diagnostics import diagnose_ensemble
 from lightning_symnoise._errors import RecordingError
 from lightning_symnoise._maths import (
@@ -29,7 +30,7 @@ from lightning_symnoise._scoring import (
     choose_actions,
     score,
 )
-from lightning_symnoise._state import EnsembleState, probed
+from lightning_symnoise._state import EnsembleState
 
 
 def checked_rule(rule: Any) -> Rule:
@@ -49,7 +50,7 @@ def ensemble_evidence(
             else "The ensemble has not finished an epoch yet. Pass it to Trainer.fit first."
         )
     if probes is None:
-        probes = probed(ensemble.features, labels, classes)
+        probes = final_probes(ensemble.features, labels, classes)
     mean = Predictions.listed(mean_top_k(_averaged(ensemble), classes), labels, classes)
     return Evidence(labels, classes, probes, mean, ensemble.trusted())
 
@@ -116,6 +117,7 @@ def from_ensemble(
         source="hst",
         trusted_classes=ensemble.trusted(),
     )
+    report = with_features(report, ensemble.features, rule == "auto" and len(ensemble.voters()) > 1)
     top_ks = _averaged(ensemble) if rule == "auto" else ensemble.top_ks()
     numbers = [number for number, one in enumerate(ensemble.members) if one.classes is not None]
     return with_members(report, top_ks, numbers)

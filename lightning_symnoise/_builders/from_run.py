@@ -11,11 +11,12 @@ from lightning_symnoise._builders.assemble import assemble
 from lightning_symnoise._builders.from_units import from_units
 from lightning_symnoise._builders.origins import with_source
 from lightning_symnoise._builders.prediction_history import with_epochs
+from lightning_symnoise._builders.surveyed import final_probes, with_features
 from lightning_symnoise._datasets import class_numbers
 from lightning_symnoise._diagnostics import diagnose_recording, diagnose_run, not_finite
 from lightning_symnoise._report import BaseReport
 from lightning_symnoise._scoring import Predictions, Verdict, Window, judge_run
-from lightning_symnoise._state import SORTED, CallbackState, History, probed
+from lightning_symnoise._state import SORTED, CallbackState, History
 from lightning_symnoise._tasks import Evidence
 
 KnownVerdict = Callable[[CallbackState, Window], Verdict | None]
@@ -46,7 +47,7 @@ def run_verdict(
 ) -> Verdict:
     history = run.usable_history()
     if probes is None:
-        probes = probed(history.features, history.labels, history.num_classes)
+        probes = final_probes(history.features, history.labels, history.num_classes)
     return judge_run(
         history.trajectory(),
         probes,
@@ -92,7 +93,7 @@ def from_run(
     if history.units is not None:
         if window != "auto":
             raise ValueError(f'Only window="auto" suits the task "{history.units.task.name}".')
-        return with_source(from_run_units(run), run.source)
+        return with_source(with_features(from_run_units(run), history.features), run.source)
     if not covers(window, history):
         raise ValueError(
             f"The window {window} holds none of the {len(history.epochs)} kept epochs, which run "
@@ -120,4 +121,5 @@ def from_run(
         source="crt",
         trusted_classes=trusted,
     )
+    report = with_features(report, history.features, act=window == "auto")
     return with_source(with_epochs(report, trajectory), run.source)

@@ -20,6 +20,7 @@ _ABSENT = {
     **dict.fromkeys(["labels", "suggested", "top_classes"], -1),
     **dict.fromkeys(["flagged", "score", "action", "seen", "mass", "top_weights"], 0),
 }
+_ABSENT_FEATURES = {"duplicates": -1, "outlier_score": 0, "_junk": 0, "_splits": -1}
 
 
 class Joined(NamedTuple):
@@ -100,6 +101,9 @@ def _over(report: BaseReport, ids: Ids, rows: Tensor, names: list[str]) -> BaseR
         return column.new_full((len(ids), *column.shape[1:]), absent).index_put((rows,), column)
 
     columns: dict[str, Any] = {k: spread(getattr(report, k), one) for k, one in _ABSENT.items()}
+    for name, absent in _ABSENT_FEATURES.items():
+        if (column := getattr(report, name)) is not None:
+            columns[name] = column.new_full((len(ids),), absent).index_put((rows,), column)
     other, share, ends = Scored.of(scores_of(report))
     return replace(
         report,

@@ -14,6 +14,7 @@ from lightning_symnoise._builders.from_checkpoint import from_checkpoint
 from lightning_symnoise._builders.joining import join
 from lightning_symnoise._builders.origins import digest_of
 from lightning_symnoise._builders.prediction_history import with_members
+from lightning_symnoise._builders.surveyed import with_pooled
 from lightning_symnoise._files import PathLike
 from lightning_symnoise._maths import TopK, is_trusted, mean_top_k, usual_torch
 from lightning_symnoise._report import BaseReport, read_fields, scores_of
@@ -51,7 +52,7 @@ def pool_reports(runs: Iterable[BaseReport | PathLike]) -> BaseReport:
         trusted_classes=trusted,
     )
     pooled = replace(
-        with_members(pooled, top_ks, range(len(parts))),
+        with_members(with_pooled(pooled, parts), top_ks, range(len(parts))),
         _data=joined.data,
         _content=joined.content,
         _samples=joined.samples,

@@ -4,9 +4,13 @@ import csv
 import io
 import re
 from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
 
 from lightning_symnoise._files import PathLike, atomic_write
-from lightning_symnoise._report import BaseReport, columns, ranking
+from lightning_symnoise._report import BaseReport, columns, feature_columns, ranking
 
 _ROWS_AT_ONCE = 50_000
 _LONGEST_TEXT = 32_000  # a spreadsheet spills a longer cell into the next line
@@ -28,11 +32,12 @@ def write_csv(
         texts: From positions to the cells of a last column, ``text``.
     """
     names = {"findings", "label_name", "suggested_name", *["id"] * isinstance(report.ids, list)}
+    added = feature_columns(report)
     with atomic_write(path) as file:
         for number, rows in enumerate(ranking(report).split(_ROWS_AT_ONCE)):
             table = columns(report, rows)
-            table["score"] = [f"{score:.7g}" for score in table["score"]]
-            table["flagged"] = ["true" if flag else "false" for flag in table["flagged"]]
+            for name, column in {"score": report.score, "flagged": report.flagged, **added}.items():
+                table[name] = _cells(column[rows])
             for name in table.keys() & names:
                 inert = {cell: _inert(cell) for cell in set(table[name])}
                 table[name] = [inert[cell] for cell in table[name]]
@@ -48,6 +53,14 @@ def write_csv(
             writer.writerows(zip(*table.values(), strict=True))
             # File names that are not valid UTF-8 reach Python as lone surrogates.
             file.write(lines.getvalue().encode(errors="backslashreplace"))
+
+
+def _cells(column: Tensor) -> list[Any]:
+    if column.dtype == torch.bool:
+        return ["true" if flag else "false" for flag in column.tolist()]
+    if column.is_floating_point():
+        return [f"{score:.7g}" for score in column.tolist()]
+    return [number if number >= 0 else None for number in column.tolist()]
 
 
 def _clipped(text: str) -> str:

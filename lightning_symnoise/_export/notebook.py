@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lightning_symnoise._maths import class_sizes
-from lightning_symnoise._report import Action, BaseReport, class_name, described
+from lightning_symnoise._report import Action, BaseReport, class_name, described, feature_columns
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,6 +40,8 @@ def to_pandas(report: BaseReport) -> "pd.DataFrame":
             table[f"{key}_name"] = pd.Categorical([*names, None])[numbers.numpy()]
     if report.conflicts is not None:
         table["conflict"] = nullable(report.conflicts)
+    for name, column in feature_columns(report).items():
+        table[name] = nullable(column) if name == "duplicates" else column.numpy()
     return pd.DataFrame(table, index=report._index, copy=True)
 
 

@@ -19,6 +19,7 @@ from lightning_symnoise._report import (
     disputed_line,
     ids_at,
     judged,
+    marks,
     noisiest_classes,
     rows_line,
     settled,
@@ -29,6 +30,7 @@ CLEAN = 0.01
 _LISTED = 3
 _SUSPECTS = 5
 _WISH = 0.9
+_GROUPS = {"labels_differ": "whose labels differ", "across_splits": "across splits"}
 _ADVICE = (
     "A suspect is not a proven error, and people's errors can pass for hard samples. To narrow "
     "the range and settle the cut, do the spot check on the review page"
@@ -41,7 +43,7 @@ _IN_PYTHON = (
 
 def summarise(report: BaseReport, *, python: bool = True) -> str:
     flags = cut(report)
-    blocks = ["\n".join([*_estimates(report, flags), *_counts(report)])]
+    blocks = ["\n".join([*_estimates(report, flags), *_counts(report), *_of_features(report)])]
     # Warnings come before the suspects, because some say that the list is worthless.
     blocks += [_wrap(f"Warning ({one.code}): {one.message}", "  ") for one in report.warnings]
     if len(flags):
@@ -121,6 +123,30 @@ def _counts(report: BaseReport) -> list[str]:
     if report._unapplied:
         lines.append(_wrap(f"  {unapplied_line(report._unapplied)}", "    "))
     return lines
+
+
+def _of_features(report: BaseReport) -> list[str]:
+    if report.duplicates is None or report.outlier_score is None:
+        return []
+    groups, masks = report.duplicates, marks(report)
+    copies = ["none"]
+    if (grouped := groups >= 0).any():
+        copies = [
+            f"{int(grouped.sum()):,} rows in {_counted(len(groups[grouped].unique()), 'group')}"
+        ]
+        for name, words in _GROUPS.items():
+            if name in masks:
+                copies.append(f"{len(groups[masks[name]].unique()):,} {words}")
+    outliers, dropped = masks["outlier"], masks["outlier"] & (report.action == Action.DROP)
+    odd = f"{_counted(int(outliers.sum()), 'row')} unlike the rest, {int(dropped.sum()):,} to drop"
+    return [
+        _wrap(f"  Near-duplicates: {', '.join(copies)}", "    "),
+        f"  Outliers: {odd if outliers.any() else 'none'}",
+    ]
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _classes(report: BaseReport) -> str:

@@ -8,6 +8,7 @@ from lightning_symnoise._report.confusion import (
     noisiest_classes,
     transition,
 )
+from lightning_symnoise._report.duplicates import feature_columns, marks, screened
 from lightning_symnoise._report.findings import commonest_findings, findings, kind_of_finding
 from lightning_symnoise._report.origin import (
     disputed_line,

@@ -14,6 +14,7 @@ from lightning_symnoise._report.parts import Parts
 from lightning_symnoise._report.record import Record
 from lightning_symnoise._report.types import (
     COLUMNS,
+    OPTIONAL_COLUMNS,
     Action,
     PredictionHistory,
     ReportWarning,
@@ -56,6 +57,13 @@ class BaseReport:
     decisions: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.int64))
     disputed: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.int64))
     conflicts: Tensor | None = None
+    duplicates: Tensor | None = None
+    outlier_score: Tensor | None = None
+    # Which outliers are dropped or kept from being relabelled, as `junk_marks` gives them.
+    _junk: Tensor | None = None
+    # Each row's place in the names of the splits, or -1.
+    _splits: Tensor | None = None
+    _split_names: tuple[str, ...] = ()
     _unreviewed: Unreviewed | None = None
     _unreviewed_warnings: tuple[ReportWarning, ...] = ()
     _uncalibrated: Uncalibrated | None = None
@@ -80,7 +88,8 @@ class BaseReport:
     def __post_init__(self) -> None:
         # One form for each field, so that a report, its fingerprint and its file always agree.
         settled: dict[str, Any] = {
-            name: _column(name, getattr(self, name), dtype) for name, dtype in COLUMNS.items()
+            name: _column(name, getattr(self, name), dtype)
+            for name, dtype in self._columns().items()
         }
         settled.update(
             ids=_ids(self.ids),
@@ -101,8 +110,6 @@ class BaseReport:
         settled["noise_rate_range"] = float(min(ends)), float(max(ends))
         if self.noise_rate_interval is not None:
             settled["noise_rate_interval"] = settled["noise_rate_range"]
-        if self.conflicts is not None:
-            settled["conflicts"] = _column("conflicts", self.conflicts, torch.int64)
         if self._uncalibrated is not None:
             settled["_uncalibrated"] = Uncalibrated(*self._uncalibrated)
         for name, value in settled.items():
@@ -155,9 +162,12 @@ class BaseReport:
                 "findings() lists what is wrong, and Relabelled applies it."
             )
 
+    def _columns(self) -> dict[str, torch.dtype]:
+        return COLUMNS | {k: v for k, v in OPTIONAL_COLUMNS.items() if getattr(self, k) is not None}
+
     def _check_shapes(self) -> None:
         places = self.top_classes.shape[-1:]
-        for name in COLUMNS if self.conflicts is None else [*COLUMNS, "conflicts"]:
+        for name in self._columns():
             expected = [len(self), *places] if name.startswith("top_") else [len(self)]
             if (shape := list(getattr(self, name).shape)) != expected:
                 raise ValueError(
@@ -183,10 +193,13 @@ class BaseReport:
             "decided": (0, len(self) - 1),
             "disputed": (0, len(self) - 1),
             "score": (0, 1),
+            "outlier_score": (0, 1),
+            "duplicates": (-1, len(self) - 1),
             "action": (0, len(Action) - 1),
         }
         for name, (low, high) in limits.items():
-            values = getattr(self, name)
+            if (values := getattr(self, name)) is None:
+                continue
             if values.numel() and not low <= values.min().item() <= values.max().item() <= high:
                 outside = values[~((values >= low) & (values <= high))]
                 raise ValueError(

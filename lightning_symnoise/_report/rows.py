@@ -80,7 +80,7 @@ def described(report: BaseReport, rows: Tensor) -> list[str]:
 
 
 def columns(report: BaseReport, rows: Tensor) -> dict[str, list[Any]]:
-    """Some rows as plain values by column name, with ``None`` for a missing class."""
+    """Some rows' verdicts as plain values by column name, with ``None`` for a missing class."""
     classes = {"label": report.labels[rows].tolist(), "suggested": report.suggested[rows].tolist()}
     actions = [action.name.lower() for action in Action]
     table = {

@@ -31,7 +31,15 @@ from lightning_symnoise._report.types import (
 FORMAT = "lightning-symnoise/report"
 VERSION = 2  # of reports on parts. Those with one class for each sample are still version 1.
 _PLAIN_FIELDS = ("noise_rate", "num_classes", "source", "class_names", "window")
-_OPTIONAL = ("checked", "answers", "decided", "decisions", "disputed", "conflicts")
+_OPTIONAL = ("checked", "answers", "decided", "decisions", "disputed")
+# The stored keys of the columns that only some reports have.
+_OPTIONAL_COLUMNS = {
+    "conflicts": "conflicts",
+    "duplicates": "duplicates",
+    "outlier_score": "outlier_score",
+    "_junk": "junk",
+    "_splits": "splits",
+}
 # By a report's attribute: its type, and the stored keys of that type's fields, in their order.
 _PARTS: dict[str, tuple[Any, list[str]]] = {
     "_uncalibrated": (
@@ -73,8 +81,11 @@ def write_report(report: BaseReport, path: PathLike) -> None:
         tensors["index_json"] = _tensor(json.dumps(report._index.tolist()))
     if report._data:
         fields["data"] = report._data
-    if report.conflicts is not None:
-        tensors["conflicts"] = report.conflicts.clone()
+    for name, key in _OPTIONAL_COLUMNS.items():
+        if (column := getattr(report, name)) is not None:
+            tensors[key] = column.clone()
+    if report._split_names:
+        fields["split_names"] = report._split_names
     for part, (_, keys) in _PARTS.items():
         for key, column in zip(keys, getattr(report, part) or (), strict=False):
             tensors[key] = column.contiguous().clone()
@@ -140,6 +151,8 @@ def read_fields(path: PathLike) -> dict[str, Any]:
         **{name: fields[name] for name in _PLAIN_FIELDS},
         "trusted_classes": fields.get("trusted_classes", ()),
         **{name: tensors[name] for name in _OPTIONAL if name in tensors},
+        **{name: tensors.get(key) for name, key in _OPTIONAL_COLUMNS.items()},
+        "_split_names": tuple(fields.get("split_names", ())),
         "_data": fields.get("data", {}),
         "noise_rate_interval": fields.get("noise_rate_interval"),
         "noise_rate_range": fields.get("noise_rate_range", (0.0, 1.0)),

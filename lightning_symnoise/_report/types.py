@@ -133,3 +133,11 @@ COLUMNS = {
     "top_classes": torch.int64,
     "top_weights": torch.float32,
 }
+# Those that only some reports have.
+OPTIONAL_COLUMNS = {
+    "conflicts": torch.int64,
+    "duplicates": torch.int64,
+    "outlier_score": torch.float32,
+    "_junk": torch.int8,
+    "_splits": torch.int32,
+}

@@ -16,6 +16,7 @@ from lightning_symnoise._report import (
     action_codes,
     in_doubt,
     scores_of,
+    screened,
     settled,
 )
 from lightning_symnoise._scoring import (
@@ -75,7 +76,7 @@ def fitted(report: AnyReport, checked: Tensor, answers: Tensor) -> AnyReport:
     enough = len(asked) >= min(ENOUGH_ANSWERS, len(raw))
     settled_codes = _SETTLED if enough else ("spot_check_uneven",)
     warnings = [one for one in report.warnings if one.code not in settled_codes]
-    return replace(
+    calibrated = replace(
         report,
         score=scores.chance,
         flagged=action != Action.KEEP,
@@ -90,6 +91,7 @@ def fitted(report: AnyReport, checked: Tensor, answers: Tensor) -> AnyReport:
         _uncalibrated=before,
         _scored=Scored.of(own),
     )
+    return screened(calibrated, asked)
 
 
 def _mass(report: BaseReport, before: Uncalibrated, suggested: Tensor) -> Tensor:

@@ -1,11 +1,12 @@
 """The input of the classifier head for each row, from before the network could memorise it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_symnoise._neighbours import Survey, survey
 from lightning_symnoise._scoring import Predictions, probe
 
 MAX_FEATURES_MB = 32.0
@@ -51,6 +52,7 @@ class Features:
 
     values: Tensor
     counts: Tensor
+    _surveys: list[Survey] = field(default_factory=list, init=False, repr=False, compare=False)
 
     @staticmethod
     def empty(rows: int, width: int) -> "Features":
@@ -65,6 +67,13 @@ class Features:
         return Features(
             self.values.index_put((rows,), mean.half()), self.counts.index_put((rows,), counts)
         )
+
+    def survey(self, labels: Tensor) -> Survey:
+        """Of the rows that have features. The search is made once, for a report."""
+        if not self._surveys:
+            rows = slice(None) if self.counts.all() else self.counts > 0
+            self._surveys.append(survey(self.values[rows], labels[rows], learnt=True))
+        return self._surveys[0]
 
     def state(self) -> dict[str, Tensor]:
         return {"values": self.values, "counts": self.counts}

@@ -5,7 +5,13 @@ from typing import Any
 
 from torch import Tensor
 
-from lightning_symnoise._builders import covers, from_run_units, run_verdict, trusted_numbers
+from lightning_symnoise._builders import (
+    covers,
+    final_probes,
+    from_run_units,
+    run_verdict,
+    trusted_numbers,
+)
 from lightning_symnoise._logging import crt_curves, report_curves
 from lightning_symnoise._maths import Tally, class_sizes, sample_of
 from lightning_symnoise._scoring import Verdict, Window, judge_run
@@ -59,7 +65,9 @@ class Curves:
         verdict, self._epoch, self.exact = self._verdict, epoch, exact
         probes = partial(self._probes, history.features, history.labels, history.num_classes, rows)
         if exact:
-            verdict = run_verdict(run, window, probes() if size <= _SAMPLE_ROWS else None)
+            cached = probes if size <= _SAMPLE_ROWS else None
+            found = final_probes(history.features, history.labels, history.num_classes, cached)
+            verdict = run_verdict(run, window, found)
             self._whole, self._verdict = (_key(run, window), verdict), None
         elif verdict is None or epoch >= self._due:
             verdict = judge_run(

@@ -1,10 +1,12 @@
 """What HSTEnsemble gives out while it runs: each epoch's curves, and the report at the end."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 
+from lightning_symnoise._builders import final_probes
 from lightning_symnoise._errors import only_warn
 from lightning_symnoise._logging import Publisher, hst_curves, publish_curves
 from lightning_symnoise._report import BaseReport
@@ -34,6 +36,12 @@ class EnsembleOutputs(Publisher):
         if ensemble.labels is None:
             return []
         return self._probes(ensemble.features, ensemble.labels, ensemble.num_classes)
+
+    def final_probes(self, ensemble: EnsembleState) -> list[Predictions]:
+        if ensemble.labels is None:
+            return []
+        cached = partial(self.probes, ensemble)
+        return final_probes(ensemble.features, ensemble.labels, ensemble.num_classes, cached)
 
     def finish(
         self,

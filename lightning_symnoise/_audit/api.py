@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from lightning_symnoise._audit.folds import conflicts, deal, units
+from lightning_symnoise._audit.folds import conflicts, deal, read_splits, units
 from lightning_symnoise._audit.limits import check_classes
 from lightning_symnoise._audit.multi_output import predict_numbers, predict_tags
 from lightning_symnoise._audit.targets import TAGS, Targets, read_targets, task_of_labels
 from lightning_symnoise._audit.training import held_out
-from lightning_symnoise._builders import from_held_out, from_predictions
+from lightning_symnoise._builders import from_held_out, from_predictions, with_survey
 from lightning_symnoise._datasets import (
     Matrix,
     as_matrix,
@@ -29,6 +29,7 @@ from lightning_symnoise._datasets import (
     tensor_reader,
 )
 from lightning_symnoise._maths import chosen_device, seeded, usual_torch
+from lightning_symnoise._neighbours import survey
 from lightning_symnoise._relabel import note_inputs
 from lightning_symnoise._report import BaseReport
 from lightning_symnoise._samples import lookup, viewable
@@ -52,8 +53,9 @@ def audit(
     progress: bool = True,
     task: str = "auto",
     device: str | torch.device = "auto",
+    splits: Any = None,
 ) -> NoiseReport:
-    """Find the wrong labels of arrays, embeddings or a table.
+    """Find the wrong labels, near-duplicates and outliers of arrays, embeddings or a table.
 
     Args:
         features: One row for each label: a tensor, an array, a sparse matrix or a DataFrame.
@@ -70,8 +72,10 @@ def audit(
         task: ``"multiclass"``, ``"multilabel"`` or ``"regression"``. By default the labels tell,
             and one whole number a row is a class.
         device: Where to train. ``"auto"`` is the current CUDA device, or MPS, or else the CPU.
+        splits: One value for each row, such as ``"train"`` or ``"val"``. The report points out
+            the near-duplicates that are in several splits.
     """
-    options = _Options(seed, groups, ids, progress, device)
+    options = _Options(seed, groups, ids, progress, device, splits)
     if (task := task_of_labels(labels, task)) == MULTICLASS:
         report = _of_classes(features, labels, trusted_classes, options)
     elif list(trusted_classes):
@@ -95,18 +99,22 @@ class _Options(NamedTuple):
     ids: Any
     progress: bool
     device: str | torch.device
+    splits: Any
 
 
 def _of_classes(features: Any, labels: Any, trusted_classes: Any, options: _Options) -> BaseReport:
-    encoded, (seed, groups, ids, progress, device) = encode(labels), options
+    encoded, (seed, groups, ids, progress, device, _) = encode(labels), options
     given = encoded.labels
     check_classes(given)
     matrix = as_matrix(features, given)
     classes = int(given.max()) + 1
     trusted = encoded.trusted(trusted_classes, classes)
     named = row_ids(ids, len(given))
+    splits, split_names = read_splits(options.splits, len(given))
     duplicates = _duplicates(matrix.values)
-    models = predict(matrix.values, given, units(duplicates, groups), seed, progress, device)
+    found = survey(matrix.values, given, duplicates)
+    unit = units(found.leaders, groups)
+    models = predict(matrix.values, given, unit, seed, progress, device, found.leaders)
     conflict = conflicts(duplicates, given)
     report = from_held_out(
         Evidence(given, classes, models, trusted=trusted),
@@ -116,14 +124,17 @@ def _of_classes(features: Any, labels: Any, trusted_classes: Any, options: _Opti
         source="audit",
         notes=_notes(conflict, matrix),
     )
-    return replace(report, conflicts=conflict)
+    report = replace(report, conflicts=conflict, _splits=splits, _split_names=split_names)
+    return with_survey(report, found)
 
 
 def _of_targets(features: Any, targets: Targets, task: str, options: _Options) -> BaseReport:
     values, matrix = targets.values, matrix_without_copies(features, targets.values)
     named, device = row_ids(options.ids, len(values)), chosen_device(options.device)
     duplicates, labelled = _duplicates(matrix.values), values.isfinite().any(1)
-    unit = units(duplicates, options.groups)
+    splits, split_names = read_splits(options.splits, len(values))
+    found = survey(matrix.values, torch.full_like(duplicates, -1), duplicates)
+    unit = units(found.leaders, options.groups)
     _check_units(unit[labelled])
     with seeded(options.seed), torch.autocast(device.type, enabled=False):
         inputs, fit = scaled(matrix.values), predict_tags if task == TAGS else predict_numbers
@@ -141,7 +152,8 @@ def _of_targets(features: Any, targets: Targets, task: str, options: _Options) -
         source="audit",
         notes=_notes(conflict, matrix),
     )
-    return replace(report, conflicts=conflict if task == TAGS else None)
+    report = replace(report, _splits=splits, _split_names=split_names)
+    return with_survey(replace(report, conflicts=conflict if task == TAGS else None), found)
 
 
 def _check_units(unit: Tensor) -> None:
@@ -159,15 +171,20 @@ def predict(
     seed: int,
     progress: bool,
     device: str | torch.device = "auto",
+    leaders: Tensor | slice = slice(None),
 ) -> list[Predictions]:
-    """Held-out predictions for every row, which leave torch's random stream as it was."""
+    """Held-out predictions for every row, which leave torch's random stream as it was.
+
+    The probes see each row as its leader, as `Survey` explains.
+    """
     _check_units(unit[labels >= 0])
     present, device = labels[labels >= 0].unique(), chosen_device(device)
     compact = torch.searchsorted(present, labels).masked_fill(labels < 0, -1)
     with seeded(seed), torch.autocast(device.type, enabled=False):
         features = scaled(values)
         models = held_out(features, compact, unit, len(present), progress, device)
-        models += probe(features, compact, len(present), deal(unit, compact, _PROBE_FOLDS))
+        folds = deal(unit, compact, _PROBE_FOLDS)
+        models += probe(features[leaders], compact, len(present), folds)
     numbers = torch.cat([present, torch.tensor([-1])])
     return [Predictions(top._replace(classes=numbers[top.classes]), own) for top, own in models]
 

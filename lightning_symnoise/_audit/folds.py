@@ -6,24 +6,35 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_symnoise._neighbours import components, numbered
+
 
 def units(duplicates: Tensor, groups: Any) -> Tensor:
     """``[N]`` numbers from 0 that are equal for rows which must not judge each other."""
-    import pandas as pd
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
     if groups is None:
-        return duplicates
+        return numbered(duplicates)
     rows = len(duplicates)
-    array = np.asarray(groups.cpu() if isinstance(groups, Tensor) else groups, dtype=object)
+    codes = torch.from_numpy(_factorized(groups, rows, "groups")[0])
+    pairs = torch.stack([duplicates, rows + codes])[:, codes >= 0]
+    return numbered(components(pairs, 2 * rows)[duplicates])
+
+
+def read_splits(splits: Any, rows: int) -> tuple[Tensor | None, tuple[str, ...]]:
+    """``[N]`` each row's split, or -1, and the splits' names."""
+    if splits is None:
+        return None, ()
+    codes, names = _factorized(splits, rows, "splits")
+    named = np.array([*(name != "" for name in names), False])
+    return torch.from_numpy(np.where(named[codes], codes, -1)), tuple(map(str, names))
+
+
+def _factorized(values: Any, rows: int, name: str) -> tuple[np.ndarray, np.ndarray]:
+    import pandas as pd
+
+    array = np.asarray(values.cpu() if isinstance(values, Tensor) else values, dtype=object)
     if array.shape not in ((rows,), (rows, 1)):
-        raise ValueError(f"Expected {rows:,} groups, one a row, but got shape {list(array.shape)}.")
-    codes = pd.factorize(array.ravel())[0]
-    grouped, sets = codes >= 0, duplicates.numpy()
-    links = np.ones(grouped.sum(), dtype=bool), (sets[grouped], rows + codes[grouped])
-    parts = connected_components(coo_array(links, shape=(2 * rows, 2 * rows)), directed=False)[1]
-    return torch.from_numpy(pd.factorize(parts[sets])[0])
+        raise ValueError(f"Expected {rows:,} {name}, one a row, but got shape {list(array.shape)}.")
+    return pd.factorize(array.ravel())
 
 
 def deal(unit: Tensor, labels: Tensor, folds: int) -> Tensor:

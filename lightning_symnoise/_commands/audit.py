@@ -15,6 +15,7 @@ from lightning_symnoise._commands.folders import check_writable
 from lightning_symnoise._commands.options import AuditOptions
 from lightning_symnoise._commands.plan import AuditPlan, make_plan
 from lightning_symnoise._commands.rows import following_images, table_rows
+from lightning_symnoise._commands.splits import splits_of
 from lightning_symnoise._embedding import IMAGE_MODEL, TEXT_MODEL
 from lightning_symnoise._export import summarise, write_csv
 from lightning_symnoise._maths import chosen_device
@@ -143,6 +144,7 @@ def _judge(plan: AuditPlan, settings: AuditOptions, device: str) -> NoiseReport:
         ids=plan.ids,
         task=plan.task or MULTICLASS,
         device=device,
+        splits=splits_of(plan.table, plan.split, plan.ids),
     )
     return replace(report, warnings=plan.warnings(report.warnings))
 

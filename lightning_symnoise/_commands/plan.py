@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from lightning_symnoise._commands.options import AuditOptions
+from lightning_symnoise._commands.splits import split_column
 from lightning_symnoise._commands.targets import (
     copies_of,
     label_columns,
@@ -41,7 +42,7 @@ _LEAK, _TELLING = "labels_among_features", "column_gives_labels"
 
 @dataclass
 class AuditPlan:
-    """``label``, ``id`` and ``group`` are columns' names. ``roles`` has all other columns."""
+    """``label``, ``id``, ``group`` and ``split`` are columns' names. ``roles`` has the others."""
 
     table: Table
     label: str
@@ -51,6 +52,7 @@ class AuditPlan:
     trusted: list[str]
     roles: dict[str, Role]
     targets: Targets | None = None
+    split: str | None = None
 
     @property
     def task(self) -> str | None:
@@ -117,6 +119,7 @@ class AuditPlan:
         lines = lines if self.targets is None else [targets_line(self.targets)]
         lines += [f"Ids: {self.id!r}"] * (self.id is not None)
         lines += [f"Groups: {self.group!r}"] * (self.group is not None)
+        lines += [f"Splits: {self.split!r}"] * (self.split is not None)
         names = defaultdict(list)
         for name, role in self.roles.items():
             names[role.kind, role.note].append(name)
@@ -164,6 +167,10 @@ def make_plan(table: Table, path: Path, settings: AuditOptions) -> AuditPlan:
     ignored = {table.find(name, "--ignore") for name in settings.ignore or ()}
     # The path of an image can be both its id and its content.
     others = [name for name in table.columns if name not in (*columns, group)]
+    split = split_column(
+        table, [name for name in table.columns if name not in (*columns, *chosen, *ignored)]
+    )
+    others = [name for name in others if name != split]
     wanted = set(chosen or table.features or others) - ignored
     folder = path if path.is_dir() else Path(settings.image_root or path.parent)
     flat = [name for name in others if np.ndim(table.columns[name][0]) == 0]
@@ -187,7 +194,7 @@ def make_plan(table: Table, path: Path, settings: AuditOptions) -> AuditPlan:
             _check_images(name, role.values)
     if id_ in roles and roles[id_].kind is not Kind.IMAGES:
         del roles[id_]
-    plan = AuditPlan(table, label, labels, id_, group, trusted, roles, targets)
+    plan = AuditPlan(table, label, labels, id_, group, trusted, roles, targets, split)
     if not plan.used:
         raise ValueError(f"No column describes the rows. Name some with --columns.\n{plan}")
     return plan

@@ -2,7 +2,7 @@
 
 from lightning_symnoise._tables.classes import check_classes, classes_of, donors, doubts
 from lightning_symnoise._tables.copies import write_copy
-from lightning_symnoise._tables.formats.folder import homes
+from lightning_symnoise._tables.formats.folder import SPLIT_NAME, homes
 from lightning_symnoise._tables.formats.text import ending
 from lightning_symnoise._tables.matrix import build_matrix
 from lightning_symnoise._tables.read import read_table

@@ -13,7 +13,7 @@ from lightning_symnoise._datasets import image_digest, is_image_name
 from lightning_symnoise._tables.table import Column, Edits, Table, listing
 
 MOST_FILES = 200_000
-_SPLIT = re.compile(
+SPLIT_NAME = re.compile(
     r"(?i)(train(ing)?|test(ing)?|val(id(ation)?)?|dev|eval)[\W_]?(set|data|images|\d*)"
 )
 
@@ -81,7 +81,7 @@ def _splits(images: list[Path]) -> tuple[list[str], list[str]]:
     inside: dict[str, set[str]] = defaultdict(set)
     for top, *middle, _ in (one.parts for one in images if len(one.parts) > 1):
         inside[top].update(middle[:1])
-    named = list(filter(_SPLIT.fullmatch, inside))
+    named = list(filter(SPLIT_NAME.fullmatch, inside))
     if len(named) < min(2, len(inside)):  # a train beside a bus is a class
         return [], []
     # Unlabelled images often lie in one subfolder, such as test/unknown.

@@ -20,7 +20,7 @@ from lightning_symnoise._compat import active_loop, is_spawned, loaders_of
 from lightning_symnoise._datasets import Path, reference_rows, row_ids
 from lightning_symnoise._errors import RecordingError, only_warn
 from lightning_symnoise._report import AnyReport, BaseReport, suspects
-from lightning_symnoise._review import PAGE_ROWS, example_rows, spot_check
+from lightning_symnoise._review import PAGE_ROWS, example_rows, other_lists, spot_check
 from lightning_symnoise._samples import (
     DatasetInspector,
     Fields,
@@ -187,6 +187,7 @@ class SampleProvider:
                     continue
                 listed = suspects(report)[:PAGE_ROWS].tolist()
                 rows = [*listed, *spot_check(report).tolist()]
+                rows += [row for one in other_lists(report, PAGE_ROWS).values() for row in one]
                 rows += example_rows(report, listed, rows, PAGE_ROWS)
                 found = zip(rows, viewables(report._samples, rows), strict=True)
                 self._sent[key] = {

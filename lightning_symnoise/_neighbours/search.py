@@ -60,7 +60,7 @@ def _cells(points: Tensor) -> Search:
         found = torch.empty(len(rows), count, dtype=torch.long)
         for cell, asked in zip(members, _by_cell(homes[0, rows], size), strict=True):
             if len(asked):
-                found[asked] = cell[nearest(points[cell], places[rows[asked]], count)]
+                found[asked] = cell[nearest(points.index_select(0, cell), places[rows[asked]], count)]
         return found
 
     return search

@@ -41,6 +41,7 @@ from lightning_symnoise._review.matching import (
     by_dataset,
     place,
 )
+from lightning_symnoise._review.page.duplicates_data import other_lists
 from lightning_symnoise._review.page.examples import example_rows
 from lightning_symnoise._review.page.write import PAGE_ROWS, write_html
 from lightning_symnoise._review.saving import save_fixes

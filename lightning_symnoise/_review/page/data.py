@@ -4,6 +4,7 @@ import base64
 import io
 import json
 from collections.abc import Callable, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 
 from lightning_symnoise._report import Action, BaseReport, by_score, columns, settled
+from lightning_symnoise._review.page.duplicates_data import add_marks, list_sizes, other_lists
 from lightning_symnoise._review.page.earlier import earlier_samples
 from lightning_symnoise._review.page.examples import example_rows
 from lightning_symnoise._review.page.parts_data import add_parts, masks_data, names_of
@@ -30,6 +32,7 @@ from lightning_symnoise._samples import (
 _TOP_CLASSES = 5
 _LARGE_IMAGES, _SMALL_SIDE = 1000, 112  # rows further down the list get smaller images
 _MOST_EXAMPLES, _EXAMPLE_TEXT, _EXAMPLE_FIELDS = 1000, 200, 8
+_MOST_OTHERS = 2000  # near-duplicates, and as many outliers
 _STEPS = {"crt": "epoch", "hst": "member", "pool": "run"}
 
 
@@ -43,10 +46,12 @@ def page_data(
     listed = torch.cat([by_score(report, group) for group in (disputed, waiting, decided)])
     suspects, omitted = listed[:max_rows].tolist(), listed[max_rows:]
     spot, spot_goal = spot_rows(report)
-    positions = list(dict.fromkeys([*spot, *report.checked.tolist(), *suspects]))
+    others = other_lists(report, min(max_rows, _MOST_OTHERS))
+    positions = list(dict.fromkeys(chain(spot, report.checked.tolist(), suspects, *others.values())))
     rows = _rows(report, torch.tensor(positions, dtype=torch.long), decided)
     if report._parts is not None:
         add_parts(report, rows)
+    add_marks(report, rows)
     record = record_data(report, positions)
 
     earlier = earlier_samples(pages if fetch is None else (), json.loads(record["header"]))
@@ -70,6 +75,8 @@ def page_data(
         "rows": rows,
         "examples": _by_class(examples),
         "suspects": suspects,
+        **others,
+        "sizes": list_sizes(report),
         "omitted": len(omitted),
         "omitted_actions": {
             action.name.lower(): int((actions == action).sum())

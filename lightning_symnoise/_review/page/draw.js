@@ -124,6 +124,7 @@ function status(row, brief = false) {
   if (made?.edits && brief) return el("span", "status made", `✓ ${counted(made.edits.length, "change")}`);
   if (made) return el("span", `status made ${made.action}`, `✓ ${worded(made, row)}`);
   if (stateOf(row) === "disputed") return el("span", "status disputed", "Disputed");
+  if (row.action === "keep") return el("span", "status", "no change");
   return el("span", "status", ["relabel", "drop"].includes(row.action) ? `${row.action}?` : "to review");
 }
 
@@ -138,7 +139,8 @@ function verdict(row) {
   if (made) return el("p", "standing", status(row), el("small", "", signed(made)));
   const views = decisions.dispute(row).map((one) => el("li", "", el("b", "", worded(one, row)), el("small", "", signed(one) || "no name or time")));
   if (views.length) return el("div", "standing warning", "Disputed. Decide again to settle it.", el("ul", "", ...views));
-  const proposed = { relabel: "We propose to relabel it.", drop: "We propose to drop it." }[row.action];
+  const drop = `We propose to drop it${row.outlier && row.suggested < 0 ? ": it is unlike any class" : ""}.`;
+  const proposed = { relabel: "We propose to relabel it.", drop, keep: "We see nothing wrong with its label." }[row.action];
   return el("p", "standing note", proposed ?? "To review: we are too unsure to change it without you.");
 }
 

@@ -5,7 +5,10 @@ const CHOICES = {
   action: proposedFor,
   state: stateOf,
 };
-const FILTERS = [...Object.keys(CHOICES), "least", "search"];
+const FILTERS = ["issue", ...Object.keys(CHOICES), "least", "search"];
+
+const issues = Object.entries(ISSUES).filter(([, { rows }]) => rows.length);
+$("issue").append(new Option("Suspects", ""), ...issues.map(([issue, { words, rows }]) => new Option(`${words} (${count(rows.length)})`, issue)));
 
 /** A choice is never taken away, because it may be the chosen one. */
 function offerChoices() {
@@ -16,11 +19,12 @@ function offerChoices() {
     const option = (value) => Object.assign(new Option("", value, false, `${value}` === chosen), { words: words(value) });
     $(id).replaceChildren(new Option("Any", ""), ...values.sort(order).map(option));
   };
+  const rows = ISSUES[$("issue").value]?.rows ?? listedRows();
   const { compare } = new Intl.Collator("en", { numeric: true });
   for (const id of task ? [] : ["label", "suggested"]) {
-    offer(id, listedRows().map(CHOICES[id]), nameOf, (a, b) => compare(nameOf(a), nameOf(b)));
+    offer(id, rows.map(CHOICES[id]), nameOf, (a, b) => compare(nameOf(a), nameOf(b)));
   }
-  if (task) offer("finding", listedRows().flatMap(CHOICES.finding), kindWorded, compare);
+  if (task) offer("finding", rows.flatMap(CHOICES.finding), kindWorded, compare);
   offer("action", ["relabel", "drop", "review"], String);
   offer("state", ["open", "decided", "disputed"], String);
 }
@@ -30,8 +34,8 @@ function filtered() {
   offerChoices();
   const [least, typed] = [+$("least").value, $("search").value.trim().toLowerCase()];
   const words = (row) =>
-    (row.searched ??= [row.id, row.text, row.words && joined(row.words), ...(row.fields ?? []).map((cell) => cell[1])].join("\n").toLowerCase());
-  const found = visibleSuspects().filter((row) => row.score >= least && (!typed || words(row).includes(typed)));
+    (row.searched ??= [row.id, row.split, row.text, row.words && joined(row.words), ...(row.fields ?? []).map((cell) => cell[1])].join("\n").toLowerCase());
+  const found = unheld(ISSUES[$("issue").value]?.rows ?? listedRows()).filter((row) => row.score >= least && (!typed || words(row).includes(typed)));
   const chosen = Object.keys(CHOICES).map((id) => [id, $(id).value]).filter(([, value]) => value);
   const valuesOf = (id, row) => [CHOICES[id](row)].flat().map(String);
   const passing = (except) =>

@@ -48,6 +48,8 @@ $("grid-tab").hidden = Boolean(task) || !allSuspects.some((row) => hasRival(row)
 $("undo").onclick = undo;
 $("disputed").onclick = () => showSuspects({ state: "disputed" });
 
+for (const node of document.querySelectorAll("[data-issue]")) node.onclick = () => showSuspects(node.dataset);
+
 $("release").onclick = $("spot-end").onclick = () => {
   spotRound.underWay = false;
   if (view === views.spot) open("suspects");

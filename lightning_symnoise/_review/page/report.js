@@ -26,6 +26,7 @@ const asClass = (row, to) => (to === row.label ? KEEP : { action: "relabel", to 
 /** What accepting a row means; nothing where we have no class to offer. */
 function proposal(row) {
   if (row.action === "drop") return DROP;
+  if (row.action === "keep") return undefined;
   if (task) return editable && task !== "regression" && row.proposed.length ? asEdits(row.proposed) : undefined;
   return hasRival(row) ? asClass(row, row.suggested) : undefined;
 }

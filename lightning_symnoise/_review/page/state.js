@@ -87,7 +87,9 @@ const otherRows = [...new Set([...allSuspects, ...report.rows])].slice(allSuspec
 const listedRows = () => [...allSuspects, ...otherRows.filter((row) => !isOpen(row))];
 
 /** Those whose opinion may be shown. To see it first would sway an answer. */
-function visibleSuspects() {
+function unheld(rows) {
   const held = new Set(spotRound.underWay ? spotRound.unanswered : []);
-  return listedRows().filter((row) => !held.has(row));
+  return rows.filter((row) => !held.has(row));
 }
+
+const visibleSuspects = () => unheld(listedRows());

@@ -85,7 +85,10 @@ class Suspects {
     $("shown").textContent = `${count(this.#shown.length)} shown, ${count(open)} open`;
     for (const node of document.querySelectorAll("[data-settle]")) node.disabled = !open;
     $("suspects").classList.toggle("none", !this.#shown.length);
-    $("suspects").classList.toggle("bare", !listedRows().length);
+    $("suspects").classList.toggle("bare", !listedRows().length && !issues.length);
+    const issue = $("issue").value;
+    Object.assign($("issue-note"), { hidden: !issue, textContent: issue && issueNote(issue) });
+    for (const node of document.querySelectorAll("#order, #omitted")) node.hidden = Boolean(issue);
     $("rows").style.height = `${this.#shown.length * this.#height}px`;
     this.#lines.clear();
     $("rows").replaceChildren();
@@ -189,9 +192,10 @@ class Suspects {
   #line(place) {
     const row = this.#shown[place];
     const id = el("span", "id", el("bdi", "", `id ${row.id}`));
-    const about = el("div", "about", change(row), id, gistOf(row) && el("p", "gist", gistOf(row)));
+    const about = el("div", "about", change(row), el("div", "marked", id, badges(row)), gistOf(row) && el("p", "gist", gistOf(row)));
     const columns = [el("div", "chart", !task && smallChart(row)), el("div", "chance", score(row)), el("div", "state", status(row, true))];
     const line = el("div", `row ${stateOf(row)}`, thumbnail(row), about, ...columns);
+    line.classList.toggle("joined", Boolean($("issue").value) && row.group >= 0 && row.group === this.#shown[place + 1]?.group);
     line.setAttribute("role", "option");
     line.setAttribute("aria-selected", place === this.#place);
     line.dataset.index = row.index;
@@ -220,14 +224,14 @@ class Suspects {
     editor.onchange();
     return [
       el("div", "heading", change(row)),
-      el("div", "body", this.#about(row), withEditor(row, editor)),
+      el("div", "body", this.#about(row), withEditor(row, editor), twins(row)),
       choices,
       editor.hintLine([["↑", "↓"], "move"], [["X"], "reopen"]),
     ];
   }
 
   #about(row) {
-    return el("div", "", scoreLine(row), verdict(row), !isOpen(row) && button("reopen", "Reopen", "X", this.keys.x));
+    return el("div", "", scoreLine(row), badges(row), verdict(row), !isOpen(row) && button("reopen", "Reopen", "X", this.keys.x));
   }
 
   #detail(row) {
@@ -245,7 +249,7 @@ class Suspects {
     const key = (name) => el("kbd", "", name);
     return [
       el("div", "heading", change(row)),
-      el("div", "body", this.#about(row), el("div", "compared", sample(row), examples(row)), evidence(row, choose)),
+      el("div", "body", this.#about(row), el("div", "compared", sample(row), twins(row) || examples(row)), evidence(row, choose)),
       el("div", "choices", ...choices),
       el("p", "keys", key("↑"), key("↓"), " move  ", key(digits[0]), "–", key(digits.at(-1)), " take that class  ", key("X"), " reopen"),
     ];

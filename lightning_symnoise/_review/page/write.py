@@ -22,7 +22,7 @@ PAGE_ROWS = 500
 # They become one script, and each uses only those before it.
 _SCRIPTS = (
     *("report", "parts", "range", "record", "matching", "decisions", "state", "draw", "slips"),
-    *("picker", "editor", "tags", "tokens", "values", "masks", "filters"),
+    *("picker", "editor", "tags", "tokens", "values", "masks", "duplicates", "filters"),
     *("suspects", "grid", "narrowing", "spot", "summary", "files", "main"),
 )
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from lightning_symnoise._maths import row_chunks, sample_of
 
-MOST_EXACT, MOST_IN_CELLS = 8192, 200_000
+MOST_EXACT, MOST_IN_CELLS = 8192, 600_000
 _CELL_ROWS = 256
 
 # From n rows and a count to the [n, count] nearest other rows. A row's own number fills a gap.
@@ -60,7 +60,9 @@ def _cells(points: Tensor) -> Search:
         found = torch.empty(len(rows), count, dtype=torch.long)
         for cell, asked in zip(members, _by_cell(homes[0, rows], size), strict=True):
             if len(asked):
-                found[asked] = cell[nearest(points.index_select(0, cell), places[rows[asked]], count)]
+                found[asked] = cell[
+                    nearest(points.index_select(0, cell), places[rows[asked]], count)
+                ]
         return found
 
     return search

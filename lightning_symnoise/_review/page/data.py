@@ -47,7 +47,9 @@ def page_data(
     suspects, omitted = listed[:max_rows].tolist(), listed[max_rows:]
     spot, spot_goal = spot_rows(report)
     others = other_lists(report, min(max_rows, _MOST_OTHERS))
-    positions = list(dict.fromkeys(chain(spot, report.checked.tolist(), suspects, *others.values())))
+    positions = list(
+        dict.fromkeys(chain(spot, report.checked.tolist(), suspects, *others.values()))
+    )
     rows = _rows(report, torch.tensor(positions, dtype=torch.long), decided)
     if report._parts is not None:
         add_parts(report, rows)

@@ -39,7 +39,8 @@ from lightning_symnoise._maths.persistence import (
     of_trees,
     spanning_tree,
 )
-from lightning_symnoise._maths.precision import usual_torch
+from lightning_symnoise._maths.precision import has_bfloat16, usual_torch
+from lightning_symnoise._maths.products import inner_products
 from lightning_symnoise._maths.seeding import draw_seed, forked, reseed, seeded
 from lightning_symnoise._maths.sorting import stable_argsort
 from lightning_symnoise._maths.top_k import (
@@ -47,6 +48,7 @@ from lightning_symnoise._maths.top_k import (
     TopK,
     blend,
     mean_top_k,
+    softmax_rows,
     sum_top_k,
     top_k_and_losses,
 )

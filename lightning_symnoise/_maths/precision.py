@@ -16,3 +16,12 @@ def usual_torch() -> Iterator[None]:
             yield
     finally:
         torch.set_default_dtype(dtype)
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether it is a CPU with instructions for bfloat16, which make products four times as fast.
+
+    Other CPUs emulate them slowly. Older versions of torch have no public way to ask.
+    """
+    found: dict[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
+    return bool(device.type == "cpu" and torch.backends.mkldnn.enabled and found.get("avx512_bf16"))

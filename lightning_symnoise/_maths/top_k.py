@@ -9,6 +9,7 @@ from torch import Tensor
 from lightning_symnoise._maths.chunks import row_chunks
 
 Listed = tuple[Tensor, Tensor]  # [N, M] leading classes, and their probabilities
+_VECTOR = 16
 
 
 class TopK(NamedTuple):
@@ -32,6 +33,13 @@ class TopK(NamedTuple):
 
     def rows(self, rows: slice | Tensor) -> "TopK":
         return TopK(self.classes[rows], self.probabilities[rows])
+
+
+def softmax_rows(logits: Tensor) -> Tensor:
+    """``softmax(1)``, which on a CPU is ten times as slow for rows shorter than a vector."""
+    if logits.is_cpu and logits.shape[1] < _VECTOR:
+        return logits.T.contiguous().softmax(0).T.contiguous()
+    return logits.softmax(1)
 
 
 def top_k_and_losses(logits: Tensor, labels: Tensor, k: int) -> tuple[TopK, Tensor]:

@@ -1,18 +1,20 @@
 """Held-out predictions from features, by three models that need no gradient steps."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_symnoise._maths import TopK, row_chunks, usual_torch
+from lightning_symnoise._maths import TopK, inner_products, row_chunks, softmax_rows, usual_torch
 from lightning_symnoise._scoring.duplicates import duplicate_sets
 from lightning_symnoise._scoring.evidence import Predictions
+from lightning_symnoise._scoring.neighbours import nearest
 
 # These bound the time. The rows beyond them are predicted, but not learnt from.
-_MOST_TRAINING_ROWS, _LANDMARKS, _MOST_DISTANCES = 20_000, 768, 300_000_000
+_MOST_TRAINING_ROWS, _LANDMARKS = 20_000, 768
+_LEAST_EIGENVALUE = 1e-3  # of the landmarks' kernel matrix
 _NEIGHBOURS = 20
 _PENALTIES = torch.logspace(-3, 2, 8)  # as multiples of the features' mean eigenvalue
 _LOGIT_SCALE = 8  # only stores the estimates as probabilities: the scorer fits their scale
@@ -30,13 +32,15 @@ def probe(
     if len(rows) < 3:
         return []
     rows = rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))]
-    x, y = features[rows].float(), labels[rows]
+    x, y = torch.empty(len(rows), features.shape[1]), labels[rows]
+    for chunk in row_chunks(*x.shape):
+        x[chunk] = features.index_select(0, rows[chunk])
     sets = duplicate_sets(x)
     x -= x.mean(0)
-    x /= x.square().sum(1).mean().sqrt().clamp(min=1e-30)
+    x /= torch.linalg.vector_norm(x, dim=1).square().mean().sqrt().clamp(min=1e-30)
     folds = None if folds is None else folds[rows]
     estimates = (
-        _ridge(x, y, num_classes, sets, folds, lambda part: part),
+        _ridge(x, y, num_classes, sets, folds, _Map(lambda part: part)),
         _ridge(x, y, num_classes, sets, folds, _kernel_map(x[:_LANDMARKS])),
         _neighbours(x, y, num_classes, sets if folds is None else folds),
     )
@@ -47,9 +51,10 @@ _Chunks = Iterator[tuple[Tensor, Tensor]]  # of [n, K] estimated class shares, a
 
 
 def _listed(chunks: _Chunks) -> Predictions:
-    return Predictions.join(
-        [Predictions.of((_LOGIT_SCALE * shares).softmax(1), labels) for shares, labels in chunks]
-    )
+    def of(shares: Tensor, labels: Tensor) -> Predictions:
+        return Predictions.of(softmax_rows(_LOGIT_SCALE * shares), labels)
+
+    return Predictions.join([of(*chunk) for chunk in chunks])
 
 
 def _spread(found: Predictions, rows: Tensor, size: int) -> Predictions:
@@ -59,94 +64,124 @@ def _spread(found: Predictions, rows: Tensor, size: int) -> Predictions:
     return Predictions(TopK(*map(column, found.top, (-1, 0))), column(found.own, 0))
 
 
-def _kernel_map(landmarks: Tensor) -> Callable[[Tensor], Tensor]:
+class _Map(NamedTuple):
+    """Features ``basis(x) @ whitening.T``. Predictions can skip that product, which is large."""
+
+    basis: Callable[[Tensor], Tensor]
+    whitening: Tensor | None = None
+
+    def __call__(self, x: Tensor) -> Tensor:
+        width = x.shape[1] if self.whitening is None else len(self.whitening)
+        z = torch.empty(len(x), width)
+        for rows in row_chunks(len(x), _LANDMARKS // 2):
+            part = self.basis(x[rows])
+            z[rows] = part if self.whitening is None else inner_products(part, self.whitening)
+        return z
+
+
+def _kernel_map(landmarks: Tensor) -> _Map:
     """Nystroem's features for a Gaussian kernel as wide as the data."""
+    doubled, norms = 2 * landmarks, landmarks.square().sum(1)
 
     def kernel(x: Tensor) -> Tensor:
-        return torch.cdist(x, landmarks).square_().neg_().exp_()
+        squares = torch.linalg.vector_norm(x, dim=1, keepdim=True).square_()
+        return inner_products(x, doubled, -norms).sub_(squares).clamp_(max=0).exp_()
 
-    values, vectors = torch.linalg.eigh(kernel(landmarks).double())
-    whitening = (vectors / values.clamp(min=1e-3).sqrt())[:, values > 1e-3].float()
-    return lambda x: kernel(x) @ whitening
+    matrix, identity = kernel(landmarks).double(), torch.eye(len(landmarks), dtype=torch.float64)
+    # Where no eigenvalue is too small, Cholesky's factor gives the same features up to a rotation.
+    if not torch.linalg.cholesky_ex(matrix - _LEAST_EIGENVALUE * identity).info:
+        factor = torch.linalg.cholesky(matrix)
+        whitening = torch.linalg.solve_triangular(factor, identity, upper=False)
+    else:
+        values, vectors = torch.linalg.eigh(matrix)
+        kept = values > _LEAST_EIGENVALUE
+        whitening = (vectors[:, kept] / values[kept].sqrt()).T
+    return _Map(kernel, whitening.float().contiguous())
+
+
+def _gram(z: Tensor) -> Tensor:
+    total = torch.zeros(z.shape[1], z.shape[1], dtype=torch.float64)
+    for rows in row_chunks(len(z), z.shape[1] // 4):
+        columns = z[rows].T.contiguous()
+        total += inner_products(columns, columns)
+    return total
 
 
 def _ridge(
-    x: Tensor,
-    y: Tensor,
-    classes: int,
-    sets: Tensor,
-    folds: Tensor | None,
-    mapped: Callable[[Tensor], Tensor],
+    x: Tensor, y: Tensor, classes: int, sets: Tensor, folds: Tensor | None, mapped: _Map
 ) -> _Chunks:
     """Regress one-hot labels on ``mapped(x)``, with the penalty that predicts them best."""
     from scipy.sparse import coo_array
 
     z, known = mapped(x[:_MOST_TRAINING_ROWS]), y[:_MOST_TRAINING_ROWS]
     centre, prior = z.mean(0), known.bincount(minlength=classes) / len(known)
-    z = z - centre
-    values, axes = torch.linalg.eigh((z.T @ z).double())
-    values, axes = values.clamp(min=0).float(), axes.float()
-    z = z @ axes
+    z -= centre
+    members = [] if folds is None else [folds[: len(z)] == one for one in folds[: len(z)].unique()]
+    grams = [_gram(z[rows]) for rows in members] or [_gram(z)]
+    gram = sum(grams[1:], grams[0])
+    values, axes = torch.linalg.eigh(gram)
+    values, axes = values.clamp(min=0).float(), axes.T.float().contiguous()
     sums = z.new_zeros(classes, z.shape[1]).index_add_(0, known, z)
+    along_axes = inner_products(sums, axes)
 
     counts = coo_array((np.ones(len(z), np.float32), (sets[: len(z)], known)), (len(z), classes))
     counts, places = counts.tocsr(), torch.arange(len(z))
 
-    def left_out(penalty: Tensor, rows: slice | Tensor) -> Tensor:
+    def left_out(rows: slice | Tensor) -> Callable[[Tensor], Tensor]:
         """Duplicates have one leverage, so leaving out all of them has a closed form too."""
-        shrunk, part = 1 / (values + penalty), z[rows]
-        leverage = (part.square() @ shrunk + 1 / len(z))[:, None]
-        own = leverage * torch.from_numpy(counts[sets[places[rows]].numpy()].toarray())
-        fitted = torch.addmm(prior, part, (sums * shrunk).T)
-        return (fitted - own) / (1 - own.sum(1, keepdim=True)).clamp(min=1e-6)
+        part = inner_products(z[rows], axes)
+        squares, copies = part.square(), counts[sets[places[rows]].numpy()].toarray()
+
+        def with_penalty(penalty: Tensor) -> Tensor:
+            shrunk = 1 / (values + penalty)
+            own = (squares @ shrunk + 1 / len(z))[:, None] * torch.from_numpy(copies)
+            fitted = inner_products(part, along_axes * shrunk, prior)
+            return (fitted - own) / (1 - own.sum(1, keepdim=True)).clamp(min=1e-6)
+
+        return with_penalty
+
+    chunks = list(row_chunks(len(z), max(classes, 128)))
+    first = left_out(chunks[0])
 
     def error(penalty: Tensor) -> float:
-        shares = left_out(penalty, rows := next(row_chunks(len(z), max(classes, 128))))
-        return float(shares.square().sum() - 2 * shares.gather(1, known[rows, None]).sum())
+        shares = first(penalty)
+        return float(shares.square().sum() - 2 * shares.gather(1, known[chunks[0], None]).sum())
 
     # With fewer rows than columns most eigenvalues are 0, and would make every penalty too small.
     penalty = min(_PENALTIES * (values.sum() / min(z.shape)).clamp(min=1e-12), key=error)
-    predict: Callable[[slice], Tensor] = partial(left_out, penalty)
-    if folds is not None:
-        predict = _by_fold(z, known, folds[: len(z)], values + penalty, sums, prior)
-    weights = axes @ (sums / (values + penalty)).T
-    for rows in row_chunks(len(z), classes):
-        yield predict(rows), known[rows]
-    rest, labels = x[len(z) :], y[len(z) :]
+    if folds is None:
+        for rows in chunks:
+            yield (left_out(rows) if rows.start else first)(penalty), known[rows]
+    else:  # take each fold's rows back out of the normal equations
+        penalised, by_fold = gram + penalty * torch.eye(len(gram)), []
+        for out, own_gram in zip(members, grams, strict=True):
+            others = sums.index_add(0, known[out], part := z[out], alpha=-1)
+            others += prior.outer(part.sum(0))
+            by_fold.append(torch.linalg.solve(penalised - own_gram, others.T.double()).float())
+        for rows in chunks:
+            shares = prior.repeat(len(known[rows]), 1)
+            for out, weights in zip(members, by_fold, strict=True):
+                shares[out[rows]] += z[rows][out[rows]] @ weights
+            yield shares, known[rows]
+
+    if len(x) == len(z):
+        return
+    weights = (along_axes / (values + penalty)) @ axes
+    bias, rest, labels = prior - weights @ centre, x[len(z) :], y[len(z) :]
+    weights = weights if mapped.whitening is None else weights @ mapped.whitening
     twins = torch.full((len(x),), -1).scatter_(0, sets[: len(z)], places)[sets[len(z) :]]
-    for rows in row_chunks(len(rest), max(classes, 128)):
-        shares, twin = torch.addmm(prior, mapped(rest[rows]) - centre, weights), twins[rows]
-        shares[twin >= 0] = left_out(penalty, twin[twin >= 0])
+    for rows in row_chunks(len(rest), max(classes, _LANDMARKS // 2)):
+        shares, twin = inner_products(mapped.basis(rest[rows]), weights, bias), twins[rows]
+        if (twin >= 0).any():
+            shares[twin >= 0] = left_out(twin[twin >= 0])(penalty)
         yield shares, labels[rows]
-
-
-def _by_fold(
-    z: Tensor, y: Tensor, folds: Tensor, diagonal: Tensor, sums: Tensor, prior: Tensor
-) -> Callable[[slice], Tensor]:
-    """Take each fold's rows back out of the normal equations, which are ``diagonal`` for all."""
-    weights = {}
-    for fold in folds.unique().tolist():
-        out = z[folds == fold]
-        rest = sums.index_add(0, y[folds == fold], -out) + prior.outer(out.sum(0))
-        weights[fold] = torch.linalg.solve(diagonal.diag() - out.T @ out, rest.T)
-
-    def predict(rows: slice) -> Tensor:
-        shares = prior.repeat(len(z[rows]), 1)
-        for fold, weight in weights.items():
-            shares[folds[rows] == fold] += z[rows][folds[rows] == fold] @ weight
-        return shares
-
-    return predict
 
 
 def _neighbours(x: Tensor, y: Tensor, classes: int, folds: Tensor) -> _Chunks:
     """The nearest rows vote, the nearer with more weight."""
-    known = x[: min(_MOST_DISTANCES // len(x), _MOST_TRAINING_ROWS)]
-    count = min(_NEIGHBOURS, len(known) - 1)
-    weights, half_norms = 1 / (torch.arange(count) + 3.0), known.square().sum(1) / 2
-    for rows in row_chunks(len(x), max(len(known), classes) // 8):
-        closeness = torch.addmm(-half_norms, x[rows], known.T)
-        closeness.masked_fill_(folds[rows, None] == folds[: len(known)], -torch.inf)
-        values, nearest = closeness.topk(count)
-        votes = weights * values.isfinite() / weights.sum()
-        yield votes.new_zeros(len(votes), classes).scatter_add_(1, y[nearest], votes), y[rows]
+    known = min(len(x), _MOST_TRAINING_ROWS)
+    found = nearest(x, known, folds, min(_NEIGHBOURS, known - 1))
+    weights = 1 / (torch.arange(found.shape[1]) + 3.0)
+    for rows in row_chunks(len(x), max(classes, _NEIGHBOURS)):
+        votes = weights * (found[rows] >= 0) / weights.sum()
+        yield votes.new_zeros(len(votes), classes).scatter_add_(1, y[found[rows]], votes), y[rows]

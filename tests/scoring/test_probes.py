@@ -3,9 +3,11 @@
 import pytest
 import torch
 from sklearn.linear_model import Ridge
+from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.neighbors import NearestNeighbors
 
 from lightning_symnoise._scoring import probes
+from lightning_symnoise._scoring.neighbours import nearest
 from tests.trainings import blobs
 
 LABELS = torch.arange(60) % 3
@@ -75,3 +77,39 @@ def test_blank_rows_and_constant_features():
     for found in probes.probe(torch.ones(60, 4), LABELS.index_fill(0, torch.arange(5), -1), 3):
         assert found.known.tolist() == [False] * 5 + [True] * 55
         assert found.own.isfinite().all()
+
+
+def test_ridge_by_fold_and_beyond_its_rows_equals_refits(monkeypatch):
+    monkeypatch.setattr(probes, "_PENALTIES", torch.tensor([0.1]))
+    x, folds, sets = FEATURES - FEATURES[:48].mean(0), torch.arange(60) // 3 % 4, torch.arange(60)
+    monkeypatch.setattr(probes, "_MOST_TRAINING_ROWS", 48)
+    chunks = probes._ridge(x, LABELS, 3, sets, folds, probes._Map(lambda part: part))
+    found = torch.cat([shares for shares, _ in chunks])
+    model = Ridge(0.1 * float(x[:48].square().sum()) / 5, fit_intercept=False)
+    for out in [*((folds == fold) & (sets < 48) for fold in range(4)), sets >= 48]:
+        kept = ~out & (sets < 48)
+        expected = model.fit(x[kept], torch.eye(3)[LABELS[kept]] - 1 / 3).predict(x[out]) + 1 / 3
+        assert found[out].numpy() == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("width", [2, 100])  # with and without eigenvalues near 0
+def test_kernel_features_give_the_kernel_on_the_landmarks(width):
+    x = torch.randn(80, width, generator=torch.Generator().manual_seed(0)) / width**0.5
+    z = probes._kernel_map(x)(x)
+    assert (z.shape[1] == 80) == (width == 100)
+    assert (z @ z.T).numpy() == pytest.approx(rbf_kernel(x, gamma=1), abs=1e-3)
+
+
+def test_cells_find_nearly_all_the_neighbours_outside_a_rows_fold():
+    x, folds = (
+        torch.randn(7_000, 4, generator=torch.Generator().manual_seed(0)),
+        torch.arange(7_000) % 5,
+    )
+    found, others = nearest(x, 6_500, folds, 20)[folds == 0], (folds[:6_500] != 0).nonzero()[:, 0]
+    exact = NearestNeighbors(n_neighbors=20).fit(x[others]).kneighbors(x[folds == 0])[1]
+    assert (folds[found] != 0).all()
+    assert (found == others[exact]).float().mean() > 0.99
+
+
+def test_cells_of_equal_rows_have_no_neighbours():
+    assert (nearest(torch.zeros(6_001, 2), 100, torch.zeros(6_001), 3) == -1).all()

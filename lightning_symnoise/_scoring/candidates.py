@@ -11,6 +11,7 @@ from lightning_symnoise._scoring.evidence import Predictions
 
 OTHERS = 3  # the classes that are kept for a row besides its label
 _TINY = 1e-12
+_FEW_CLASSES = 128  # up to which a table of them all is quicker than a search
 
 
 class Candidates(NamedTuple):
@@ -61,9 +62,14 @@ def _lookup(model: Predictions, classes: Tensor, size: int) -> Tensor:
     most = places.masked_fill_(listed == classes[:, :1], 1).amin(1, keepdim=True)
     unlisted = (size - (listed >= 0).sum(1, keepdim=True)).clamp(min=1)
     rest = ((1 - values.sum(1, keepdim=True)) / unlisted).clamp(least, most)
-    ordered, order = listed.sort(1)
-    places = torch.searchsorted(ordered, classes).clamp_(max=listed.shape[1] - 1)
-    found = (ordered.gather(1, places) == classes) & (classes >= 0)
-    result = torch.where(found, values.gather(1, order.gather(1, places)), rest)
+    if size <= _FEW_CLASSES:
+        table = rest.repeat(1, size + 1).scatter_(1, listed + 1, values)
+        table[:, :1] = rest
+        result = table.gather(1, classes + 1)
+    else:
+        ordered, order = listed.sort(1)
+        places = torch.searchsorted(ordered, classes).clamp_(max=listed.shape[1] - 1)
+        found = (ordered.gather(1, places) == classes) & (classes >= 0)
+        result = torch.where(found, values.gather(1, order.gather(1, places)), rest)
     result[:, 0] = torch.where(model.own > 0, model.own, least[:, 0])
     return result.masked_fill_(~model.known[:, None], 1 / size)

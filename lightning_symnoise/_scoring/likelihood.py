@@ -1,4 +1,7 @@
-"""Fit the models' weights, and a noise model's own parameters, to the given labels."""
+"""Fit the models' weights, and a noise model's own parameters, to the given labels.
+
+This is in NumPy, whose calls cost a fifth of torch's: on a few thousand rows, that is most of it.
+"""
 
 from collections.abc import Callable
 
@@ -8,9 +11,9 @@ from torch import Tensor
 
 from lightning_symnoise._scoring.candidates import Candidates
 
-# From weights and parameters to each row's log likelihood, and the slopes of their sum in the
-# logits and in the parameters.
-Likelihood = Callable[[Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]
+# From ``[C, n]`` logits and parameters to each row's log likelihood, and the slopes of their sum in
+# the logits and in the parameters.
+Likelihood = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]]
 
 _WEIGHT_VARIANCE = 2.0
 _MOST_WEIGHT = 30.0
@@ -23,6 +26,15 @@ def even_weights(sample: Candidates) -> Tensor:
     return torch.tensor([1 / models] * models + [0.0])
 
 
+def softmax_(logits: np.ndarray) -> np.ndarray:
+    """Along the first axis, in place."""
+    logits -= logits.max(0)
+    np.exp(logits, out=logits)
+    logits /= logits.sum(0)
+    return logits
+
+
+@np.errstate(all="ignore")
 def maximise(
     sample: Candidates,
     likelihood: Likelihood,
@@ -38,22 +50,22 @@ def maximise(
     spread = np.append(np.full(count, _WEIGHT_VARIANCE), variances)
 
     # L-BFGS starts with a step of length 1, which should move the logits by about as much.
-    listed = sample.classes >= 0
-    contrasts = (sample.logs - sample.logs[:, :1])[:, listed].square().mean(1).sqrt()
-    scale = np.append(1 / contrasts.clamp(min=1).double().numpy(), np.ones(len(means)))
-
-    def split(free: np.ndarray) -> tuple[Tensor, Tensor]:
-        values = torch.from_numpy(free).float()
-        return values[:count], values[count:]
+    logs, listed = sample.logs.numpy(), (sample.classes >= 0).float().numpy()
+    squares = np.square(logs - logs[:, :1]).reshape(count, -1) @ listed.ravel() / listed.sum()
+    scale = np.append(1 / np.sqrt(squares).clip(min=1), np.ones(len(means)))
+    logs = logs.reshape(count, -1)
 
     def loss(scaled: np.ndarray) -> tuple[float, np.ndarray]:
-        logs, by_logit, by_parameter = likelihood(*split(free := scaled * scale))
-        slopes = torch.cat([sample.logs.flatten(1) @ by_logit.flatten(), by_parameter.float()])
-        value = float(logs.sum(dtype=torch.float64)) - np.sum((free - centre) ** 2 / spread) / 2
-        return -value / rows, ((free - centre) / spread - slopes.numpy()) * scale / rows
+        values = (free := scaled * scale).astype(np.float32)
+        logits = (values[:count] @ logs).reshape(-1, rows)
+        by_row, by_logit, by_parameter = likelihood(logits, values[count:])
+        slopes, pull = np.append(logs @ by_logit.ravel(), by_parameter), (free - centre) / spread
+        value = by_row.sum(dtype=np.float64) - pull @ (free - centre) / 2
+        return -value / rows, (pull - slopes) * scale / rows
 
     # No model counts against its own prediction.
     limits = [(0.0, _MOST_WEIGHT)] * (count - 1) + [(-1.0, 1.0)] + [(-12.0, 12.0)] * len(means)
     bounds, first = np.array(limits) / scale[:, None], np.append(start.numpy(), means) / scale
     best = minimize(loss, first, jac=True, bounds=bounds, options=_OPTIONS)
-    return *split(best.x * scale), -float(best.fun) * rows
+    values = torch.from_numpy(best.x * scale).float()
+    return values[:count], values[count:], -float(best.fun) * rows

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lightning_symnoise._scoring.candidates import Candidates
-from lightning_symnoise._scoring.likelihood import even_weights, maximise
+from lightning_symnoise._scoring.likelihood import even_weights, maximise, softmax_
 
 # Nearer to 1, a careless label could not be told from a hard sample's right one.
 _MOST_RESEMBLANCE = 0.5
@@ -29,19 +29,23 @@ class ByResemblance(NamedTuple):
 
     @staticmethod
     def fit(sample: Candidates) -> "ByResemblance":
-        def likelihood(weights: Tensor, free: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-            (careless, level), logits = free.sigmoid().tolist(), sample.logits(weights)
+        log_widths = sample.log_widths.numpy()
+
+        def likelihood(
+            logits: np.ndarray, free: np.ndarray
+        ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            careless, level = (1 / (1 + np.exp(-free))).tolist()
             resemblance = _MOST_RESEMBLANCE * level
-            true, drawn = (
-                (scale * logits + sample.log_widths).softmax(0) for scale in (1, resemblance)
-            )
+            true, drawn = softmax_(logits + log_widths), softmax_(resemblance * logits + log_widths)
             total = (1 - careless) * true[0] + careless * drawn[0] + 1e-30
             blame = careless * drawn[0] / total
-            pull = -(1 - blame) * true - resemblance * blame * drawn
+            by_resemblance = blame @ (logits[0] - np.einsum("cn,cn->n", drawn, logits))
+            true *= blame - 1
+            drawn *= resemblance * blame
+            pull = np.subtract(true, drawn, out=true)
             pull[0] += 1 - blame + resemblance * blame
-            by_resemblance = blame @ (logits[0] - (drawn * logits).sum(0))
             slopes = [(blame - careless).sum(), by_resemblance * resemblance * (1 - level)]
-            return total.log(), pull, torch.stack(slopes)
+            return np.log(total), pull, np.array(slopes)
 
         weights, free, value = maximise(
             sample, likelihood, even_weights(sample), _MEANS, _VARIANCES

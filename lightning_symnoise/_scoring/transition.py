@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lightning_symnoise._scoring.candidates import Candidates
-from lightning_symnoise._scoring.likelihood import maximise
+from lightning_symnoise._scoring.likelihood import maximise, softmax_
 
 _DISCOUNT = 0.9
 _UNSEEN_ERRORS = 0.5  # Jeffreys' prior: a class's few anchors cannot rule out its errors
@@ -33,6 +33,12 @@ class Transition:
 
     def __call__(self, true: Tensor, labels: Tensor) -> Tensor:
         """The chance of each label, given a true class; -1 is any other class."""
+        if self._size * (self._size + 1) >= true.numel():
+            return self._entries(true, labels)
+        table = self._entries(torch.arange(-1, self._size)[:, None], torch.arange(self._size))
+        return table.take((true + 1) * self._size + labels)
+
+    def _entries(self, true: Tensor, labels: Tensor) -> Tensor:
         keys = (true * self._size + labels).contiguous()
         places = torch.searchsorted(self._keys, keys)
         counts = self._counts[places] * (self._keys[places] == keys)
@@ -53,19 +59,25 @@ class ByClass(NamedTuple):
     @staticmethod
     def fit(sample: Candidates, transition: Transition, start: Tensor, shares: Tensor) -> "ByClass":
         """A network that has learnt the noise too gets larger weights here, which undo that."""
-        given, size = transition(sample.classes, sample.classes[0]), len(shares)
-        places, even = (sample.classes % (size + 1)).flatten(), (shares > 0) / (shares > 0).sum()
+        given, size = transition(sample.classes, sample.classes[0]).numpy(), len(shares)
+        places, even = sample.classes.numpy() + 1, ((shares > 0) / (shares > 0).sum()).numpy()
+        log_widths = sample.log_widths.numpy()
 
-        def padded(biases: Tensor) -> Tensor:
+        def of_the_rest(biases: np.ndarray) -> np.ndarray:
             # The label is always listed, so a lower bias for the unlisted would give it away.
-            return torch.cat([biases, (even @ biases.exp()).log()[None]])
+            return np.log(even @ np.exp(biases))
 
-        def likelihood(weights: Tensor, biases: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-            true = (sample.logits(weights, padded(biases)) + sample.log_widths).softmax(0)
-            total = (true * given).sum(0)
-            pull = true * given / total - true
-            slopes = places.bincount(pull.flatten(), size + 1)
-            return total.log(), pull, slopes[:-1] + slopes[-1] * (biases + even.log()).softmax(0)
+        def likelihood(
+            logits: np.ndarray, biases: np.ndarray
+        ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            logits += np.append(rest := of_the_rest(biases), biases).take(places)
+            logits += log_widths
+            true = softmax_(logits)
+            pull = true * given
+            pull /= (total := pull.sum(0))
+            pull -= true
+            slopes = np.bincount(places.ravel(), pull.ravel(), size + 1)
+            return np.log(total), pull, slopes[1:] + slopes[0] * even * np.exp(biases - rest)
 
         weights, biases, _ = maximise(sample, likelihood, start, np.zeros(size), np.full(size, 0.5))
-        return ByClass(weights, padded(biases))
+        return ByClass(weights, torch.from_numpy(np.append(biases, of_the_rest(biases.numpy()))))

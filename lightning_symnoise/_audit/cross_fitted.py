@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from lightning_symnoise._audit.anchors import Anchors, even_odds
-from lightning_symnoise._maths import TopK, seeded, top_k_and_losses
+from lightning_symnoise._maths import TopK, has_bfloat16, seeded, top_k_and_losses
 from lightning_symnoise._scoring import TOP_K, Predictions
 
 FOLDS = 4
@@ -21,6 +21,7 @@ _UNDECIDED, _DECISIVENESS = 0.3, 0.2
 _MOST_PAIRED = 1024  # with more classes, noise is taken to be symmetric
 # At even odds, two classes that swap labels would be explained as one.
 _HIGHEST_ODDS = 0.5
+_FEWEST_PRODUCTS = 1 << 20  # in a batch's first layer, for bfloat16 to repay the conversions
 
 
 def learning_rate(step: int, steps: int, size: int) -> float:
@@ -39,10 +40,11 @@ class FoldNetworks(nn.Module):
         self.biases = nn.ParameterList(torch.zeros(FOLDS, 1, width) for width in widths[1:])
 
     def each(self, features: Tensor) -> Tensor:
-        """``[FOLDS, n, K]`` logits of ``[FOLDS, n, d]`` features."""
+        """``[FOLDS, n, K]`` logits of ``[FOLDS, n, d]`` features, in the precision of those."""
         for depth, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-            features = torch.baddbmm(bias, features.relu_() if depth else features, weight)
-        return features
+            inputs, dtype = features.relu_() if depth else features, features.dtype
+            features = torch.baddbmm(bias.to(dtype), inputs, weight.to(dtype))
+        return features.float()
 
     def forward(self, features: Tensor, fold: Tensor) -> Tensor:
         """``[B, K]`` each row's logits by the network that was not trained on it."""
@@ -74,6 +76,8 @@ class CrossFitted:
     ) -> None:
         self._folds, self._seed, self._num_classes = folds, seed, widths[-1]
         self._jitter, self._steps, self._size, self._step = jitter, steps, size, 0
+        large = size * widths[0] * widths[1] >= _FEWEST_PRODUCTS
+        self._dtype = torch.bfloat16 if large and has_bfloat16(folds.device) else torch.float32
         with seeded(seed):
             self._networks = FoldNetworks(widths).to(folds.device)
         with seeded(seed + 1):
@@ -97,10 +101,13 @@ class CrossFitted:
         # Every network takes the same number of rows, which spares a wait for the device.
         taken = math.ceil(size * (1 - 1 / FOLDS))
         rows = allowed.argsort(dim=1, descending=True, stable=True)[:, :taken]
-        predicted = self._networks.each(F.embedding(rows, features)).softmax(2)
+        logits = self._networks.each(F.embedding(rows, features.to(self._dtype)))
+        predicted = logits.mT.contiguous().softmax(1)  # a short last dimension is slow
         gains = (self._likelihood(predicted, labels[rows].clamp(min=0)) + 1e-12).log()
         if self._step > _UNDECIDED * self._steps:
-            gains = gains + _DECISIVENESS * (predicted.square() * self._balance(predicted)).sum(2)
+            gains = gains + _DECISIVENESS * (predicted * predicted * self._balance(predicted)).sum(
+                1
+            )
         self._adam.zero_grad()
         (-(gains * allowed.gather(1, rows)).sum() / taken).backward()
         self._adam.step()
@@ -121,18 +128,20 @@ class CrossFitted:
         return Predictions(TopK(top.classes.int().cpu(), top.probabilities.cpu()), own.cpu())
 
     def _predict(self, features: Tensor, folds: Tensor, labels: Tensor) -> Predictions:
-        top, losses = top_k_and_losses(self._networks(features, folds), labels, TOP_K)
+        last = self._step == self._steps  # earlier epochs only choose the anchors
+        logits = self._networks(features if last else features.to(self._dtype), folds)
+        top, losses = top_k_and_losses(logits, labels, TOP_K if last else 2)
         return Predictions(top, (-losses).exp())
 
     def _balance(self, predicted: Tensor) -> Tensor:
         """Less reward for a class that swallows another, and more for the one that is swallowed."""
-        now = predicted.detach().mean(1, keepdim=True)
+        now = predicted.detach().mean(2, keepdim=True)
         self._predicted_shares = self._predicted_shares.to(now).lerp(now, 0.1)
-        return (self._shares / self._predicted_shares).clamp(0.25, 1)
+        return (self._shares.view(-1, 1) / self._predicted_shares).clamp(0.25, 1)
 
     def _likelihood(self, predicted: Tensor, labels: Tensor) -> Tensor:
-        """The probability of each given label, up to a constant factor."""
+        """The chance of each given label under ``[FOLDS, K, n]``, up to a constant factor."""
         if self._transition is not None:
-            return (predicted * F.embedding(labels, self._transition)).sum(2)
-        own = predicted.gather(2, labels[..., None])[..., 0]
+            return (predicted * F.embedding(labels, self._transition).mT).sum(1)
+        own = predicted.gather(1, labels[:, None])[:, 0]
         return own + self._odds * (1 - own)

@@ -59,7 +59,7 @@ def held_out(
     with tqdm(total=steps, desc="audit", leave=False, disable=None if progress else True) as bar:
         for epoch in range(epochs):
             for number, index in enumerate(torch.cat(list(batches)).to(device).split(size)):
-                inputs, given = features[index], labels[index]
+                inputs, given = features.index_select(0, index), labels[index]
                 for member in members:
                     member.step(inputs, given, index, (number, epoch, 0))
                 bar.update()

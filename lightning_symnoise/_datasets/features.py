@@ -17,7 +17,7 @@ from lightning_symnoise._datasets.leaks import (
     leak_of_levels,
     telling_columns,
 )
-from lightning_symnoise._maths import row_chunks
+from lightning_symnoise._maths import inner_products, row_chunks
 
 MOST_COLUMNS = 256
 MOST_TARGETS = 100_000_000  # rows times tags or outputs, which an audit holds several times over
@@ -89,7 +89,9 @@ def scaled(values: Any) -> Tensor:
     spread, gappy = 3 * spread.nan_to_num(nan=1.0), sample.isnan().any(0)
 
     def tamed(rows: Tensor) -> Tensor:
-        cells = ((rows - centre) / spread).asinh_().nan_to_num_()
+        cells = (rows - centre).div_(spread)
+        np.arcsinh(cells.numpy(), out=cells.numpy())  # torch's is 40 times as slow
+        cells.nan_to_num_()
         return torch.cat([cells, rows[:, gappy].isnan() / 3], 1)
 
     sample = tamed(sample)
@@ -99,7 +101,7 @@ def scaled(values: Any) -> Tensor:
     result = torch.empty(len(values), sample.shape[1] if axes is None else axes.shape[1])
     for chunk in row_chunks(*values.shape):
         centred = tamed(values[chunk]) - mean
-        result[chunk] = centred if axes is None else centred @ axes
+        result[chunk] = centred if axes is None else inner_products(centred, axes.T)
     return _standardised(result)
 
 

@@ -61,17 +61,17 @@ def final_probes(
     features: Features | None,
     labels: Tensor,
     num_classes: int,
-    cached: Callable[[], list[Predictions]] | None = None,
+    probe: Callable[[Features | None, Tensor, int], list[Predictions]] = probed,
 ) -> list[Predictions]:
-    """Probes that leave out near-duplicates. ``cached`` gives those that know only equal rows."""
+    """Probes that leave out near-duplicates. ``probe`` may be a `ProbeCache`."""
     if features is not None and features.counts.any():
         survey, rows = features.survey(labels), features.counts.nonzero()[:, 0]
         if not survey.leaders[survey.distinct].equal(survey.distinct):
             values = features.values[
                 torch.arange(len(labels)).index_put((rows,), rows[survey.leaders])
             ]
-            return probed(Features(values, features.counts), labels, num_classes)
-    return cached() if cached else probed(features, labels, num_classes)
+            features = Features(values, features.counts)
+    return probe(features, labels, num_classes)
 
 
 def with_pooled(pooled: BaseReport, runs: Sequence[BaseReport]) -> BaseReport:

@@ -9,7 +9,7 @@ from torch import Tensor
 from lightning_symnoise._capture.shapes import check_labels, class_labels, class_logits
 from lightning_symnoise._capture.temperature import Temperature
 from lightning_symnoise._errors import RecordingError
-from lightning_symnoise._maths import TopK, observe
+from lightning_symnoise._maths import TopK, observe, softmax_rows
 from lightning_symnoise._state import EpochPredictions, Ids
 
 _CELLS_AT_ONCE, _STEPS_AT_ONCE = 1 << 18, 256
@@ -123,7 +123,7 @@ class EpochBuffer(FeatureBuffer):
         best_other, margins, losses = observe(logits, labels)
         parts = [labels.int(), best_other.int(), margins.half(), losses]
         if self._places:
-            probabilities, classes = logits.float().softmax(1).topk(self._places)
+            probabilities, classes = softmax_rows(logits.float()).topk(self._places)
             parts = [classes.int(), probabilities, *parts]
         if self._numbers:
             parts.append(torch.cat(self._numbers))

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_symnoise._maths import row_chunks
 from lightning_symnoise._neighbours import Survey, survey
 from lightning_symnoise._scoring import Predictions, probe
 
@@ -56,17 +57,25 @@ class Features:
 
     @staticmethod
     def empty(rows: int, width: int) -> "Features":
-        return Features(torch.zeros(rows, width).half(), torch.zeros(rows, dtype=torch.uint8))
+        return Features(
+            torch.zeros(rows, width, dtype=torch.half), torch.zeros(rows, dtype=torch.uint8)
+        )
 
     def with_rows(self, rows: Tensor, values: Tensor) -> "Features":
         """A copy that has averaged in the first finite entry of each row."""
-        finite = values.isfinite().all(1).nonzero()[:, 0]
+        sums = [values[chunk].float().sum(1) for chunk in row_chunks(*values.shape)]
+        finite = torch.cat([torch.empty(0), *sums]).isfinite().nonzero()[:, 0]
         first = finite[np.unique(rows[finite].numpy(), return_index=True)[1]]
-        rows, counts = rows[first], self.counts[rows[first]] + 1
-        mean = self.values[rows].float().lerp_(values[first].float(), 1 / counts[:, None].float())
-        return Features(
-            self.values.index_put((rows,), mean.half()), self.counts.index_put((rows,), counts)
-        )
+        means, counts = self.values.clone(), self.counts.clone()
+        for chunk in row_chunks(len(first), values.shape[1]):
+            own, new = rows[first[chunk]], values.index_select(0, first[chunk]).float()
+            counts[own] += 1
+            mean = means.index_select(0, own).float().lerp_(new, 1 / counts[own, None].float())
+            means.numpy()[own.numpy()] = mean.half().numpy()
+        return Features(means, counts)
+
+    def rows(self, rows: slice | Tensor) -> "Features":
+        return Features(self.values[rows], self.counts[rows])
 
     def survey(self, labels: Tensor) -> Survey:
         """Of the rows that have features. The search is made once, for a report."""
@@ -87,21 +96,21 @@ def probed(features: Features | None, labels: Tensor, num_classes: int) -> list[
 
 
 class ProbeCache:
-    """`probed`, which is run again only once the features have changed."""
+    """`probed`, which is run again only once the features or their labels have changed."""
 
     def __init__(self) -> None:
-        self._values: Tensor | None = None
+        self._given: tuple[Tensor, ...] = ()
         self._found: list[Predictions] = []
 
     def __call__(
-        self,
-        features: Features | None,
-        labels: Tensor,
-        num_classes: int,
-        rows: Tensor | slice = slice(None),
+        self, features: Features | None, labels: Tensor, num_classes: int
     ) -> list[Predictions]:
-        values = features.values if features else None  # which outlive a copy of their owner
-        if values is not self._values:
-            part = features and Features(features.values[rows], features.counts[rows])
-            self._values, self._found = values, probed(part, labels[rows], num_classes)
+        if features is None:
+            return []
+        given = labels.masked_fill(features.counts == 0, -1), features.values
+        if not self._given or not all(
+            a is b or a.equal(b) for a, b in zip(given, self._given, strict=True)
+        ):
+            self._found = probed(features, labels, num_classes)
+        self._given = given
         return self._found

@@ -87,7 +87,7 @@ class SplitRecord:
         if changed.any():
             raise OtherLabelsError(f"{len(rows[changed].unique()):,} rows came with two labels")
 
-        finite = predicted.probabilities.isfinite().all(1).nonzero()[:, 0]
+        finite = predicted.probabilities.sum(1).isfinite().nonzero()[:, 0]
         # DistributedSampler pads with repeats, which must not count twice.
         first = finite[np.unique(rows[finite].numpy(), return_index=True)[1]]
         units = self.units and self.units.moved(moved, len(row_index))
@@ -141,6 +141,8 @@ def _best_weight(before: Tensor, now: Tensor) -> float:
 
 
 def _blend(old: TopK, new: TopK, weights: Tensor, num_classes: int) -> TopK:
+    if old.classes[:, 0].max() < 0:  # the first pass over these rows
+        return TopK(new.classes.masked_fill(new.probabilities <= 0, -1).int(), new.probabilities)
     shares = old.probabilities * (1 - weights[:, None]), new.probabilities * weights[:, None]
     classes = torch.cat([old.classes, new.classes], 1)
     tally = sum_top_k(classes, torch.cat(shares, 1), num_classes, old.classes.shape[1])

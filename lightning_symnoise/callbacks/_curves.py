@@ -1,6 +1,5 @@
 """Each epoch's curve values, at a cost that does not grow with the data or the run."""
 
-from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -14,7 +13,7 @@ from lightning_symnoise._builders import (
 )
 from lightning_symnoise._logging import crt_curves, report_curves
 from lightning_symnoise._maths import Tally, class_sizes, sample_of
-from lightning_symnoise._scoring import Verdict, Window, judge_run
+from lightning_symnoise._scoring import Predictions, Verdict, Window, judge_run
 from lightning_symnoise._state import SORTED, CallbackState, History, ProbeCache
 
 _SAMPLE_ROWS = 4096
@@ -44,10 +43,12 @@ class Curves:
         self._epoch: int | None = None
         self.exact = True
 
-    def take_verdict(self, run: CallbackState, window: Window) -> Verdict | None:
-        """The exact verdict behind the latest values if it still holds, to spare a report's own."""
+    def take_verdict(self, run: CallbackState, window: Window) -> Verdict:
+        """The exact verdict: that behind the latest values, if it still holds."""
         whole, self._whole = self._whole, None
-        return whole[1] if whole is not None and whole[0] == _key(run, window) else None
+        if whole is not None and whole[0] == _key(run, window):
+            return whole[1]
+        return run_verdict(run, window, self._all_probes(run.usable_history()))
 
     def values(
         self, run: CallbackState, true_labels: Tensor | None, exact: bool
@@ -57,22 +58,19 @@ class Curves:
         exact = exact and (size <= _MOST_ROWS_IN_AN_EPOCH or epoch == self._epoch)
         if history is not self._history or size != self._size:
             self._history, self._size, self._verdict = history, size, None
-            self._rows, self._probes = sample_of(size, _SAMPLE_ROWS), ProbeCache()
+            self._rows = sample_of(size, _SAMPLE_ROWS)
         if history.units is not None:
             return self._of_units(run, epoch, exact)
         rows, trajectory = slice(None) if exact else self._rows, history.trajectory()
         window = run.window if covers(run.window, history) else "all"
         verdict, self._epoch, self.exact = self._verdict, epoch, exact
-        probes = partial(self._probes, history.features, history.labels, history.num_classes, rows)
         if exact:
-            cached = probes if size <= _SAMPLE_ROWS else None
-            found = final_probes(history.features, history.labels, history.num_classes, cached)
-            verdict = run_verdict(run, window, found)
+            verdict = run_verdict(run, window, self._all_probes(history))
             self._whole, self._verdict = (_key(run, window), verdict), None
         elif verdict is None or epoch >= self._due:
             verdict = judge_run(
                 trajectory.rows(rows),
-                probes(),
+                self._probes_of_sample(history),
                 window,
                 thinned=history.thinned and Tally(*(part[rows] for part in history.thinned)),
                 trusted=trusted,
@@ -96,6 +94,16 @@ class Curves:
             churn if len(latest) == 2 and both.any() else None,
             None if true_labels is None else true_labels[rows],
         )
+
+    def _all_probes(self, history: History) -> list[Predictions]:
+        return final_probes(history.features, history.labels, history.num_classes, self._probes)
+
+    def _probes_of_sample(self, history: History) -> list[Predictions]:
+        """Once the features are final, these are the probes that the report will need anyway."""
+        if not history.wants_features and self._size <= _MOST_ROWS_IN_AN_EPOCH:
+            return [one.rows(self._rows) for one in self._all_probes(history)]
+        features = history.features and history.features.rows(self._rows)
+        return self._probes(features, history.labels[self._rows], history.num_classes)
 
     def _of_units(self, run: CallbackState, epoch: int, exact: bool) -> dict[str, float]:
         """Where targets have parts, each verdict takes too long to have it at every epoch."""

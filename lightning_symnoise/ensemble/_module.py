@@ -229,7 +229,7 @@ class HSTEnsemble(LightningModule):
         max_entropy: float | None = None,
     ) -> NoiseReport:
         """The verdict after the latest epoch, by its own rule unless another is given."""
-        probes = self._outputs.final_probes(self._state)
+        probes = self._outputs.probes(self._state)
         report = self._provider.attach(from_ensemble(self._state, rule, max_entropy, probes))
         return NoiseReport(**vars(report))
 

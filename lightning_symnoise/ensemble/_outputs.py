@@ -1,7 +1,6 @@
 """What HSTEnsemble gives out while it runs: each epoch's curves, and the report at the end."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
@@ -35,13 +34,7 @@ class EnsembleOutputs(Publisher):
     def probes(self, ensemble: EnsembleState) -> list[Predictions]:
         if ensemble.labels is None:
             return []
-        return self._probes(ensemble.features, ensemble.labels, ensemble.num_classes)
-
-    def final_probes(self, ensemble: EnsembleState) -> list[Predictions]:
-        if ensemble.labels is None:
-            return []
-        cached = partial(self.probes, ensemble)
-        return final_probes(ensemble.features, ensemble.labels, ensemble.num_classes, cached)
+        return final_probes(ensemble.features, ensemble.labels, ensemble.num_classes, self._probes)
 
     def finish(
         self,

@@ -9,7 +9,8 @@ from torch.nn import functional as F
 
 from lightning_symnoise import CRTCallback, NoiseReport
 from lightning_symnoise._capture.head import head_input
-from lightning_symnoise._state import Sketch, affordable_width
+from lightning_symnoise._scoring import probe
+from lightning_symnoise._state import Sketch, affordable_width, features
 from tests.runs import Model, loader, rows, trainer
 
 SAMPLE = Path(__file__).parents[1] / "callbacks" / "samples" / "state-v3.ckpt"
@@ -63,3 +64,11 @@ def test_state_of_version_3_opens_and_resumes():
     crt = CRTCallback()
     trainer(crt).fit(Model(), loader(), ckpt_path=SAMPLE, weights_only=True)
     assert kept(crt)["values"].equal(rows()[0].half()) and (kept(crt)["counts"] == 2).all()
+
+
+def test_features_that_stay_the_same_are_probed_once(monkeypatch):
+    calls, crt = [], CRTCallback()
+    monkeypatch.setattr(features, "probe", lambda *args: calls.append(args) or probe(*args))
+    trainer(crt, max_epochs=4).fit(Model(), loader())
+    assert crt.report() == crt.report() != crt.report("all")
+    assert len(calls) == 1

@@ -162,10 +162,10 @@ def test_a_large_history_is_judged_whole_once_and_after_its_last_epoch(monkeypat
         patch.delattr("lightning_symnoise._builders.from_run.judge_run")
         assert from_run(CallbackState(history), known=curves.take_verdict) == expected
     run = CallbackState(history)
-    assert curves.take_verdict(run, "auto") is None
-
     curves.values(run, None, exact=True)
-    assert curves.take_verdict(run, (0, 2)) is None
+    assert curves.take_verdict(run, (0, 2)).window == (0, 2)
     curves.values(run, None, exact=True)
     history.add(8, visits(history.labels.numpy(), history.labels.numpy(), 5))
-    assert curves.take_verdict(run, "auto") is None
+    with monkeypatch.context() as patch:
+        patch.setattr(_curves, "run_verdict", lambda *_: "anew")
+        assert curves.take_verdict(run, "auto") == "anew"

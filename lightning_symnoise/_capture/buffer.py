@@ -9,27 +9,36 @@ from torch import Tensor
 from lightning_symnoise._capture.shapes import check_labels, class_labels, class_logits
 from lightning_symnoise._capture.temperature import Temperature
 from lightning_symnoise._errors import RecordingError
-from lightning_symnoise._maths import TopK, observe, softmax_rows
+from lightning_symnoise._maths import TopK, leading, observe, softmax_rows
 from lightning_symnoise._state import EpochPredictions, Ids
 
 _CELLS_AT_ONCE, _STEPS_AT_ONCE = 1 << 18, 256
+_BLOCK_CELLS = 1 << 20
 
 
 class FeatureBuffer:
-    """The head's input in each step of an epoch."""
+    """The head's input in each step of an epoch, in blocks, as `EpochBuffer._reduce` explains."""
 
     _features: list[Tensor] | None
+    _free = 0  # rows of the last block
 
     def append_features(self, features: Tensor | None) -> None:
         """Those of the latest step. One step without them leaves the whole epoch without."""
         kept = self._features
         if kept is None or features is None or (kept and kept[0].shape[1] != features.shape[1]):
             self._features = None
-        else:
-            kept.append(features)
+            return
+        if not kept or self._free < len(features):
+            kept[-1:] = [block[: len(block) - self._free] for block in kept[-1:]]
+            self._free = max(_BLOCK_CELLS // max(features.shape[1], 1), len(features))
+            kept.append(features.new_empty(self._free, features.shape[1]))
+        kept[-1].narrow(0, len(kept[-1]) - self._free, len(features)).copy_(features)
+        self._free -= len(features)
 
     def features(self) -> Tensor | None:
-        return torch.cat(self._features).cpu() if self._features else None
+        if not (kept := self._features):
+            return None
+        return torch.cat([*kept[:-1], kept[-1][: len(kept[-1]) - self._free]]).cpu()
 
 
 class EpochBuffer(FeatureBuffer):
@@ -123,7 +132,7 @@ class EpochBuffer(FeatureBuffer):
         best_other, margins, losses = observe(logits, labels)
         parts = [labels.int(), best_other.int(), margins.half(), losses]
         if self._places:
-            probabilities, classes = softmax_rows(logits.float()).topk(self._places)
+            probabilities, classes = leading(softmax_rows(logits.float()), self._places)
             parts = [classes.int(), probabilities, *parts]
         if self._numbers:
             parts.append(torch.cat(self._numbers))

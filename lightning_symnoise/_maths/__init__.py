@@ -47,6 +47,7 @@ from lightning_symnoise._maths.top_k import (
     Tally,
     TopK,
     blend,
+    leading,
     mean_top_k,
     softmax_rows,
     sum_top_k,

@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from lightning_symnoise._maths.chunks import row_chunks
 from lightning_symnoise._maths.classes import most_confident
+from lightning_symnoise._maths.top_k import leading
 
 MOST_CLASSES = 100  # for a table of K^3 frequencies
 _ROWS, _ROWS_A_CLASS, _MOST_ROWS = 16_000, 40, 200_000
@@ -168,7 +169,7 @@ def _nearest(points: Tensor, anchors: Tensor, count: int) -> Tensor:
         own = anchors[chunk]
         closeness = torch.addmm(halves, points[own], points.T, beta=-1)
         closeness[torch.arange(len(own)), own] = torch.inf
-        found.append(closeness.topk(min(_CANDIDATES + 1, len(points))).indices)
+        found.append(leading(closeness, min(_CANDIDATES + 1, len(points)))[1])
     near = torch.cat(found)
     copies = torch.empty_like(near, dtype=torch.bool)
     for chunk in row_chunks(len(near), near.shape[1] * points.shape[1]):

@@ -9,7 +9,7 @@ from torch import Tensor
 from lightning_symnoise._maths.chunks import row_chunks
 
 Listed = tuple[Tensor, Tensor]  # [N, M] leading classes, and their probabilities
-_VECTOR = 16
+_VECTOR, _GROUP = 16, 12
 
 
 class TopK(NamedTuple):
@@ -40,6 +40,20 @@ def softmax_rows(logits: Tensor) -> Tensor:
     if logits.is_cpu and logits.shape[1] < _VECTOR:
         return logits.T.contiguous().softmax(0).T.contiguous()
     return logits.softmax(1)
+
+
+def leading(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """``values.topk(k)``, but for ties. A CPU finds maxima many times as fast, so of long rows only
+    the groups with the k largest are searched."""
+    rows, groups = len(values), values.shape[1] // _GROUP
+    if not values.is_cpu or groups < 4 * k:
+        return values.topk(k)
+    best = values[:, : groups * _GROUP].unflatten(1, (_GROUP, groups)).amax(1).topk(k).indices
+    members = best[:, :, None] + groups * torch.arange(_GROUP)
+    rest = torch.arange(groups * _GROUP, values.shape[1]).expand(rows, -1)
+    columns = torch.cat([members.flatten(1), rest], 1)
+    found, places = values.gather(1, columns).topk(k)
+    return found, columns.gather(1, places)
 
 
 def top_k_and_losses(logits: Tensor, labels: Tensor, k: int) -> tuple[TopK, Tensor]:

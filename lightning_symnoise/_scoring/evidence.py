@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from lightning_symnoise._maths import TopK
+from lightning_symnoise._maths import TopK, leading
 
 TOP_K = 10
 
@@ -24,7 +24,7 @@ class Predictions(NamedTuple):
     @staticmethod
     def of(probabilities: Tensor, labels: Tensor) -> "Predictions":
         """From ``[n, K]`` probabilities, where a row of zeros has no prediction."""
-        values, classes = probabilities.topk(min(TOP_K, probabilities.shape[1]))
+        values, classes = leading(probabilities, min(TOP_K, probabilities.shape[1]))
         own = probabilities.gather(1, labels[:, None].clamp(min=0))[:, 0]
         return Predictions(TopK(classes.masked_fill(values == 0, -1).int(), values), own)
 

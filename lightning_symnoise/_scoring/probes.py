@@ -9,7 +9,7 @@ from torch import Tensor
 
 from lightning_symnoise._maths import TopK, inner_products, row_chunks, softmax_rows, usual_torch
 from lightning_symnoise._scoring.duplicates import duplicate_sets
-from lightning_symnoise._scoring.evidence import Predictions
+from lightning_symnoise._scoring.evidence import TOP_K, Predictions
 from lightning_symnoise._scoring.neighbours import nearest
 
 # These bound the time. The rows beyond them are predicted, but not learnt from.
@@ -44,24 +44,24 @@ def probe(
         _ridge(x, y, num_classes, sets, folds, _kernel_map(x[:_LANDMARKS])),
         _neighbours(x, y, num_classes, sets if folds is None else folds),
     )
-    return [_spread(_listed(chunks), rows, len(labels)) for chunks in estimates]
+    return [_listed(chunks, rows, len(labels), num_classes) for chunks in estimates]
 
 
 _Chunks = Iterator[tuple[Tensor, Tensor]]  # of [n, K] estimated class shares, and their labels
 
 
-def _listed(chunks: _Chunks) -> Predictions:
-    def of(shares: Tensor, labels: Tensor) -> Predictions:
-        return Predictions.of(softmax_rows(_LOGIT_SCALE * shares), labels)
-
-    return Predictions.join([of(*chunk) for chunk in chunks])
-
-
-def _spread(found: Predictions, rows: Tensor, size: int) -> Predictions:
-    def column(values: Tensor, empty: int) -> Tensor:
-        return values.new_full((size, *values.shape[1:]), empty).index_copy_(0, rows, values)
-
-    return Predictions(TopK(*map(column, found.top, (-1, 0))), column(found.own, 0))
+def _listed(chunks: _Chunks, rows: Tensor, size: int, classes: int) -> Predictions:
+    """Into one block: small results, kept between the large chunks, would fragment the heap."""
+    shape, done = (size, min(TOP_K, classes)), 0
+    found = Predictions(
+        TopK(torch.full(shape, -1, dtype=torch.int32), torch.zeros(shape)), torch.zeros(size)
+    )
+    for shares, labels in chunks:
+        top, own = Predictions.of(softmax_rows(shares.mul_(_LOGIT_SCALE)), labels)
+        for column, part in zip((*found.top, found.own), (*top, own), strict=True):
+            column.index_copy_(0, rows[done : done + len(labels)], part)
+        done += len(labels)
+    return found
 
 
 class _Map(NamedTuple):
@@ -130,13 +130,15 @@ def _ridge(
     def left_out(rows: slice | Tensor) -> Callable[[Tensor], Tensor]:
         """Duplicates have one leverage, so leaving out all of them has a closed form too."""
         part = inner_products(z[rows], axes)
-        squares, copies = part.square(), counts[sets[places[rows]].numpy()].toarray()
+        squares, copies = part.square(), counts[sets[places[rows]].numpy()]
+        cells, sizes = copies.tocoo(), torch.from_numpy(copies.sum(1))
 
         def with_penalty(penalty: Tensor) -> Tensor:
             shrunk = 1 / (values + penalty)
-            own = (squares @ shrunk + 1 / len(z))[:, None] * torch.from_numpy(copies)
-            fitted = inner_products(part, along_axes * shrunk, prior)
-            return (fitted - own) / (1 - own.sum(1, keepdim=True)).clamp(min=1e-6)
+            leverage = squares @ shrunk + 1 / len(z)
+            fitted = inner_products(part * shrunk, along_axes, prior)
+            fitted.numpy()[cells.row, cells.col] -= leverage.numpy()[cells.row] * cells.data
+            return fitted.div_((1 - leverage * sizes).clamp(min=1e-6)[:, None])
 
         return with_penalty
 

@@ -122,7 +122,9 @@ class EnsembleState:
         }
 
     def copy(self) -> "EnsembleState":
-        return EnsembleState.from_state(self.state())
+        copied = EnsembleState.from_state(self.state())
+        copied.features = self.features  # which never change, and keep what was found in them
+        return copied
 
     @staticmethod
     def from_state(state: dict[str, Any]) -> "EnsembleState":

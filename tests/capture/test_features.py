@@ -8,6 +8,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from lightning_symnoise import CRTCallback, NoiseReport
+from lightning_symnoise._capture import buffer
 from lightning_symnoise._capture.head import head_input
 from lightning_symnoise._scoring import probe
 from lightning_symnoise._state import Sketch, affordable_width, features
@@ -72,3 +73,13 @@ def test_features_that_stay_the_same_are_probed_once(monkeypatch):
     trainer(crt, max_epochs=4).fit(Model(), loader())
     assert crt.report() == crt.report() != crt.report("all")
     assert len(calls) == 1
+
+
+def test_features_that_span_several_blocks_keep_their_rows(monkeypatch):
+    monkeypatch.setattr(buffer, "_BLOCK_CELLS", 20)
+    steps, collected = torch.randn(40, 2).split([4, 4, 4, 13, 1, 9, 5]), buffer.EpochBuffer(3)
+    for _ in range(2):
+        for step in steps:
+            collected.append_features(step)
+        assert collected.features().equal(torch.cat(steps))
+        collected.clear()

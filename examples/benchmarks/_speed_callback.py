@@ -19,16 +19,24 @@ CASES = {  # network, rows, their shape, batch size, epochs, accelerator
     "small CNN": (cnn, 8_000, (3, 32, 32), 128, 5, "cpu"),
     "ResNet-18": (resnet18, 50_000, (3, 32, 32), 256, 5, "cuda"),
 }
-LONG_RUN = 50
+SHORT_RUN, LONG_RUN = 3, 50
 
 
 def overhead(size: float, repeats: int) -> Iterator[Figure]:
     for name, (*_, device) in CASES.items():
         yield from on_device(name, device, size, repeats)
     # The report is made once, and curves get rarer, so a longer run pays less.
+    data = loader(60_000 * size, (784,), 256)
+
+    def short(watch: bool) -> float:
+        return run(Model(mlp()), data, SHORT_RUN, "cpu", *[CRTCallback()] * watch)
+
+    pairs = [_pair(short, turn) for turn in range(repeats)]
+    what = f"`CRTCallback`, MLP 128-64 for {SHORT_RUN} epochs"
+    yield Figure(what, "A run without it", *_median_pair(pairs))
     crt = CRTCallback()
     inside = time_hooks(crt)
-    whole = run(Model(mlp()), loader(60_000 * size, (784,), 256), LONG_RUN, "cpu", crt)
+    whole = run(Model(mlp()), data, LONG_RUN, "cpu", crt)
     what = f"`CRTCallback`, MLP 128-64 for {LONG_RUN} epochs"
     yield Figure(what, "The same run outside its hooks", whole, whole - sum(inside))
 

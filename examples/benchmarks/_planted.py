@@ -41,7 +41,7 @@ def source(folder: Path, name: str, rng: np.random.Generator) -> Source:
     elif (file := folder / f"{_FILES.get(name, name.replace('pixels', 'sharp'))}.npz").exists():
         arrays = np.load(file)
         x = arrays["pixels" if name == "cifar10_pixels" else "x"]
-        y = arrays["y"][: len(x)]
+        y = (arrays if "y" in arrays else np.load(folder / "cifar10.npz"))["y"][: len(x)]
     else:
         x, y = (np.load(folder / "tables.npz")[f"{name}_{part}"] for part in "xy")
     x = x.reshape(len(x), -1)

@@ -14,7 +14,8 @@ from lightning_symnoise._scoring import duplicate_sets
 
 NEIGHBOURS = 20  # the last one's distance is a row's scale, so no group has more distinct rows
 _WIDEST = 0.4  # of that scale, however many dimensions there are
-_BY_CHANCE, _NEVER = 1e-4, 1e-7  # that a row gets a false twin
+_NEVER, _SELDOM = 1e-7, 1e-3  # the range of a row's chance to get a false twin
+_FALSE_SHARE, _LUCKY = 0.05, 4  # of the rows that are found, besides the first few
 _FEWEST_ROWS, _SAMPLE = 16, 256
 
 
@@ -87,7 +88,14 @@ def _close_pairs(space: Space, distinct: Tensor) -> Tensor:
     sample = every[sample_of(size, _SAMPLE)]
     others = search(sample, count)
     around = (points[others] - points[sample, None]).norm(dim=2)
-    ratio, strict = (_unlikely_ratio(around, chance) for chance in (_BY_CHANCE, _NEVER))
+    # In m dimensions, twice as many neighbours lie 2^(1/m) times as far, and each nearer one lies
+    # within t of the last one's distance with probability t^m.
+    growth = float((around[:, -1] / around[:, count // 2 - 1]).nan_to_num(2).log2().mean())
+
+    def ratio_at(chance: Tensor) -> Tensor:
+        return (chance / count).pow(max(growth, 0)).clamp(max=_WIDEST)
+
+    ratio = ratio_at(torch.tensor(_SELDOM))
     usual = space.distances(distinct[sample], distinct[others[:, -1:]]).median()
     # Only a row with one close neighbour on the leading axes is worth a search for them all.
     reach = 1.25 * ratio * around[:, -1].median()
@@ -101,21 +109,13 @@ def _close_pairs(space: Space, distinct: Tensor) -> Tensor:
     others = search(rows, count)
     distances = space.distances(distinct[rows], distinct[others])
     scale = torch.zeros(size).index_put_((rows,), distances[:, -1].clamp(max=usual))
-    scale = scale[others].minimum(scale[rows, None])
-    close = distances < ratio * scale
-    if close.any(1).sum() <= 4 * (1 + _BY_CHANCE * size):  # so few may all be chance
-        close = distances < strict * scale
+    ratios = distances / scale[others].minimum(scale[rows, None])
+    # Benjamini and Hochberg's rule: the more rows have twins, the more false ones can be borne.
+    chances = _FALSE_SHARE * (torch.arange(1, len(rows) + 1) - _LUCKY) / size
+    limits = ratio_at(chances.clamp(_NEVER, _SELDOM))
+    met = limits[ratios.nan_to_num(torch.inf).amin(1).sort().values < limits]
+    close = ratios < (met[-1] if len(met) else 0)
     return torch.stack([rows[:, None].expand_as(others)[close], others[close]])
-
-
-def _unlikely_ratio(distances: Tensor, chance: float) -> float:
-    """In m dimensions, each nearer neighbour lies within t of the last one's distance at odds t^m.
-
-    So twice as many neighbours lie 2^(1/m) times as far.
-    """
-    count = distances.shape[1]
-    growth = (distances[:, -1] / distances[:, count // 2 - 1]).nan_to_num(2).log2().mean()
-    return min(math.exp(float(growth) * math.log(chance / count)), _WIDEST)
 
 
 def _chains(near: Tensor) -> Tensor:

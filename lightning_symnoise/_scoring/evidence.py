@@ -58,6 +58,7 @@ class Evidence:
         in_sample: From networks that were, before they memorised it.
         trusted: Classes whose labels are right wherever they are given.
         early: What those networks predicted at first, if that is known.
+        zero_shot: From the class names, by a model that shares no features with those held out.
     """
 
     labels: Tensor
@@ -66,6 +67,7 @@ class Evidence:
     in_sample: Predictions | None = None
     trusted: Sequence[int] = ()
     early: TopK | None = None
+    zero_shot: Predictions | None = None
 
     @property
     def models(self) -> list[Predictions]:
@@ -83,4 +85,5 @@ class Evidence:
             held_out=[one.rows(rows) for one in self.held_out],
             in_sample=self.in_sample and self.in_sample.rows(rows),
             early=self.early and self.early.rows(rows),
+            zero_shot=self.zero_shot and self.zero_shot.rows(rows),
         )

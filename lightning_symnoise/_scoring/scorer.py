@@ -11,6 +11,7 @@ from torch import Tensor
 
 from lightning_symnoise._maths import TopK, class_sizes, is_trusted, mean_top_k, sample_of
 from lightning_symnoise._scoring.candidates import Candidates
+from lightning_symnoise._scoring.consensus import by_consensus
 from lightning_symnoise._scoring.evidence import Evidence
 from lightning_symnoise._scoring.noise_model import MOST_ROWS, NoiseFit, fit_noise
 from lightning_symnoise._scoring.resemblance import ByResemblance
@@ -103,6 +104,8 @@ def score(evidence: Evidence) -> Scores:
     predicted = sum(class_sizes(fit.predicted, part.num_classes) for fit in fits.values())
     low = 0.0 if misspecified else max(rate - below, 0.0)
     high = min(widened_top(first, labels, rate + above), 1.0)
+    if learnt and not misspecified:
+        chance, (low, high) = by_consensus(part, chance, (low, high), trusted)
     return Scores(
         _spread(chance, judged, 0),
         judged,
@@ -121,7 +124,8 @@ def fit_kinds(evidence: Evidence) -> dict[str, NoiseFit]:
         return {}
     trusted = is_trusted(labels, evidence.trusted)
     if evidence.held_out:
-        fits[HELD_OUT] = fit_noise(evidence.held_out, labels, classes, trusted)
+        models = [*evidence.held_out, *filter(None, [evidence.zero_shot])]
+        fits[HELD_OUT] = fit_noise(models, labels, classes, trusted)
     if evidence.in_sample is not None:
         fits[IN_SAMPLE] = fit_noise([evidence.in_sample], labels, classes, trusted, evidence.early)
     return fits

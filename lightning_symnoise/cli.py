@@ -108,7 +108,12 @@ def _add_audit(commands: Any) -> None:
     add("--columns", **several, metavar="COLUMN", help="use these columns only")
     add("--ignore", **several, metavar="COLUMN", help="leave these columns out")
     add("--trusted", **several, metavar="CLASS", help="classes whose labels are all right")
-    add("--model", metavar="NAME", help="the embedding model: a Hugging Face name, or a folder")
+    add(
+        "--model",
+        metavar="NAME",
+        help="what embeds text and images: fast; best, which also reads the class "
+        "names; a Hugging Face name; or a folder",
+    )
     add("--seed", type=int, metavar="N", help="the random seed (default: 0)")
     add("--device", default="auto", help="cpu, mps, cuda or cuda:N (default: a GPU, if any)")
     add("--sheet", metavar="NAME", help="the Excel sheet (default: the one with the label column)")

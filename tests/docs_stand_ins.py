@@ -22,7 +22,7 @@ from tests.tasks import planted
 ROWS, CLASSES, SHAPE = 60, ["cat", "dog", "fox"], (3, 4, 4)
 # A folder with a model's name spares the download.
 TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-IMAGE_MODEL = "facebook/dinov2-small"
+IMAGE_MODEL = "facebook/dinov2-base"
 VISION_LANGUAGE_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 TRUTH = torch.arange(ROWS) % 3

@@ -13,6 +13,12 @@ import lightning_symnoise
 RELEASED = json.loads(Path(__file__).with_name("released_api.json").read_text(encoding="utf-8"))
 
 
+def _as_released(argument, before):
+    """A required argument may gain a default."""
+    required = " ".join([*argument.split()[:2], "required"])
+    return required if required in before else argument
+
+
 def test_every_released_name_takes_the_same_arguments():
     # In a process of its own, because building the manual rewrites signatures.
     command, root = [sys.executable, "-m", "tests.public_api"], Path(__file__).parents[1]
@@ -20,6 +26,7 @@ def test_every_released_name_takes_the_same_arguments():
     assert not RELEASED.keys() - current.keys()
     for path, before in RELEASED.items():
         now = current[path] or []
+        now = [_as_released(one, before or ()) for one in now]
         assert [one for one in now if one in (before or ())] == (before or []), path
         positional = [one for one in before or () if " POSITIONAL" in one]
         assert now[: len(positional)] == positional, path

@@ -15,10 +15,11 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from lightning_symnoise._datasets import open_image
-from lightning_symnoise._embedding import IMAGE_MODEL, embed_images
+from lightning_symnoise._embedding import IMAGE_ENCODERS, embed_images
 from lightning_symnoise._files import atomic_write
 
 CACHE_VERSION = 1
+IMAGE_MODEL = IMAGE_ENCODERS.fast
 
 
 @dataclass

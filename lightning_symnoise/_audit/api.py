@@ -1,7 +1,6 @@
 """From what the user passes to a report."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,30 +8,28 @@ import torch
 from torch import Tensor
 
 from lightning_symnoise._audit.folds import conflicts, deal, read_splits, units
+from lightning_symnoise._audit.inputs import Inputs
 from lightning_symnoise._audit.limits import check_classes
 from lightning_symnoise._audit.multi_output import predict_numbers, predict_tags
 from lightning_symnoise._audit.targets import TAGS, Targets, read_targets, task_of_labels
 from lightning_symnoise._audit.training import held_out
+from lightning_symnoise._audit.zero_shot import zero_shot
 from lightning_symnoise._builders import from_held_out, from_predictions, with_survey
 from lightning_symnoise._datasets import (
     Matrix,
     as_matrix,
-    content_of,
     digests,
     encode,
     frame_index,
-    is_sparse_tensor,
     matrix_without_copies,
-    reader_of,
     row_ids,
     scaled,
-    tensor_reader,
 )
+from lightning_symnoise._embedding import Embedding
 from lightning_symnoise._maths import chosen_device, seeded, usual_torch
 from lightning_symnoise._neighbours import survey
 from lightning_symnoise._relabel import note_inputs
 from lightning_symnoise._report import BaseReport
-from lightning_symnoise._samples import lookup, viewable
 from lightning_symnoise._scoring import Evidence, Predictions, duplicate_sets, probe
 from lightning_symnoise._tasks import MULTICLASS
 from lightning_symnoise.report import NoiseReport
@@ -44,7 +41,7 @@ _PROBE_FOLDS = 10
 @usual_torch()
 def audit(
     features: Any,
-    labels: Any,
+    labels: Any = None,
     *,
     seed: int = 0,
     groups: Any = None,
@@ -54,16 +51,19 @@ def audit(
     task: str = "auto",
     device: str | torch.device = "auto",
     splits: Any = None,
+    model: str | None = None,
+    class_names: Iterable[Any] | None = None,
 ) -> NoiseReport:
-    """Find the wrong labels, near-duplicates and outliers of arrays, embeddings or a table.
+    """Find the wrong labels, near-duplicates and outliers of a table, arrays, texts or images.
 
     Args:
         features: One row for each label: a tensor, an array, a sparse matrix or a DataFrame.
             Columns need no scaling, and may hold NaN or, in a DataFrame, categories and dates.
             Ids, free text and a copy of the labels are left out, with a warning.
+            A list of texts, images or their paths is embedded first, as are those of a Dataset.
         labels: Class numbers or names. None, NaN, ``""`` and negative numbers are unlabelled.
             Tags are ``[N, K]`` zeros and ones, or a list for each row. Regression targets are
-            ``[N]`` or ``[N, D]``. NaN is an unknown tag or output.
+            ``[N]`` or ``[N, D]``. NaN is an unknown tag or output. By default, a Dataset's own.
         seed: The same seed gives the same report on one machine.
         groups: One value for each row. Rows of one group never judge each other.
         trusted_classes: Classes, by number or name, whose labels are right wherever given.
@@ -74,20 +74,25 @@ def audit(
         device: Where to train. ``"auto"`` is the current CUDA device, or MPS, or else the CPU.
         splits: One value for each row, such as ``"train"`` or ``"val"``. The report points out
             the near-duplicates that are in several splits.
+        model: What embeds texts or images: ``"fast"``, ``"best"``, which also reads the class
+            names, a name on the Hugging Face Hub, or a folder. With it, an array of pixels is
+            embedded too.
+        class_names: One for each class number. By default, the labels' or a Dataset's own.
     """
-    options = _Options(seed, groups, ids, progress, device, splits)
-    if (task := task_of_labels(labels, task)) == MULTICLASS:
-        report = _of_classes(features, labels, trusted_classes, options)
-    elif list(trusted_classes):
-        raise ValueError(f'trusted_classes does not suit the task "{task}".')
+    inputs = Inputs.read(features, labels, model)
+    options = _Options(seed, groups, ids, progress, device, splits, model)
+    if (task := task_of_labels(inputs.labels, task)) == MULTICLASS:
+        report = _of_classes(inputs, trusted_classes, class_names, options)
+    elif list(trusted_classes) or class_names is not None:
+        unsuited = "trusted_classes" if class_names is None else "class_names"
+        raise ValueError(f'{unsuited} does not suit the task "{task}".')
     else:
-        report = _of_targets(features, read_targets(labels, task), task, options)
-    read = tensor_reader(features) if is_sparse_tensor(features) else reader_of(features)
+        report = _of_targets(inputs, read_targets(inputs.labels, task), task, options)
     report = replace(
         report,
         _data=note_inputs(features),
-        _samples=_samples(report, features),
-        _content=content_of(read, report.ids, report.labels),
+        _samples=inputs.samples(report),
+        _content=inputs.content(report),
         _index=frame_index(features, labels),
     )
     return NoiseReport(**vars(report))
@@ -100,24 +105,34 @@ class _Options(NamedTuple):
     progress: bool
     device: str | torch.device
     splits: Any
+    model: str | None
+
+    def embedded(self, inputs: Inputs, rows: int, names: list[str] | None = None) -> Embedding:
+        return inputs.embedded(rows, self.model, self.device, names, self.progress)
 
 
-def _of_classes(features: Any, labels: Any, trusted_classes: Any, options: _Options) -> BaseReport:
-    encoded, (seed, groups, ids, progress, device, _) = encode(labels), options
-    given = encoded.labels
+def _of_classes(inputs: Inputs, trusted_classes: Any, names: Any, options: _Options) -> BaseReport:
+    encoded = encode(inputs.labels, inputs.class_names if names is None else names)
+    given, (seed, groups, ids, progress, device, *_) = encoded.labels, options
     check_classes(given)
-    matrix = as_matrix(features, given)
-    classes = int(given.max()) + 1
+    classes = max(int(given.max()) + 1, len(encoded.names or ()))
+    if encoded.names is not None and len(encoded.names) < classes:
+        raise ValueError(
+            f"There is a label {classes - 1}, but only {len(encoded.names)} class names."
+        )
     trusted = encoded.trusted(trusted_classes, classes)
     named = row_ids(ids, len(given))
     splits, split_names = read_splits(options.splits, len(given))
+    features, described = options.embedded(inputs, len(given), encoded.names)
+    matrix = as_matrix(features, given)
     duplicates = _duplicates(matrix.values)
     found = survey(matrix.values, given, duplicates)
     unit = units(found.leaders, groups)
     models = predict(matrix.values, given, unit, seed, progress, device, found.leaders)
+    by_name = None if described is None else zero_shot(described, given)
     conflict = conflicts(duplicates, given)
     report = from_held_out(
-        Evidence(given, classes, models, trusted=trusted),
+        Evidence(given, classes, models, trusted=trusted, zero_shot=by_name),
         ids=named,
         seen=torch.ones_like(given, dtype=torch.bool),
         class_names=encoded.names,
@@ -128,8 +143,9 @@ def _of_classes(features: Any, labels: Any, trusted_classes: Any, options: _Opti
     return with_survey(report, found)
 
 
-def _of_targets(features: Any, targets: Targets, task: str, options: _Options) -> BaseReport:
-    values, matrix = targets.values, matrix_without_copies(features, targets.values)
+def _of_targets(given: Inputs, targets: Targets, task: str, options: _Options) -> BaseReport:
+    values = targets.values
+    matrix = matrix_without_copies(options.embedded(given, len(values)).features, values)
     named, device = row_ids(options.ids, len(values)), chosen_device(options.device)
     duplicates, labelled = _duplicates(matrix.values), values.isfinite().any(1)
     splits, split_names = read_splits(options.splits, len(values))
@@ -187,19 +203,6 @@ def predict(
         models += probe(features[leaders], compact, len(present), folds)
     numbers = torch.cat([present, torch.tensor([-1])])
     return [Predictions(top._replace(classes=numbers[top.classes]), own) for top, own in models]
-
-
-def _samples(report: BaseReport, features: Any) -> Callable[[int], Any] | None:
-    """The features themselves, not a copy. Embeddings show nothing, and are not kept alive."""
-    import pandas as pd
-
-    if isinstance(features, pd.DataFrame | pd.Series):
-        features = features.copy(deep=False)  # the same cells, in an order that stays
-    with suppress(Exception):  # a sparse matrix, say
-        fetch = lookup(report, features.detach() if isinstance(features, Tensor) else features)
-        if fetch is not None and viewable(fetch(0)) is not None:
-            return fetch
-    return None
 
 
 def _duplicates(values: Any) -> Tensor:

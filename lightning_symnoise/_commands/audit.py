@@ -16,7 +16,7 @@ from lightning_symnoise._commands.options import AuditOptions
 from lightning_symnoise._commands.plan import AuditPlan, make_plan
 from lightning_symnoise._commands.rows import following_images, table_rows
 from lightning_symnoise._commands.splits import splits_of
-from lightning_symnoise._embedding import IMAGE_MODEL, TEXT_MODEL
+from lightning_symnoise._datasets import encode
 from lightning_symnoise._export import summarise, write_csv
 from lightning_symnoise._maths import chosen_device
 from lightning_symnoise._review import (
@@ -133,10 +133,9 @@ def _earlier_report(out: Path, inputs: list[Path]) -> NoiseReport | None:
 
 
 def _judge(plan: AuditPlan, settings: AuditOptions, device: str) -> NoiseReport:
-    has_images = any(role.kind is Kind.IMAGES for role in plan.used)
-    text_model = TEXT_MODEL if has_images else settings.model or TEXT_MODEL
+    names = encode(plan.labels).names if plan.targets is None else None
     report = audit(
-        build_matrix(plan.used, text_model, settings.model or IMAGE_MODEL, device),
+        build_matrix(plan.used, settings.model, device, names),
         plan.given,
         seed=settings.seed or 0,
         groups=plan.groups,

@@ -44,4 +44,5 @@ from lightning_symnoise._datasets.part_names import part_names
 from lightning_symnoise._datasets.sparse import is_sparse_tensor, tensor_reader
 from lightning_symnoise._datasets.subsets import Selection, chosen, is_selection, resolve
 from lightning_symnoise._datasets.target_leaks import matrix_without_copies, target_copies
+from lightning_symnoise._datasets.texts import are_codes, is_free_text
 from lightning_symnoise._datasets.values import frame_index, is_unlabelled, plain_values, row_ids

@@ -26,7 +26,7 @@ _WIDEST, _WIDEST_SPARSE = 1_000_000, 20_000_000
 _MOST_DENSIFIED = 250_000_000  # cells of a sparse DataFrame, which take 2 GB
 MOST_LEVELS = 100
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|idx|index)$)|[a-z]I[dD]$|^Unnamed: ")
-_ADVICE = "Embed texts or images first, or use the command `symnoise audit`, which does."
+_ADVICE = "To have texts or paths of images embedded, pass that one column alone."
 
 
 class Matrix(NamedTuple):

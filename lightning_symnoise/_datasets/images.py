@@ -10,7 +10,7 @@ _SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", 
 # Named, because Pillow would hand a stray PostScript file to another program.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM", "AVIF")
 
-ImageSource = Path | np.ndarray
+ImageSource = Path | np.ndarray | Image.Image
 
 
 def is_image_name(text: str) -> bool:
@@ -28,16 +28,7 @@ def open_image(source: ImageSource) -> Image.Image:
     if isinstance(source, np.ndarray):
         first = source.ndim == 3 and source.shape[0] == 3
         return Image.fromarray(np.moveaxis(source, 0, 2) if first else source).convert("RGB")
-    if not source.is_file():
-        raise ValueError("no such file")
-    Image.init()
-    try:
-        with Image.open(source, formats=[one for one in _FORMATS if one in Image.OPEN]) as stored:
-            image = ImageOps.exif_transpose(stored)
-    except UnidentifiedImageError as error:
-        raise ValueError("not an image that can be read") from error
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise ValueError(f"damaged or too large ({error})") from error
+    image = _read(source) if isinstance(source, Path) else ImageOps.exif_transpose(source)
     if image.mode.startswith(("I", "F")):  # converting would turn all above 255 white
         values = np.asarray(image, np.float32)
         image = Image.fromarray((255 * values / max(values.max(), 1e-9)).clip(0).astype(np.uint8))
@@ -46,8 +37,23 @@ def open_image(source: ImageSource) -> Image.Image:
     return image.convert("RGB")
 
 
+def _read(path: Path) -> Image.Image:
+    if not path.is_file():
+        raise ValueError("no such file")
+    Image.init()
+    try:
+        with Image.open(path, formats=[one for one in _FORMATS if one in Image.OPEN]) as stored:
+            return ImageOps.exif_transpose(stored)
+    except UnidentifiedImageError as error:
+        raise ValueError("not an image that can be read") from error
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise ValueError(f"damaged or too large ({error})") from error
+
+
 def image_digest(source: ImageSource) -> str:
     """A digest of an image, which must be whole."""
+    if isinstance(source, Image.Image):
+        source = np.asarray(open_image(source))
     if isinstance(source, np.ndarray):
         return hashlib.sha256(str(source.shape).encode() + source.tobytes()).hexdigest()
     open_image(source)

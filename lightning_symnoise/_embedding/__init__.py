@@ -1,11 +1,12 @@
 """Texts and images as vectors, from pretrained models."""
 
 from lightning_symnoise._embedding.cache import cache_path
-from lightning_symnoise._embedding.encoders import (
-    IMAGE_MODEL,
-    TEXT_MODEL,
-    embed_images,
-    embed_texts,
-    image_settings,
-    import_transformers,
+from lightning_symnoise._embedding.encoders import embed_images, embed_texts
+from lightning_symnoise._embedding.loading import image_settings, import_transformers
+from lightning_symnoise._embedding.settings import (
+    IMAGE_ENCODERS,
+    TEXT_ENCODERS,
+    Described,
+    Embedding,
+    Encoders,
 )

@@ -10,6 +10,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 _BATCH = 32
+_Embed = Callable[[list[int]], np.ndarray]
 
 
 def cache_path() -> Path:
@@ -18,7 +19,7 @@ def cache_path() -> Path:
 
 
 def cached(
-    model: str, keys: list[str], order: list[int], embed: Callable[[list[int]], np.ndarray]
+    model: str, keys: list[str], order: list[int], embed: _Embed, progress: bool = True
 ) -> np.ndarray:
     """``[N, d]`` vectors for the rows in ``order``, and NaN for all others.
 
@@ -32,7 +33,7 @@ def cached(
         path.parent.mkdir(parents=True, exist_ok=True)
         with closing(sqlite3.connect(path, timeout=60)) as store:
             store.execute("CREATE TABLE IF NOT EXISTS vectors (key TEXT PRIMARY KEY, vector BLOB)")
-            found = _fill(store, {f"{model}/{keys[row]}": row for row in order}, embed)
+            found = _fill(store, {f"{model}/{keys[row]}": row for row in order}, embed, progress)
     except sqlite3.Error as error:
         raise OSError(
             f"The cache {path} can't be used ({error}). Delete it, or set XDG_CACHE_HOME to "
@@ -45,14 +46,13 @@ def cached(
 
 
 def _fill(
-    store: sqlite3.Connection, rows: dict[str, int], embed: Callable[[list[int]], np.ndarray]
+    store: sqlite3.Connection, rows: dict[str, int], embed: _Embed, progress: bool
 ) -> dict[str, bytes]:
     query = "SELECT key, vector FROM vectors WHERE key = ?"
     found = dict(pair for key in rows for pair in store.execute(query, [key]))
     missing = [key for key in rows if key not in found]
-    with tqdm(
-        desc="Embedding", total=len(rows), initial=len(found), unit="row", disable=None
-    ) as bar:
+    hidden = None if progress else True
+    with tqdm(None, "Embedding", len(rows), initial=len(found), unit="row", disable=hidden) as bar:
         for start in range(0, len(missing), _BATCH):
             batch = missing[start : start + _BATCH]
             vectors = embed([rows[key] for key in batch]).astype("<f4")

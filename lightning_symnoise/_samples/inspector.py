@@ -38,7 +38,7 @@ class DatasetInspector:
     def sample(self, row: int) -> Any:
         if below := self._below(row):
             return below[0].sample(below[1])
-        if _is_hugging_face(self._dataset):
+        if is_hugging_face(self._dataset):
             return content(self._plain[row])
         stored = {name: column[row] for name, column in self._columns.items()}
         # Of several paths, one may be a mask's or another view's.
@@ -58,7 +58,7 @@ class DatasetInspector:
         """All that is known of a row: what the dataset stores of it, and what it returns."""
         if below := self._below(row):
             return below[0].fields(below[1])
-        if _is_hugging_face(self._dataset):
+        if is_hugging_face(self._dataset):
             stored = self._plain[row]
         else:
             stored = {name: column[row] for name, column in self._columns.items()}
@@ -81,7 +81,7 @@ class DatasetInspector:
             return [found[row] for row in rows]
         if type(dataset).__getitem__ is TensorDataset.__getitem__:
             return max(dataset.tensors, key=lambda one: one.ndim > 1)[torch.from_numpy(rows)]
-        if _is_hugging_face(dataset):
+        if is_hugging_face(dataset):
             return [content(one) for one in self._plain.__getitems__(rows.tolist())]
         if type(dataset) in (list, tuple):
             return [_input(dataset[row]) for row in rows.tolist()]
@@ -99,7 +99,7 @@ class DatasetInspector:
         """A row's value in a column, an attribute or a dict's field. "path" finds an image's."""
         if below := self._below(row):
             return below[0].field(below[1], name)
-        if _is_hugging_face(self._dataset):
+        if is_hugging_face(self._dataset):
             return self._plain[name][row]
         if name in self._columns:
             return self._columns[name][row]
@@ -286,12 +286,12 @@ def _is_column(value: Any) -> bool:
     return isinstance(value, list | tuple | np.ndarray | Tensor) and getattr(value, "ndim", 1) > 0
 
 
-def _is_hugging_face(value: Any) -> bool:
+def is_hugging_face(value: Any) -> bool:
     return type(value).__module__ == "datasets.arrow_dataset"
 
 
 def _is_dataset(value: Any) -> bool:
-    return (isinstance(value, Dataset) or _is_hugging_face(value)) and hasattr(value, "__len__")
+    return (isinstance(value, Dataset) or is_hugging_face(value)) and hasattr(value, "__len__")
 
 
 def _image_path(entry: Any) -> str | None:

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -198,18 +199,25 @@ def _cell(value: Any) -> str:
     return str(value)
 
 
-def _as_thumbnail(item: Any) -> Thumbnail | None:
+def as_image(item: Any) -> Image.Image | Path | None:
+    """An image, or the file that holds one. None for anything else."""
     if isinstance(item, Image.Image):
-        return _thumbnail(item)
+        return item
     if isinstance(item, Mapping) and item.keys() == {"bytes", "path"}:  # Hugging Face, undecoded
-        return _opened(io.BytesIO(item["bytes"]) if item["bytes"] else item["path"])
+        return Image.open(io.BytesIO(item["bytes"])) if item["bytes"] else Path(item["path"])
     if isinstance(item, str | os.PathLike) and str(item).lower().endswith(IMAGE_SUFFIXES):
         # A string that names no file is a text that happens to end like one.
-        return None if isinstance(item, str) and not os.path.isfile(item) else _opened(item)
+        return None if isinstance(item, str) and not os.path.isfile(item) else Path(item)
     if isinstance(item, Tensor | np.ndarray) and item.ndim >= 2:
         pixels = _pixels(_array(item))
-        return None if pixels is None else _thumbnail(Image.fromarray(pixels))
+        return None if pixels is None else Image.fromarray(pixels)
     return None
+
+
+def _as_thumbnail(item: Any) -> Thumbnail | None:
+    if (image := as_image(item)) is None:
+        return None
+    return _opened(image) if isinstance(image, Path) else _thumbnail(image)
 
 
 def _opened(file: Any) -> Thumbnail:

@@ -4,23 +4,30 @@ import numpy as np
 import pandas as pd
 
 from lightning_symnoise._datasets import MOST_LEVELS
-from lightning_symnoise._embedding import embed_images, embed_texts
+from lightning_symnoise._embedding import IMAGE_ENCODERS, TEXT_ENCODERS, Embedding
 from lightning_symnoise._tables.roles import Kind, Role
 
 _MOST_COPIES = 32
 
 
 def build_matrix(
-    roles: list[Role], text_model: str, image_model: str, device: str = "auto"
-) -> np.ndarray:
-    wide = [role.values for role in roles if role.kind is Kind.VECTORS]
-    wide += [
-        embed_images(one.values, image_model, device) for one in roles if one.kind is Kind.IMAGES
-    ]
+    roles: list[Role],
+    model: str | None = None,
+    device: str = "auto",
+    class_names: list[str] | None = None,
+) -> Embedding:
+    """Beside images, a ``model`` with a name is theirs, and the first column meets the names."""
+    embedded: list[Embedding] = []
+    for images in (role.values for role in roles if role.kind is Kind.IMAGES):
+        embedded.append(IMAGE_ENCODERS.embed(images, model, device, class_names))
+        class_names = None
     if texts := [role.values for role in roles if role.kind is Kind.TEXT]:
         # A title and a body say more together, and take the room of one embedding.
         joined = ["\n".join(filter(None, cells)) for cells in zip(*texts, strict=True)]
-        wide.append(embed_texts(joined, text_model, device))
+        model = model if not embedded or model in ("fast", "best") else None
+        embedded.append(TEXT_ENCODERS.embed(joined, model, device, class_names))
+    wide = [role.values for role in roles if role.kind is Kind.VECTORS]
+    wide += [one.features for one in embedded]
     narrow = [
         _indicators(role.values) if role.kind is Kind.CATEGORIES else _centred(role.values)
         for role in roles
@@ -31,7 +38,8 @@ def build_matrix(
     widths = [sum(part.shape[1] for part in parts) for parts in (wide, narrow)]
     copies = int(np.clip(widths[0] // max(2 * widths[1], 1), 1, _MOST_COPIES))
     parts = wide + narrow * copies
-    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1, dtype=np.float32)
+    matrix = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1, dtype=np.float32)
+    return Embedding(matrix, embedded[0].described if embedded else None)
 
 
 def _centred(values: np.ndarray) -> np.ndarray:

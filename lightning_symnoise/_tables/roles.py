@@ -12,8 +12,10 @@ import pandas as pd
 from lightning_symnoise._datasets import (
     MOST_LEVELS,
     Leak,
+    are_codes,
     are_colour_images,
     cuts,
+    is_free_text,
     is_image_name,
     joint_copy_among,
     leak_of,
@@ -131,10 +133,7 @@ def _read(column: Column, mark: str, folder: Path) -> Role:
     many = len(counts) > MOST_LEVELS or 2 * once > counts.total()
     if many and 1 < len(units) <= _MOST_UNITS and _are_numbers(bare[:_SAMPLE], mark):
         return Role(Kind.MIXED_UNITS, note=listing(units))
-    wordy = sum(len(cell.split()) for cell in sample) >= 4 * len(sample)
-    if 2 * once > counts.total() or (wordy and len(counts) > MOST_LEVELS):
-        return Role(Kind.TEXT, cells)
-    return Role(Kind.CATEGORIES, cells)
+    return Role(Kind.TEXT if is_free_text(counts, sample) else Kind.CATEGORIES, cells)
 
 
 def _are_numbers(sample: list[str], mark: str) -> bool:
@@ -159,10 +158,7 @@ def _is_id(name: str, role: Role, labels: np.ndarray) -> bool:
     """In a table that is sorted by label, an id would vouch for every label."""
     named = bool(_ID_NAME.search(name))
     if role.kind is Kind.TEXT:
-        sample = [cell for cell in role.values if cell][:_SAMPLE]
-        # Words have no digits, and scripts without spaces are not ASCII.
-        codes = sum(one.isascii() and " " not in one and not one.isalpha() for one in sample)
-        return named or codes > 0.9 * len(sample)
+        return named or are_codes([cell for cell in role.values if cell][:_SAMPLE])
     if role.kind is not Kind.NUMBERS:
         return named
     numbers = role.values[~np.isnan(role.values)]

@@ -22,7 +22,7 @@ def blobs(truth, columns=8, spread=1.0):
     return centres[truth] + spread * generator.normal(size=(len(truth), columns))
 
 
-def run(features, labels, steps=100, **options):
+def run(features, labels=None, steps=100, **options):
     """An audit on a shorter schedule."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(training, "_FEWEST_STEPS", steps)

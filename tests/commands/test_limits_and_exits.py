@@ -7,21 +7,22 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from lightning_symnoise._embedding import Embedding, Encoders
 from lightning_symnoise.cli import main
 from tests.commands.test_audit_and_apply import AUDIT, _quick, decide, write_table  # noqa: F401
 
 
 def test_texts_are_in_the_csv_and_no_bar_is_in_the_log(monkeypatch, capsys):
-    def embedded(texts, model, device):
-        return np.random.default_rng(0).random((len(texts), 8))
+    def embedded(_, texts, *options):
+        return Embedding(np.random.default_rng(0).random((len(texts), 8)))
 
-    monkeypatch.setattr("lightning_symnoise._tables.matrix.embed_texts", embedded)
+    monkeypatch.setattr(Encoders, "embed", embedded)
     texts = [f"=A{row} is what the cell in that row would hold" for row in range(60)]
     pd.DataFrame({"body": texts, "kind": list("ab") * 30}).to_csv("t.csv", index=False)
     assert main(AUDIT) == 0
     assert capsys.readouterr().err == ""
     table = pd.read_csv("out/report.csv").sort_values("index")
-    assert list(table.columns[-2:]) == ["conflict", "text"]
+    assert table.columns[-1] == "text"
     assert list(table["text"]) == [f"'{text}" for text in texts]
 
 

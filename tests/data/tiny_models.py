@@ -39,3 +39,17 @@ def image_model(folder):
     }
     (folder / "preprocessor_config.json").write_text(json.dumps(settings))
     return str(folder)
+
+
+def image_text_model(folder):
+    from transformers import SiglipConfig, SiglipModel
+
+    text_model(folder)  # for its vocabulary
+    (folder / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "BertTokenizer"}))
+    small = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    small["intermediate_size"] = 16
+    text = {**small, "vocab_size": 16, "max_position_embeddings": 12}
+    vision = {**small, "image_size": 28, "patch_size": 14}
+    SiglipModel(SiglipConfig(text_config=text, vision_config=vision)).save_pretrained(folder)
+    (folder / "preprocessor_config.json").write_text(json.dumps({"size": {"height": 28}}))
+    return str(folder)

@@ -119,7 +119,7 @@ def test_the_labels_are_left_out_of_an_array_too():
         (np.empty((40, 0)), r"shape \[40, 0\]"),
         (pd.DataFrame(columns=["a"]), r"shape \[0, 1\]"),
         ([[1]] * 39 + [[1, 2]], "same shape"),
-        ([f"text {k}" for k in range(40)], "Embed texts"),
+        ([f"text {k}" for k in range(40)], "pass that one column"),
         (pd.DataFrame({"a": [{}] * 40}), "column 'a'"),
         (PIXELS * 1j, "complex"),
     ],

@@ -8,9 +8,10 @@ import torch
 from PIL import Image
 
 from lightning_symnoise._datasets import open_image
-from lightning_symnoise._embedding import cache_path, embed_images, embed_texts
+from lightning_symnoise._embedding import cache_path, embed_images, embed_texts, loading
 from lightning_symnoise._embedding.cache import cached
-from tests.data.tiny_models import image_model, text_model
+from lightning_symnoise._embedding.encoders import embed_captions
+from tests.data.tiny_models import image_model, image_text_model, text_model
 
 transformers = pytest.importorskip("transformers")
 
@@ -18,6 +19,7 @@ transformers = pytest.importorskip("transformers")
 @pytest.fixture(autouse=True)
 def _own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(loading, "has_bfloat16", lambda _: False)
 
 
 def test_a_text_is_its_mean_token_whatever_shares_its_batch(tmp_path):
@@ -42,6 +44,26 @@ def test_a_picture_is_its_class_token(tmp_path, capsys):
     assert np.allclose(vectors[[0, 2]], expected, atol=1e-5)
     assert np.isnan(vectors[1]).all()
     assert "gone.png" in capsys.readouterr().out
+
+
+def test_images_and_captions_meet_as_in_the_models_own_logits(tmp_path):
+    name, captions = image_text_model(tmp_path / "model"), ["a cat", "the dog barks"]
+    pixels = np.random.default_rng(0).integers(0, 256, (4, 3, 28, 28), dtype=np.uint8)
+    ours = embed_images(list(pixels), name), embed_captions(captions, name)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    tokens = tokenizer(captions, padding="max_length", max_length=12, return_tensors="pt")
+    network = transformers.AutoModel.from_pretrained(name)
+    own = network(pixel_values=torch.tensor(pixels) / 127.5 - 1, **tokens)
+    for vectors, expected in zip(ours, (own.image_embeds, own.text_embeds), strict=True):
+        assert (torch.cosine_similarity(torch.tensor(vectors), expected) > 1 - 1e-5).all()
+
+
+def test_bfloat16_gives_nearly_the_same_vectors(tmp_path, monkeypatch):
+    name, texts = text_model(tmp_path / "model"), ["the cat purrs", "a dog barks here today"]
+    exact = embed_texts(texts, name)
+    cache_path().unlink()
+    monkeypatch.setattr(loading, "has_bfloat16", lambda _: True)
+    assert 0 < np.abs(embed_texts(texts, name) - exact).max() < 0.02
 
 
 def test_the_cache_follows_the_weights_and_not_the_name(tmp_path, monkeypatch):

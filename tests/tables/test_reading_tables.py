@@ -226,4 +226,4 @@ def test_labels_that_look_alike_are_pointed_out():
 
 def test_a_wide_embedding_leaves_measurements_their_weight():
     roles = [Role(Kind.VECTORS, np.zeros((2, 384))), *[Role(Kind.NUMBERS, np.array([1.0, 3]))] * 6]
-    assert (build_matrix(roles, "", "")[0] != 0).mean() == pytest.approx(1 / 3)
+    assert (build_matrix(roles).features[0] != 0).mean() == pytest.approx(1 / 3)

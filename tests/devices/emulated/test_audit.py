@@ -68,6 +68,7 @@ def test_the_command_embeds_and_trains_where_it_is_told(monkeypatch):
 
 
 def test_pictures_are_embedded(monkeypatch):
+    monkeypatch.setattr("lightning_symnoise._embedding.loading.has_bfloat16", lambda _: False)
     model, found = image_model(Path("model")), []
     picture = np.random.default_rng(0).integers(0, 256, (3, 28, 28), dtype=np.uint8)
     for device in ("cpu", "auto"):

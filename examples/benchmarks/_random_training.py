@@ -15,8 +15,10 @@ from torch.utils.data import DataLoader, WeightedRandomSampler
 
 from lightning_symnoise import CRTCallback, HSTEnsemble
 from lightning_symnoise._audit.api import predict
-from lightning_symnoise._scoring import Predictions, duplicate_sets
-from lightning_symnoise._state import Features, Sketch, probed
+from lightning_symnoise._builders import final_probes
+from lightning_symnoise._neighbours import numbered, survey
+from lightning_symnoise._scoring import Predictions
+from lightning_symnoise._state import Features, Sketch
 from lightning_symnoise.data import _rows
 
 ENCODER, _TOKENS = "sentence-transformers/all-MiniLM-L6-v2", 32
@@ -175,7 +177,7 @@ def callback(run: Run, rows: Rows, validation: Rows) -> dict[str, Any]:
     kept, narrow = history.features, None
     if kept is not None and kept.values.shape[1] > 2 * _NARROW:
         narrow = Features(Sketch(_NARROW).compact(kept.values), kept.counts)
-    probes = (_plain(probed(one, history.labels, rows.num_classes)) for one in (kept, narrow))
+    probes = (_plain(final_probes(one, history.labels, rows.num_classes)) for one in (kept, narrow))
     return {"state": crt.state_dict(), "probes": next(probes), "narrow_probes": next(probes)}
 
 
@@ -191,13 +193,16 @@ def pool(run: Run, rows: Rows, _: Rows) -> dict[str, Any]:
     found = ensemble._state
     return {
         "state": found.state(),
-        "probes": _plain(probed(found.features, found.labels, rows.num_classes)),
+        "probes": _plain(final_probes(found.features, found.labels, rows.num_classes)),
     }
 
 
 def audit(run: Run, rows: Rows, _: Rows) -> list[tuple[Tensor, ...]]:
     features = rows.inputs.flatten(1)
-    return _plain(predict(features, rows.labels, duplicate_sets(features), run.seed, False))
+    leaders = survey(features, rows.labels).leaders
+    return _plain(
+        predict(features, rows.labels, numbered(leaders), run.seed, False, "auto", leaders)
+    )
 
 
 def linear(run: Run, rows: Rows, _: Rows) -> dict[str, Any]:

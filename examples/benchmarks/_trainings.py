@@ -17,7 +17,7 @@ from lightning_symnoise._audit.api import predict
 from lightning_symnoise._audit.cross_fitted import DECAY, learning_rate
 from lightning_symnoise._audit.training import MEMBERS, jitter_for, schedule
 from lightning_symnoise._datasets import scaled
-from lightning_symnoise._scoring import duplicate_sets
+from lightning_symnoise._neighbours import numbered, survey
 from lightning_symnoise.models import MLP
 
 EPOCHS, SEEDS = 30, 3
@@ -60,7 +60,8 @@ def ensemble(task: Task, seed: int) -> dict[str, Any]:
 
 
 def audit(task: Task, seed: int) -> list[tuple[Tensor, ...]]:
-    views = predict(task.features, task.labels, duplicate_sets(task.features), seed, False)
+    leaders = survey(task.features, task.labels).leaders
+    views = predict(task.features, task.labels, numbered(leaders), seed, False, "auto", leaders)
     return [(*top_k, own) for top_k, own in views]
 
 

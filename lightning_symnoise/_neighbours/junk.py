@@ -39,6 +39,7 @@ def junk_marks(
         claimed, agreeing = _consensus(space, far, labels, sizes)
         unrelated = (claimed < 0) & (agreeing <= _MOST_AGREEING) & ~_by_one_column(space, far)
         unrelated &= 2 * excess[far] > excess[far].median()  # not the tail's last strays
+        unrelated &= ~_in_own_class(space, far, labels.masked_fill(outliers, -1), labels[far])
         # Among rows that mostly follow their labels, the others are no more than unlucky.
         if 2 * unrelated.sum() > len(far):
             marks[far[unrelated]] = JUNK
@@ -67,6 +68,26 @@ def _consensus(space: Space, rows: Tensor, labels: Tensor, sizes: Tensor) -> tup
     chances, places = torch.from_numpy(bdtrc(counts.numpy() - 1, count, shares.numpy())).min(1)
     significant = chances * (sizes > 0).sum() < _SIGNIFICANT
     return around[every, places].masked_fill(~significant, -1), counts.amax(1) / count
+
+
+def _in_own_class(space: Space, rows: Tensor, usual: Tensor, given: Tensor) -> Tensor:
+    """Whether the nearest centroid is that of a row's ``given`` label, unless luck explains it.
+
+    Rows from another site or in another unit lie far out too, and may be too few for their
+    neighbours to speak for them. ``usual`` has the labels of all rows but the outliers.
+    """
+    from scipy.special import bdtrc
+
+    sizes = (usual + 1).bincount()[1:]
+    if not sizes.any():
+        return torch.zeros_like(given, dtype=torch.bool)
+    sums = torch.zeros(len(sizes) + 1, space.points.shape[1]).index_add_(0, usual + 1, space.points)
+    present = sizes.nonzero()[:, 0]
+    centroids = sums[1:][present] / sizes[present, None]
+    nearest = present[torch.cdist(space.points[rows], centroids).argmin(1)]
+    right, luck = nearest == given, float(sizes[nearest].double().mean() / sizes.sum())
+    hits, size = int(right.sum()), len(rows)
+    return right & bool(hits > _MOST_AGREEING * size or bdtrc(hits - 1, size, luck) < _SIGNIFICANT)
 
 
 def _by_one_column(space: Space, rows: Tensor) -> Tensor:

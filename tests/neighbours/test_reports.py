@@ -11,9 +11,10 @@ import torch
 from PIL import Image
 from torch.utils.data import DataLoader, TensorDataset
 
-from lightning_symnoise import Action, CRTCallback, NoiseReport, Relabelled, audit
+from lightning_symnoise import Action, CRTCallback, HSTEnsemble, NoiseReport, Relabelled, audit
 from lightning_symnoise._audit import api
 from lightning_symnoise._builders import final_probes
+from lightning_symnoise._embedding import IMAGE_ENCODERS
 from lightning_symnoise._state import Features, features, probed
 from lightning_symnoise.cli import main
 from lightning_symnoise.models import MLP, Classifier
@@ -88,6 +89,18 @@ def test_tags_and_numbers_have_them_too(task):
     assert ("1 whose labels differ" in str(report)) == (task == "multilabel")
 
 
+@pytest.mark.parametrize("task", ["multiclass", "multilabel", "regression"])
+def test_a_few_far_rows_that_follow_their_labels_are_not_dropped(task):
+    """As from another site, or with -999 in several columns that say nothing of the class."""
+    labels = torch.arange(SIZE) % 4
+    x = torch.cat([blobs(labels, 24), torch.randn(SIZE, 8)], 1)
+    x[:16, 24:] += 40
+    given = {"multilabel": torch.eye(4)[labels], "regression": x[:, :4].sum(1)}.get(task, labels)
+    report = audit(x, given, task=task)
+    assert report.outlier_score[:16].min() > 0.5
+    assert not (report.action == Action.DROP).any()
+
+
 def test_they_outlast_files_answers_and_decisions():
     report, data = audited(), TensorDataset(*planted())
     report.save("r.safetensors")
@@ -133,6 +146,12 @@ def test_a_run_is_searched_once_and_the_papers_vote_drops_nothing(monkeypatch):
     assert_found(NoiseReport.from_checkpoint("last.ckpt"))
 
 
+def test_an_ensembles_report_has_them_too():
+    pool = HSTEnsemble.from_seeds(partial(MLP, in_features=32), 4, 2, seed=0)
+    trainer(max_epochs=4).fit(pool, DataLoader(TensorDataset(*planted()), 32, shuffle=True))
+    assert_found(pool.report())
+
+
 def test_a_near_duplicates_label_does_not_reach_its_twins_probes():
     x, labels = planted()
     x[370:376], labels[[0, *range(370, 377)]] = x[0] + 0.02 * torch.eye(32)[:6], 1
@@ -161,7 +180,8 @@ def test_the_command_reads_a_folders_splits(capsys, monkeypatch):
     def embed(paths, *_):
         return np.stack([np.ravel(Image.open(path)) for path in paths]).astype(np.float32)
 
-    monkeypatch.setattr("lightning_symnoise._tables.matrix.embed_images", embed)
+    encoders = IMAGE_ENCODERS._replace(of_rows=embed)
+    monkeypatch.setattr("lightning_symnoise._tables.matrix.IMAGE_ENCODERS", encoders)
     for row in range(41):
         pixels = np.random.default_rng(row % 40).integers(100, size=(6, 6)) + 100 * (row % 2)
         folder = Path("f", "val" if row > 30 else "train", "ab"[row % 2])

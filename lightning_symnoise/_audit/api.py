@@ -90,6 +90,7 @@ def audit(
         report = _of_targets(inputs, read_targets(inputs.labels, task), task, options)
     report = replace(
         report,
+        warnings=(*report.warnings, *inputs.warnings()),
         _data=note_inputs(features),
         _samples=inputs.samples(report),
         _content=inputs.content(report),

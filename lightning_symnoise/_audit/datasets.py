@@ -1,5 +1,6 @@
 """A user's Dataset, taken apart into the inputs and labels that an audit reads."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,7 +9,13 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
-from lightning_symnoise._datasets import are_codes, class_names, is_label_name, resolve
+from lightning_symnoise._datasets import (
+    are_codes,
+    class_names,
+    is_free_text,
+    is_label_name,
+    resolve,
+)
 from lightning_symnoise._relabel import label_columns
 from lightning_symnoise._samples import DatasetInspector, as_image, is_hugging_face
 
@@ -28,13 +35,18 @@ def is_dataset(features: Any) -> bool:
 
 
 class DatasetRows:
-    """Rows are read before any transform, where the dataset stores them so."""
+    """Rows are read before any transform, where the dataset stores them so.
+
+    Attributes:
+        unused: The fields that `inputs` has left out in favour of texts.
+    """
 
     def __init__(self, dataset: Any) -> None:
         if not len(dataset):
             raise ValueError("The dataset has no rows.")
         self.inspector, self._dataset = DatasetInspector(dataset), dataset
         self._tried = np.unique(np.linspace(0, len(dataset) - 1, _TRIED).astype(int)).tolist()
+        self.unused: list[str] = []
 
     def names(self) -> list[str] | None:
         return class_names(resolve(self._dataset)[0], _MOST_NAMES)
@@ -71,8 +83,11 @@ class DatasetRows:
             return samples if isinstance(first, list) else [np.asarray(one) for one in samples]
         table = pd.DataFrame(samples).map(_plain)
         texts = [name for name in table if _are_words(table[name].iloc[self._tried])]
+        if table.shape[1] > 1:  # a category is no text, and may be the label spelt out
+            texts = [name for name in texts if _is_free(table[name].dropna().tolist())]
         if not texts:
             return table
+        self.unused = [str(name) for name in table if name not in texts and _describes(table[name])]
         joined = ["\n".join(filter(None, cells)) for cells in table[texts].fillna("").to_numpy()]
         if not any(letter.isalpha() for row in self._tried for letter in joined[row]):
             raise ValueError("The dataset holds tokens, and not their texts. Pass the texts.")
@@ -101,10 +116,19 @@ def _is_image(value: Any) -> bool:
 
 
 def _are_words(cells: Any) -> bool:
-    """Sentences, and not ids or a category's names."""
+    """Words, and not ids."""
     known = cells.dropna().tolist()
     texts = all(isinstance(one, str) for one in known)
     return texts and not are_codes(known) and any(" " in one or not one.isascii() for one in known)
+
+
+def _is_free(texts: list[str]) -> bool:
+    return is_free_text(Counter(filter(None, texts)), texts)
+
+
+def _describes(column: Any) -> bool:
+    """Whether it could be a feature, as numbers and categories can and ids cannot."""
+    return bool(column.astype(str).duplicated().any() or column.dtype.kind == "f")
 
 
 def _plain(value: Any) -> Any:

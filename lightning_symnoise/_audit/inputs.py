@@ -27,7 +27,7 @@ from lightning_symnoise._datasets import (
     tensor_reader,
 )
 from lightning_symnoise._embedding import IMAGE_ENCODERS, TEXT_ENCODERS, Embedding, Encoders
-from lightning_symnoise._report import BaseReport
+from lightning_symnoise._report import BaseReport, ReportWarning
 from lightning_symnoise._samples import (
     DatasetInspector,
     as_image,
@@ -45,6 +45,7 @@ class Inputs:
 
     Attributes:
         class_names, inspector: Of a dataset.
+        unused: A dataset's fields that were left out in favour of its texts.
     """
 
     values: Any
@@ -52,6 +53,7 @@ class Inputs:
     labels: Any
     class_names: list[str] | None = None
     inspector: DatasetInspector | None = None
+    unused: Sequence[str] = ()
 
     @staticmethod
     def read(features: Any, labels: Any, model: str | None) -> "Inputs":
@@ -61,7 +63,7 @@ class Inputs:
         if rows is None:
             return Inputs(*_by_kind(features, model), labels)
         labels, names = (rows.labels(), rows.names()) if labels is None else (labels, None)
-        return Inputs(*_by_kind(rows.inputs(), model), labels, names, rows.inspector)
+        return Inputs(*_by_kind(rows.inputs(), model), labels, names, rows.inspector, rows.unused)
 
     def embedded(self, rows: int, *options: Any) -> Embedding:
         """``rows`` is the number of labels, and ``options`` are those of `Encoders.embed`."""
@@ -71,6 +73,13 @@ class Inputs:
             raise ValueError(f"There are {len(self.values):,} rows for {rows:,} labels.")
         values = self.values if isinstance(self.values, Sequence) else _pixels(self.values)
         return self.encoders.embed(values, *options)
+
+    def warnings(self) -> list[ReportWarning]:
+        message = (
+            f"Only the dataset's texts were used, and not its fields {list(self.unused[:10])}. To "
+            "use both, save it as a table and run `symnoise audit`."
+        )
+        return [ReportWarning("columns_ignored", message)] * bool(self.unused)
 
     def content(self, report: BaseReport) -> Content | None:
         """By which decisions find these rows again, in a dataset that holds them too."""
@@ -111,10 +120,11 @@ def _by_kind(values: Any, model: str | None) -> tuple[Any, Encoders | None]:
     if getattr(values, "ndim", 1) > 2 and model is not None:
         return values, IMAGE_ENCODERS
     sample = _sample(values)
-    if sample and all(isinstance(one, Image.Image | Path) or _names_image(one) for one in sample):
+    # By the majority, since a file may have an odd ending, and a text such as "1984" be a number.
+    if 2 * sum(map(_is_image, sample)) > len(sample):
         return _found(values), IMAGE_ENCODERS
-    if sample and all(isinstance(one, str) for one in sample):
-        texts = [one if isinstance(one, str) else "" for one in values]
+    if 2 * sum(isinstance(one, str) for one in sample) > len(sample):
+        texts, sample = [*map(_text, values)], [*map(_text, sample)]
         counts = Counter(filter(None, texts))
         if model is not None or (is_free_text(counts, sample) and not are_codes(sample)):
             return texts, TEXT_ENCODERS
@@ -138,12 +148,19 @@ def _sample(values: Any) -> list[Any]:
     ]
 
 
-def _names_image(value: Any) -> bool:
-    return isinstance(value, str) and is_image_name(value)
+def _text(cell: Any) -> str:
+    import pandas as pd
+
+    return "" if pd.isna(cell) is True else str(cell)
+
+
+def _is_image(cell: Any) -> bool:
+    return is_image_name(cell) if isinstance(cell, str) else isinstance(cell, Image.Image | Path)
 
 
 def _found(images: Any) -> Any:
-    if not isinstance(images, list | tuple) and not hasattr(images, "ndim"):
+    held = isinstance(images, list | tuple) or hasattr(images, "ndim")
+    if not held and not isinstance(images[0], str):
         return images  # a dataset's, which are not all held at once
     images = [one if isinstance(one, Image.Image) else Path(str(one)) for one in images]
     if lost := [

@@ -39,6 +39,8 @@ def encode(labels: Any, names: Iterable[Any] | None = None) -> Encoded:
 
     Labels that are numbers are places in ``names``, unless those are numbers too or too few.
     """
+    if isinstance(names, set | frozenset):
+        raise TypeError("`class_names` must be in the order of the classes, and a set has none.")
     codes, values = _distinct(labels)
     given = None if names is None else [_whole(one) for one in plain_values(names, "class_names")]
     known = None if given is None else list(map(str, given))

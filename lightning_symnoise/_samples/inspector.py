@@ -287,7 +287,8 @@ def _is_column(value: Any) -> bool:
 
 
 def is_hugging_face(value: Any) -> bool:
-    return type(value).__module__ == "datasets.arrow_dataset"
+    """A whole dataset, and not one of its columns."""
+    return type(value).__module__ == "datasets.arrow_dataset" and hasattr(value, "with_format")
 
 
 def _is_dataset(value: Any) -> bool:

@@ -8,6 +8,7 @@ from PIL import Image
 from torch.utils.data import DataLoader, Dataset, Subset, TensorDataset
 
 from lightning_symnoise import NoiseReport, Relabelled
+from lightning_symnoise._audit.inputs import Inputs
 from lightning_symnoise._embedding import IMAGE_ENCODERS, TEXT_ENCODERS, embed_images, embed_texts
 from lightning_symnoise.cli import main
 from tests.audit.test_audit import rows, run
@@ -105,6 +106,39 @@ def test_a_hugging_face_dataset_is_read_by_its_texts():
         run(datasets.DatasetDict(train=dataset), None)
 
 
+def test_a_hugging_face_datasets_columns_are_read_as_lists():
+    datasets = pytest.importorskip("datasets")
+    paths = [*map(str, save_images())]
+    dataset = datasets.Dataset.from_dict({"text": TEXTS, "path": paths, "label": LABELS})
+    assert rows(run(dataset["text"], dataset["label"]).flagged) == WRONG
+    assert Inputs.read(dataset["path"], LABELS, None).values == [*map(Path, paths)]
+
+
+def test_a_datasets_categories_are_never_embedded():
+    """One of them may be the label spelt out, and none may displace the numbers."""
+
+    def dataset(**columns):
+        records = pd.DataFrame({**columns, "label": LABELS}).to_dict("records")
+        return Subset(records, range(90))
+
+    spelt = [f"a {NAMES[k]}" for k in LABELS]
+    texts = dataset(idx=range(90), text=TEXTS, label_text=spelt)
+    assert Inputs.read(texts, None, None).values == TEXTS
+    assert "not its fields ['label_text']" in str(run(texts, None).warnings)
+    table = Inputs.read(
+        dataset(size=PIXELS[:, 0, 0, 0], town=["New York", "Bonn"] * 45), None, None
+    )
+    assert list(table.values) == ["size", "town"] and not table.warnings()
+
+
+def test_one_odd_cell_does_not_change_what_a_list_holds():
+    paths = save_images()
+    paths[0] = paths[0].rename(paths[0].with_suffix(".jfif"))
+    assert Inputs.read([*map(str, paths)], LABELS, "fast").values == paths
+    cells = [1984, None, np.nan, pd.NA, *TEXTS[4:]]
+    assert Inputs.read(cells, LABELS, None).values == ["1984", "", "", "", *TEXTS[4:]]
+
+
 def test_a_dataset_of_numbers_needs_no_encoder():
     features = torch.tensor(PIXELS[:, 0, 0]).float()
     report = run(TensorDataset(features, torch.tensor(LABELS)), None)
@@ -139,6 +173,7 @@ def test_a_folder_called_best_is_a_model():
         ("news.csv", {}, "symnoise audit"),
         (np.eye(90), {"model": "best"}, "neither"),
         (TEXTS, {"class_names": ["cat", "dog"]}, "only 2 class names"),
+        (TEXTS, {"class_names": set(NAMES)}, "a set has none"),
         (DataLoader(TEXTS), {}, "a loader's dataset"),
         (TEXTS, {"labels": None}, "needs labels"),
         (TensorDataset(torch.eye(90)), {"labels": None}, "Pass labels="),

@@ -131,7 +131,7 @@ def _of_classes(inputs: Inputs, trusted_classes: Any, names: Any, options: _Opti
     unit = units(found.leaders, groups)
     models = predict(matrix.values, given, unit, seed, progress, device, found.leaders)
     by_name = None if described is None else zero_shot(described, given)
-    conflict = conflicts(duplicates, given)
+    conflict = conflicts(duplicates, given.masked_fill(found.space.empty, -1))
     report = from_held_out(
         Evidence(given, classes, models, trusted=trusted, zero_shot=by_name),
         ids=named,
@@ -158,7 +158,9 @@ def _of_targets(given: Inputs, targets: Targets, task: str, options: _Options) -
         predictions = fit(inputs, values, unit, options.progress, device)
     # Two measurements of one thing may both be right.
     kinds = duplicate_sets(values) if task == TAGS else torch.zeros_like(duplicates)
-    conflict = conflicts(duplicates, kinds.masked_fill(values.isnan().any(1), -1))
+    conflict = conflicts(
+        duplicates, kinds.masked_fill(values.isnan().any(1) | found.space.empty, -1)
+    )
     report = from_predictions(
         task,
         predictions,

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -102,8 +103,15 @@ class _Images(Sequence[Any]):
         return len(self._rows)
 
     def __getitem__(self, row: Any) -> Any:
-        sample = self._inspector.sample(self._rows[row])
-        return as_image(sample if self._key is None else sample[self._key])
+        """What is no image stands as a file that does not exist, which an encoder skips."""
+        try:
+            sample = self._inspector.sample(self._rows[row])
+        except OSError:
+            sample = None
+        cell = (
+            sample[self._key] if isinstance(sample, Mapping) and self._key is not None else sample
+        )
+        return as_image(cell) or Path(cell if isinstance(cell, str) else f"row {row}")
 
 
 def _is_image(value: Any) -> bool:

@@ -89,7 +89,7 @@ class Inputs:
             return content_of(self._reader(), report.ids, report.labels)
         rows = reference_rows(report.ids, report.labels)
         content = dataset_content(self.inspector, np.arange(len(report)), rows)
-        read = content and content.read
+        read = None if content is None else content.read
         return None if read is None else content_of(read, report.ids, report.labels)
 
     def samples(self, report: BaseReport) -> Callable[[int], Any] | None:

@@ -37,7 +37,8 @@ def with_survey(
         return column
 
     scores, excess = outlier_scores(survey, (report.flagged | (report.score > 0.5))[rows])
-    report = replace(report, duplicates=spread(survey.groups, -1), outlier_score=spread(scores, 0))
+    listed = scores.masked_fill(survey.space.empty, 1)
+    report = replace(report, duplicates=spread(survey.groups, -1), outlier_score=spread(listed, 0))
     if not act or any(warning.code == "nothing_learnt" for warning in report.warnings):
         return report
     classes = _as_classes(report).masked_fill(~judged(report), -1)
@@ -47,6 +48,7 @@ def with_survey(
     )[rows]
     trusted = is_trusted(labels, report.trusted_classes)
     junk = junk_marks(survey.space, scores >= OUTLIER, excess, labels, suggested, trusted)
+    junk[survey.space.empty & (junk != JUNK)] = DOUBTFUL
     return screened(replace(report, _junk=spread(junk, 0)))
 
 

@@ -108,7 +108,10 @@ def _of_samples(samples: Any) -> Digests:
 
 def _of_sample(sample: Any) -> tuple[int, dict[str, float]]:
     if isinstance(sample, Image.Image | Number | np.generic | list | tuple):
-        sample = _as_array(sample)
+        try:
+            sample = _as_array(sample)
+        except OSError:  # a damaged image, of which only the header had been read
+            return 0, {}
     if _is_numeric(sample):
         keys, sums = digests(sample[None])
         return keys[0], {name: one[0] for name, one in sums.items()}

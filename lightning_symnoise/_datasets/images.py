@@ -28,13 +28,21 @@ def open_image(source: ImageSource) -> Image.Image:
     if isinstance(source, np.ndarray):
         first = source.ndim == 3 and source.shape[0] == 3
         return Image.fromarray(np.moveaxis(source, 0, 2) if first else source).convert("RGB")
-    image = _read(source) if isinstance(source, Path) else ImageOps.exif_transpose(source)
+    image = _read(source) if isinstance(source, Path) else _upright(source)
     if image.mode.startswith(("I", "F")):  # converting would turn all above 255 white
         values = np.asarray(image, np.float32)
         image = Image.fromarray((255 * values / max(values.max(), 1e-9)).clip(0).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """`Image.open` reads only the header, so damage shows no sooner than here."""
+    try:
+        return ImageOps.exif_transpose(image)
+    except (OSError, SyntaxError) as error:
+        raise ValueError(f"damaged ({error})") from error
 
 
 def _read(path: Path) -> Image.Image:

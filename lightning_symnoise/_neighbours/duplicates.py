@@ -51,6 +51,7 @@ def survey(values: Any, labels: Tensor, sets: Tensor | None = None, learnt: bool
     repeated = (sizes > 1).nonzero()[:, 0]
     copied = joined.bincount(minlength=len(joined)) > 1
     copied[repeated] |= ~_coincide(values, distinct[repeated])
+    copied[joined[sets[space.empty]]] = False
     if learnt:
         copied &= joined[sets].bincount(minlength=len(joined)) <= NEIGHBOURS
     groups = numbered(joined.masked_fill(~copied[joined], -1)[sets])

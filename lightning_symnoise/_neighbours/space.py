@@ -18,6 +18,7 @@ class Space:
         values: ``[N, d]`` as given, or a sketch of a SciPy matrix.
         points: ``[N, at most 64]`` the rows on their leading principal axes.
         squares: ``[N]`` their squared lengths on all axes.
+        empty: ``[N]`` the rows without any value, such as an empty text or a damaged image.
     """
 
     def __init__(self, values: Any) -> None:
@@ -33,6 +34,8 @@ class Space:
             cells = self.cells(rows)
             self.points[rows] = cells if axes is None else cells @ axes
             self.squares[rows] = cells.norm(dim=1).square_()
+        self.empty = values[:, :1].isnan().any(1)
+        self.empty[self.empty.clone()] = values[self.empty].isnan().all(1)
 
     def cells(self, rows: Tensor | slice) -> Tensor:
         return self._tamed(self.values[rows].float())

@@ -1,3 +1,4 @@
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from torch.utils.data import DataLoader, Dataset, Subset, TensorDataset
 
 from lightning_symnoise import NoiseReport, Relabelled
 from lightning_symnoise._audit.inputs import Inputs
+from lightning_symnoise._datasets import digests
 from lightning_symnoise._embedding import IMAGE_ENCODERS, TEXT_ENCODERS, embed_images, embed_texts
 from lightning_symnoise.cli import main
 from tests.audit.test_audit import rows, run
@@ -76,6 +78,26 @@ def test_images_give_one_report_whatever_holds_them():
     assert torch.allclose(
         run(PIXELS, LABELS, model=IMAGE_ENCODERS.default).score, expected.score, atol=1e-4
     )
+
+
+def test_an_image_that_cannot_be_read_is_skipped_whatever_holds_it():
+    paths = save_images()[:20]
+    paths[1].write_bytes(paths[1].read_bytes()[:80])
+
+    class Decoded(Dataset):
+        def __len__(self):
+            return len(paths)
+
+        def __getitem__(self, row):
+            return Image.open(paths[row]).convert("RGB"), 0
+
+    lost = [(str(path) if row != 1 else "lost.png", 0) for row, path in enumerate(paths)]
+    with ExitStack() as stack:
+        opened = [stack.enter_context(Image.open(path)) for path in paths]
+        for images in opened, Decoded(), Subset(lost, range(20)):
+            features = Inputs.read(images, LABELS[:20], None).embedded(20).features
+            assert np.flatnonzero(np.isnan(features[:, 0])).tolist() == [1]
+        assert (digests(opened[:3]).keys != 0).tolist() == [True, False, True]
 
 
 def test_a_dataset_gives_its_labels_and_names_and_takes_the_fixes():

@@ -15,6 +15,7 @@ from lightning_symnoise import Action, CRTCallback, HSTEnsemble, NoiseReport, Re
 from lightning_symnoise._audit import api
 from lightning_symnoise._builders import final_probes
 from lightning_symnoise._embedding import IMAGE_ENCODERS
+from lightning_symnoise._report import screened
 from lightning_symnoise._state import Features, features, probed
 from lightning_symnoise.cli import main
 from lightning_symnoise.models import MLP, Classifier
@@ -99,6 +100,16 @@ def test_a_few_far_rows_that_follow_their_labels_are_not_dropped(task):
     report = audit(x, given, task=task)
     assert report.outlier_score[:16].min() > 0.5
     assert not (report.action == Action.DROP).any()
+
+
+def test_rows_without_features_are_listed_and_are_neither_copies_nor_relabelled():
+    x, labels = planted()
+    x[100:103], x[103, :20] = torch.nan, torch.nan
+    report = audit(x, labels)
+    assert report.duplicates.tolist() == GROUPS and (report.conflicts < 0).all()
+    assert (report.outlier_score[100:104] == 1).tolist() == [True, True, True, False]
+    sure = replace(report, action=torch.full_like(report.action, Action.RELABEL))
+    assert screened(sure).action[100:104].tolist() == [*[Action.REVIEW] * 3, Action.RELABEL]
 
 
 def test_they_outlast_files_answers_and_decisions():

@@ -105,7 +105,9 @@ def for_python(code):
     }
     if "NoiseGPT(" in code:
         tiny_vlm.save(VISION_LANGUAGE_MODEL)
-    if TEXT_MODEL in code:
+    if "audit(paths" in code:
+        tiny_models.image_model(Path(IMAGE_MODEL))
+    if TEXT_MODEL in code or "audit(table.text" in code:
         tiny_models.text_model(Path(TEXT_MODEL))
         tokens = (TRUTH[:, None] + 5).expand(-1, 4)
         samples = [

@@ -47,7 +47,8 @@ def with_survey(
         report.suggested if report._parts is None else classes.masked_fill(report.flagged, -1)
     )[rows]
     trusted = is_trusted(labels, report.trusted_classes)
-    junk = junk_marks(survey.space, scores >= OUTLIER, excess, labels, suggested, trusted)
+    ordered = report._parts is not None and isinstance(report._parts.task, Regression)
+    junk = junk_marks(survey.space, scores >= OUTLIER, excess, labels, suggested, trusted, ordered)
     junk[survey.space.empty & (junk != JUNK)] = DOUBTFUL
     return screened(replace(report, _junk=spread(junk, 0)))
 

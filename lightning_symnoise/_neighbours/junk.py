@@ -15,9 +15,20 @@ _MOST_AGREEING, _SIGNIFICANT = 0.8, 0.01
 
 @usual_torch()
 def junk_marks(
-    space: Space, outliers: Tensor, excess: Tensor, labels: Tensor, suggested: Tensor, safe: Tensor
+    space: Space,
+    outliers: Tensor,
+    excess: Tensor,
+    labels: Tensor,
+    suggested: Tensor,
+    safe: Tensor,
+    ordered: bool = False,
 ) -> Tensor:
-    """``[N]`` `JUNK`, `DOUBTFUL` or 0. ``safe`` marks the rows that must stay as they are."""
+    """``[N]`` `JUNK`, `DOUBTFUL` or 0.
+
+    Args:
+        safe: The rows that must stay as they are.
+        ordered: Whether the classes are quantiles of a number.
+    """
     from scipy.special import bdtrc
 
     marks = torch.zeros(len(labels), dtype=torch.int8)
@@ -39,7 +50,8 @@ def junk_marks(
         claimed, agreeing = _consensus(space, far, labels, sizes)
         unrelated = (claimed < 0) & (agreeing <= _MOST_AGREEING) & ~_by_one_column(space, far)
         unrelated &= 2 * excess[far] > excess[far].median()  # not the tail's last strays
-        unrelated &= ~_in_own_class(space, far, labels.masked_fill(outliers, -1), labels[far])
+        inliers = labels.masked_fill(outliers, -1)
+        unrelated &= ~_in_own_class(space, far, inliers, labels[far], ordered)
         # Among rows that mostly follow their labels, the others are no more than unlucky.
         if 2 * unrelated.sum() > len(far):
             marks[far[unrelated]] = JUNK
@@ -70,13 +82,16 @@ def _consensus(space: Space, rows: Tensor, labels: Tensor, sizes: Tensor) -> tup
     return around[every, places].masked_fill(~significant, -1), counts.amax(1) / count
 
 
-def _in_own_class(space: Space, rows: Tensor, usual: Tensor, given: Tensor) -> Tensor:
+def _in_own_class(
+    space: Space, rows: Tensor, usual: Tensor, given: Tensor, ordered: bool
+) -> Tensor:
     """Whether the nearest centroid is that of a row's ``given`` label, unless luck explains it.
 
     Rows from another site or in another unit lie far out too, and may be too few for their
     neighbours to speak for them. ``usual`` has the labels of all rows but the outliers.
     """
     from scipy.special import bdtrc
+    from scipy.stats import kendalltau
 
     sizes = (usual + 1).bincount()[1:]
     if not sizes.any():
@@ -85,6 +100,9 @@ def _in_own_class(space: Space, rows: Tensor, usual: Tensor, given: Tensor) -> T
     present = sizes.nonzero()[:, 0]
     centroids = sums[1:][present] / sizes[present, None]
     nearest = present[torch.cdist(space.points[rows], centroids).argmin(1)]
+    # Quantiles have no gap between them, so a near miss is evidence too.
+    if ordered and kendalltau(nearest, given, alternative="greater").pvalue < _SIGNIFICANT:
+        return torch.ones_like(given, dtype=torch.bool)
     right, luck = nearest == given, float(sizes[nearest].double().mean() / sizes.sum())
     hits, size = int(right.sum()), len(rows)
     return right & bool(hits > _MOST_AGREEING * size or bdtrc(hits - 1, size, luck) < _SIGNIFICANT)

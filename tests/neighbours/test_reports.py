@@ -90,11 +90,14 @@ def test_tags_and_numbers_have_them_too(task):
     assert ("1 whose labels differ" in str(report)) == (task == "multilabel")
 
 
-@pytest.mark.parametrize("task", ["multiclass", "multilabel", "regression"])
-def test_a_few_far_rows_that_follow_their_labels_are_not_dropped(task):
+@pytest.mark.parametrize(
+    ("task", "seed"), [("multiclass", 0), ("multilabel", 0), ("regression", 0), ("regression", 6)]
+)
+def test_a_few_far_rows_that_follow_their_labels_are_not_dropped(task, seed):
     """As from another site, or with -999 in several columns that say nothing of the class."""
     labels = torch.arange(SIZE) % 4
-    x = torch.cat([blobs(labels, 24), torch.randn(SIZE, 8)], 1)
+    noise = torch.randn(SIZE, 8, generator=torch.Generator().manual_seed(seed))
+    x = torch.cat([blobs(labels, 24), noise], 1)
     x[:16, 24:] += 40
     given = {"multilabel": torch.eye(4)[labels], "regression": x[:, :4].sum(1)}.get(task, labels)
     report = audit(x, given, task=task)

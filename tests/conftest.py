@@ -24,6 +24,12 @@ def _own_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def _own_seed():
+    """A test draws the same numbers whichever tests ran before it."""
+    torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
 def _own_wandb():
     """W&B's run and service outlive a test, and the next logger would take them over."""
     yield

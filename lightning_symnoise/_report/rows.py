@@ -8,7 +8,7 @@ from torch import Tensor
 from lightning_symnoise._maths import stable_argsort
 from lightning_symnoise._report.base import BaseReport
 from lightning_symnoise._report.types import Action
-from lightning_symnoise._tasks import Edits
+from lightning_symnoise._tasks import Edits, name_of
 
 
 def ranking(report: BaseReport) -> Tensor:
@@ -55,10 +55,7 @@ def ids_at(report: BaseReport, rows: Tensor) -> list[int] | list[str]:
 
 def class_name(report: BaseReport, number: int) -> str:
     """A class's name, or its number where it has none. A missing label gives the empty string."""
-    if number < 0:
-        return ""
-    names = report.class_names or ()
-    return names[number] if number < len(names) else str(number)
+    return "" if number < 0 else name_of(number, report.class_names or ())
 
 
 def edits_of(report: BaseReport, row: int) -> Edits:

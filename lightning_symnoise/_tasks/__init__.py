@@ -10,6 +10,7 @@ from lightning_symnoise._tasks.base import (
     Observed,
     Task,
     UnitScores,
+    name_of,
     number_of,
 )
 from lightning_symnoise._tasks.multilabel import MultiLabel

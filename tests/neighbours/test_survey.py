@@ -13,11 +13,6 @@ from tests.trainings import blobs
 Y = torch.arange(1200) % 4
 
 
-@pytest.fixture(autouse=True)
-def _seeded():
-    torch.manual_seed(0)
-
-
 def groups(values, labels=None, **options):
     return survey(values, torch.full((len(values),), -1) if labels is None else labels, **options)[
         2

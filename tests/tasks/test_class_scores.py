@@ -14,11 +14,6 @@ from lightning_symnoise._tasks.flips import Classes, fit_flips
 from tests.tasks.planted import trained
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-
-
 def tags(rows, width, share, apart=8.0):
     """True tags, and the log odds of a model that is calibrated for them."""
     true = (torch.rand(rows, width) < share).float()
